@@ -1,0 +1,170 @@
+"""A run's typed settings.
+
+The defaults are the paper's values, or ours where it gives none, and they never change: a stage's key
+covers only the values that differ from them, so that adding a setting leaves stored runs valid. Tuned
+values belong in `presets/`. A new setting's default must keep the earlier behaviour.
+"""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+SETTINGS_VERSION = 1
+MAX_SEED = 2**32 - 1
+
+
+def _no_booleans(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+_Number = BeforeValidator(_no_booleans)
+Count = Annotated[int, Field(ge=1), _Number]
+Positive = Annotated[float, Field(gt=0), _Number]
+NonNegative = Annotated[float, Field(ge=0), _Number]
+Share = Annotated[float, Field(ge=0, lt=1), _Number]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def changed(self, *, only: set[str] | None = None, without: set[str] | None = None) -> dict[str, Any]:
+        """The values that differ from the defaults, as they enter a stage's key."""
+        return self.model_dump(mode="json", exclude_defaults=True, include=only, exclude=without)
+
+
+class CorpusSettings(Section):
+    max_words: Count = 50
+    max_characters: Count = 1000
+    valid_share: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    reference_share: Annotated[float, Field(gt=0, lt=1)] = 0.45
+    max_valid: Count | None = None
+    max_reference: Count | None = None
+    limit: Count | None = None
+
+    @model_validator(mode="after")
+    def _leaves_training_text(self) -> Self:
+        if self.valid_share + self.reference_share >= 1:
+            raise ValueError("valid_share and reference_share must add up to less than 1")
+        return self
+
+
+class TokeniserSettings(Section):
+    kind: Literal["word", "subword"] = "word"
+    size: Count = 80_000
+    min_count: Count = 1
+    sample: Count = 1_000_000
+
+    @model_validator(mode="after")
+    def _holds_every_byte(self) -> Self:
+        if self.kind == "subword" and self.size < 256:
+            raise ValueError("a subword vocabulary needs a size of at least 256, one piece for each byte")
+        return self
+
+
+class Optimisation(Section):
+    """How a network is fitted by maximum likelihood."""
+
+    epochs: Positive = 10
+    min_steps: Count = 1
+    max_steps: Count | None = None
+    steps: Count | None = None
+    batch_size: Count = 64
+    learning_rate: Positive = 2e-4
+    betas: tuple[Share, Share] = (0.5, 0.9)
+    weight_decay: NonNegative = 0
+    clip: Positive | None = None
+    warmup_steps: Annotated[int, Field(ge=0)] = 0
+    decay_share: Annotated[float, Field(ge=0, le=1)] = 0
+
+    def batch_for(self, sentences: int) -> int:
+        """A small corpus gets smaller batches, so that an epoch still has some dozens of steps."""
+        return min(self.batch_size, max(16, sentences // 64))
+
+    def steps_for(self, sentences: int) -> int:
+        if self.steps is not None:
+            return self.steps
+        steps = max(self.min_steps, math.ceil(self.epochs * sentences / self.batch_for(sentences)))
+        return min(steps, self.max_steps or steps)
+
+
+LENGTH_SETTINGS = {"epochs", "min_steps", "max_steps", "steps"}
+"""The settings that say only how long a network trains."""
+
+
+class EncoderSettings(Optimisation):
+    name: Annotated[str, Field(min_length=1)] = "gru"
+    embedding: Count = 512
+    hidden: Count = 1024
+    bidirectional: bool = True
+    bottleneck: Annotated[int, Field(ge=2)] | None = None
+    token_drop: Share = 0.1
+    noise: NonNegative = 0
+
+
+class VectorSettings(Section):
+    standardise: bool = False
+
+
+class DecoderSettings(Optimisation):
+    embedding: Count = 512
+    hidden: Count | None = None
+    tied: bool = False
+    dropout: Share = 0
+    noise: NonNegative = 0.2
+    warm_start: bool = False
+
+
+DECODER_SHAPE_SETTINGS = {"embedding", "hidden", "tied", "dropout"}
+"""The decoder's settings that the autoencoder's own decoder shares."""
+
+
+class GanSettings(Section):
+    layers: Annotated[int, Field(ge=2)] = 5
+    hidden: Count = 1024
+    noise_size: Count = 128
+    critic_steps: Count = 5
+    penalty: NonNegative = 10
+    generator_learning_rate: Positive = 2e-4
+    critic_learning_rate: Positive = 2e-4
+    betas: tuple[Share, Share] = (0.5, 0.9)
+    batch_size: Count = 64
+    steps: Count = 100_000
+    average: Share = 0.999
+
+
+class EvaluationSettings(Section):
+    samples: Count = 100_000
+    temperatures: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.5, 0.7, 0.85, 1.0)
+    beam: Annotated[int, Field(ge=2, le=100)] | None = 5
+    max_reference: Count = 200_000
+    reconstructions: Count = 2000
+
+
+class ComputeSettings(Section):
+    """Where the work runs. None of this enters a stage's key."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    workers: Count | None = None
+    encoder_workers: Count | None = None
+    decoder_workers: Count | None = None
+    gan_workers: Count | None = None
+    threads: Count | None = None
+    wait_seconds: NonNegative = 60
+    checkpoint_seconds: NonNegative = 60
+
+
+class Settings(Section):
+    version: Literal[1] = 1
+    preset: str = "paper"
+    seed: Annotated[int, Field(ge=0, le=MAX_SEED), _Number] = 0
+    corpus: CorpusSettings = CorpusSettings()
+    tokeniser: TokeniserSettings = TokeniserSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    vectors: VectorSettings = VectorSettings()
+    decoder: DecoderSettings = DecoderSettings()
+    gan: GanSettings = GanSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    compute: ComputeSettings = ComputeSettings()

@@ -1,0 +1,79 @@
+"""Parquet shards of sentences, tokens and vectors.
+
+A stage keeps each split in `SPLIT/NNNNN.parquet`. Shards of the same name in different stages hold the same
+row ids, in the same order and in the same row groups.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nlo_core.seeds import choose
+from nlo_core.storage import Location
+
+GROUP_ROWS = 1024
+
+ROWS = pa.schema(
+    [
+        pa.field("id", pa.int64(), nullable=False),
+        pa.field("text", pa.string(), nullable=False),
+        pa.field("split", pa.string(), nullable=False),
+        pa.field("source", pa.string(), nullable=False),
+        pa.field("document", pa.int64()),
+        pa.field("position", pa.int64()),
+        pa.field("label", pa.string()),
+        pa.field("given", pa.string()),
+    ]
+)
+
+
+def shard_names(stage: Location, *splits: str) -> list[str]:
+    """Such as `train/00000.parquet`."""
+    files = ((split, file.name) for split in splits for file in (stage / split).children())
+    return [f"{split}/{name}" for split, name in files if name.endswith(".parquet")]
+
+
+def write_shard(file: Location, table: pa.Table) -> None:
+    with file.writing() as stream:
+        pq.write_table(table, stream, row_group_size=GROUP_ROWS, use_dictionary=["split", "source", "label"])
+
+
+def read_shard(file: Location, columns: list[str] | None = None, groups: list[int] | None = None) -> pa.Table:
+    with pq.ParquetFile(file.path, filesystem=file.filesystem) as parquet:
+        if groups is None:
+            return parquet.read(columns, use_threads=False)
+        return parquet.read_row_groups(groups, columns, use_threads=False)
+
+
+def group_sizes(file: Location) -> list[int]:
+    metadata = pq.read_metadata(file.path, filesystem=file.filesystem)
+    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+
+
+def sample_column(stage: Location, split: str, column: str, count: int, seed: int) -> pa.ChunkedArray:
+    """A seeded sample of at most `count` rows of a split, read a shard at a time."""
+    files = [stage / name for name in shard_names(stage, split)]
+    starts = np.cumsum([0, *(sum(group_sizes(file)) for file in files)])
+    chosen = choose(int(starts[-1]), count, seed, split)
+    by_file = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+    pieces = [
+        read_shard(file, [column]).take(rows - start)
+        for file, start, rows in zip(files, starts[:-1], by_file, strict=True)
+        if len(rows)
+    ]
+    return pa.concat_tables(pieces)[column]
+
+
+def token_column(sentences: Sequence[Sequence[int]]) -> pa.Array:
+    return pa.array(sentences, pa.list_(pa.int32()))
+
+
+def vector_column(vectors: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(vectors.astype(np.float16).ravel(), vectors.shape[1])
+
+
+def vector_matrix(column: pa.ChunkedArray) -> np.ndarray:
+    """[rows, width], in half precision as stored."""
+    return np.concatenate([chunk.flatten().to_numpy() for chunk in column.chunks]).reshape(len(column), -1)

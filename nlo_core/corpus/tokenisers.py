@@ -1,0 +1,139 @@
+"""Sentences to token ids and back: the paper's lower-cased words, or cased byte-level subwords."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import ClassVar, Protocol, Self
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from nlo_core.config import TokeniserSettings
+from nlo_core.corpus.text import clean, split_words
+from nlo_core.parts import Part, save_part
+from nlo_core.storage import Location
+
+START, END = 0, 1
+"""Ids that no text maps to, so a sentence that spells out `</s>` stays text."""
+_FIRST = 2
+_BROKEN = "\ufffd"
+
+
+class Tokeniser(Protocol):
+    kind: ClassVar[str]
+
+    @classmethod
+    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self: ...
+
+    @classmethod
+    def load(cls, part: Part) -> Self: ...
+
+    def save(self, folder: Location) -> None: ...
+
+    @property
+    def size(self) -> int:
+        """The number of ids, with `START` and `END`."""
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        """The ids of cleaned sentences, each followed by `END`."""
+
+    def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
+        """One non-empty line for each non-empty sequence of ids, given without `END`."""
+
+    def blank_ids(self) -> list[int]:
+        """The tokens that show nothing, after which a sentence may not end."""
+
+
+class WordTokeniser:
+    kind: ClassVar[str] = "word"
+    UNKNOWN = "<unk>"
+
+    def __init__(self, words: list[str]) -> None:
+        self._words = words
+        self._ids = {word: index for index, word in enumerate(words, _FIRST)}
+
+    @classmethod
+    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self:
+        counts = Counter(word for sentence in sentences for word in split_words(sentence))
+        del counts[cls.UNKNOWN]
+        common = [word for word, count in counts.most_common(settings.size) if count >= settings.min_count]
+        return cls([cls.UNKNOWN, *common])
+
+    @classmethod
+    def load(cls, part: Part) -> Self:
+        return cls((part.folder / "words.json").read_json())
+
+    def save(self, folder: Location) -> None:
+        (folder / "words.json").write_json(self._words)
+        save_part(folder, self.kind, {})
+
+    @property
+    def size(self) -> int:
+        return _FIRST + len(self._words)
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        unknown = self._ids[self.UNKNOWN]
+        return [[*(self._ids.get(word, unknown) for word in split_words(text)), END] for text in sentences]
+
+    def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
+        return [" ".join(self._words[token - _FIRST] for token in ids) for ids in sentences]
+
+    def blank_ids(self) -> list[int]:
+        return []
+
+
+class SubwordTokeniser:
+    kind: ClassVar[str] = "subword"
+
+    def __init__(self, pieces: Tokenizer) -> None:
+        self._pieces = pieces
+
+    @classmethod
+    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self:
+        pieces = Tokenizer(models.BPE())
+        pieces.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+        pieces.decoder = decoders.ByteLevel()
+        trainer = trainers.BpeTrainer(
+            vocab_size=settings.size,
+            min_frequency=settings.min_count,
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
+        )
+        pieces.train_from_iterator(sentences, trainer)
+        return cls(pieces)
+
+    @classmethod
+    def load(cls, part: Part) -> Self:
+        return cls(Tokenizer.from_str((part.folder / "pieces.json").read_bytes().decode()))
+
+    def save(self, folder: Location) -> None:
+        (folder / "pieces.json").write_bytes(self._pieces.to_str().encode())
+        save_part(folder, self.kind, {})
+
+    @property
+    def size(self) -> int:
+        return _FIRST + int(self._pieces.get_vocab_size())
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        encoded = self._pieces.encode_batch_fast(list(sentences))
+        return [[*(piece + _FIRST for piece in sentence.ids), END] for sentence in encoded]
+
+    def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
+        # A sampler can draw half a character. Those bytes are left out, unless there is nothing else.
+        return [clean(text.replace(_BROKEN, "")) or _BROKEN for text in self._join(sentences)]
+
+    def blank_ids(self) -> list[int]:
+        ids = range(_FIRST, self.size)
+        return [
+            token for token, text in zip(ids, self._join([[i] for i in ids]), strict=True) if not clean(text)
+        ]
+
+    def _join(self, sentences: Sequence[Sequence[int]]) -> list[str]:
+        texts: list[str] = self._pieces.decode_batch([[token - _FIRST for token in ids] for ids in sentences])
+        return texts
+
+
+TOKENISERS: dict[str, type[Tokeniser]] = {"word": WordTokeniser, "subword": SubwordTokeniser}
+
+
+def load_tokeniser(folder: Location) -> Tokeniser:
+    part = Part.open(folder)
+    return part.choose(TOKENISERS).load(part)

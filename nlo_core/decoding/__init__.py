@@ -1,0 +1,1 @@
+"""Vector to sentence: the network, sampling and beam search."""

@@ -1,0 +1,87 @@
+"""`gru`: GenSen's architecture, trained on the corpus as a denoising autoencoder and then frozen."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nlo_core.corpus.tokenisers import END, Tokeniser, load_tokeniser
+from nlo_core.parts import Part, save_part
+from nlo_core.storage import Location
+
+_BATCH_TOKENS = 8192
+
+
+@dataclass(frozen=True)
+class GruShape:
+    vocabulary: int
+    embedding: int
+    hidden: int
+    bidirectional: bool
+    bottleneck: int | None
+    """`None` is GenSen's form: the final states, joined. Otherwise they are projected and layer-normalised."""
+
+    @property
+    def joined(self) -> int:
+        return self.hidden * (2 if self.bidirectional else 1)
+
+    @property
+    def width(self) -> int:
+        return self.bottleneck or self.joined
+
+
+class GruNetwork(nn.Module):
+    """One GRU a direction over padded batches, which on a CPU trains faster than packed sequences."""
+
+    def __init__(self, shape: GruShape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
+        nn.init.normal_(self.embedding.weight, std=0.1)
+        self.rightward = nn.GRU(shape.embedding, shape.hidden)
+        self.leftward = nn.GRU(shape.embedding, shape.hidden) if shape.bidirectional else None
+        self.bottleneck: nn.Module = nn.Identity()
+        if shape.bottleneck:
+            norm = nn.LayerNorm(shape.bottleneck, elementwise_affine=False)
+            self.bottleneck = nn.Sequential(nn.Linear(shape.joined, shape.bottleneck), norm)
+
+    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        """[B, width] from padded `tokens` [B, T]."""
+        last = (lengths - 1, torch.arange(len(tokens), device=tokens.device))
+        finals = [self.rightward(self.embedding(tokens.T))[0][last]]
+        if self.leftward is not None:
+            mirrored = lengths.unsqueeze(1) - 1 - torch.arange(tokens.shape[1], device=tokens.device)
+            finals.append(self.leftward(self.embedding(tokens.gather(1, mirrored.clamp(min=0)).T))[0][last])
+        vectors: Tensor = self.bottleneck(torch.cat(finals, dim=1))
+        return vectors
+
+
+class GruEncoder:
+    kind = "gru"
+
+    def __init__(self, part: Part, device: torch.device) -> None:
+        self._network = part.restore(GruNetwork(GruShape(**part.config))).to(device)
+        self._tokeniser = load_tokeniser(part.folder / "tokeniser")
+        self._device = device
+
+    @classmethod
+    def save(cls, folder: Location, network: GruNetwork, tokeniser: Tokeniser) -> None:
+        tokeniser.save(folder / "tokeniser")
+        save_part(folder, cls.kind, asdict(network.shape), network)
+
+    @torch.inference_mode()
+    def encode(self, sentences: Sequence[str]) -> np.ndarray:
+        ids = self._tokeniser.encode(sentences)
+        longest_first = sorted(range(len(ids)), key=lambda row: -len(ids[row]))
+        vectors = np.empty((len(ids), self._network.shape.width), np.float32)
+        start = 0
+        while start < len(ids):
+            longest = len(ids[longest_first[start]])
+            rows = longest_first[start : start + max(1, _BATCH_TOKENS // longest)]
+            tokens = torch.tensor([ids[row] + [END] * (longest - len(ids[row])) for row in rows])
+            lengths = torch.tensor([len(ids[row]) for row in rows])
+            vectors[rows] = self._network(tokens.to(self._device), lengths.to(self._device)).cpu().numpy()
+            start += len(rows)
+        return vectors

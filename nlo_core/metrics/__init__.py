@@ -1,0 +1,1 @@
+"""Measures of generated text and vectors."""

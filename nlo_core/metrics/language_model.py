@@ -1,0 +1,92 @@
+"""The scorer's n-gram model, by whichever route this machine has. All routes give the same figures."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Protocol
+
+from nlo_core.errors import RunFailedError
+from nlo_core.metrics.arpa import write_arpa
+from nlo_core.metrics.kneser_ney import KneserNey, Words
+
+Route = Literal["lmplz+kenlm", "builtin+kenlm", "builtin"]
+"""What estimates the model, and what queries it."""
+
+MAX_ORDER = 6
+"""KenLM's limit, as it is usually compiled."""
+_LMPLZ_MEMORY = "200M"
+
+
+class LanguageModel(Protocol):
+    def log10_probability(self, sentences: Sequence[Words]) -> float: ...
+
+
+def find_lmplz() -> str | None:
+    """On PATH, or beside this Python, where `make lmplz` puts it."""
+    return shutil.which("lmplz") or shutil.which("lmplz", path=os.path.dirname(sys.executable))
+
+
+def available_routes() -> list[Route]:
+    """The preferred one first."""
+    if importlib.util.find_spec("kenlm") is None:
+        return ["builtin"]
+    return ["lmplz+kenlm", "builtin+kenlm", "builtin"] if find_lmplz() else ["builtin+kenlm", "builtin"]
+
+
+def fit(sentences: Sequence[Words], order: int, vocab_pad: int, route: Route) -> LanguageModel:
+    if route == "builtin":
+        return KneserNey.fit(sentences, order, vocab_pad)
+    with tempfile.TemporaryDirectory(prefix="nlo-ngram-") as scratch:
+        arpa = Path(scratch) / "model.arpa"
+        if route == "lmplz+kenlm":
+            _run_lmplz(sentences, order, vocab_pad, arpa)
+        else:
+            write_arpa(KneserNey.fit(sentences, order, vocab_pad), arpa)
+        return _KenLM(arpa)
+
+
+def perplexity(model: LanguageModel, sentences: Sequence[Words]) -> float:
+    """Per word, with each sentence's end scored and counted."""
+    return float(10 ** (-model.log10_probability(sentences) / sum(len(words) + 1 for words in sentences)))
+
+
+def _run_lmplz(sentences: Sequence[Words], order: int, vocab_pad: int, arpa: Path) -> None:
+    program = find_lmplz()
+    assert program is not None
+    options = [
+        "--order",
+        order,
+        "--vocab_pad",
+        vocab_pad,
+        "--memory",
+        _LMPLZ_MEMORY,
+        "--temp_prefix",
+        arpa.parent,
+    ]
+    text = "".join(" ".join(words) + "\n" for words in sentences).encode()
+    done = subprocess.run(
+        [program, "--discount_fallback", *map(str, options)], input=text, capture_output=True
+    )
+    if done.returncode:
+        reason = " ".join(done.stderr.decode(errors="replace").splitlines()[-3:])
+        raise RunFailedError(f"{program} failed ({reason}). Without it, nlo uses its own estimator.")
+    # KenLM refuses the back-off of -inf that lmplz writes when a discount is exactly 0.
+    arpa.write_bytes(done.stdout.replace(b"\t-inf\n", b"\t-99\n"))
+
+
+class _KenLM:
+    def __init__(self, arpa: Path) -> None:
+        import kenlm
+
+        config = kenlm.Config()
+        config.show_progress = False
+        config.arpa_complain = kenlm.ARPALoadComplain.NONE
+        self._model = kenlm.Model(str(arpa), config)
+
+    def log10_probability(self, sentences: Sequence[Words]) -> float:
+        return float(sum(self._model.score(" ".join(words)) for words in sentences))

@@ -1,0 +1,73 @@
+"""Diversity and copying, from 64-bit hashes of sentences and their n-grams."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nlo_core.corpus.text import hash_text
+from nlo_core.metrics.kneser_ney import Words
+
+ORDERS = (1, 2, 3, 4)
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Hashes:
+    """One hash for each sentence, and for each occurrence of an n-gram inside a sentence."""
+
+    sentences: np.ndarray
+    ngrams: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, sentences: Sequence[Words]) -> Self:
+        flat = [word for words in sentences for word in words]
+        known = {word: hash_text(word) for word in set(flat)}
+        words = np.array([known[word] for word in flat], np.uint64)
+        owner = np.repeat(np.arange(len(sentences)), [len(sentence) for sentence in sentences])
+        ngrams, running = {1: words}, words
+        for order in ORDERS[1:]:
+            running = (running[:-1] ^ (running[:-1] >> np.uint64(29))) * _MIX + words[order - 1 :]
+            ngrams[order] = running[owner[: len(running)] == owner[order - 1 :]]
+        # The line's end keeps a one-word sentence's hash apart from the word's.
+        return cls(
+            np.array([hash_text(" ".join(sentence) + "\n") for sentence in sentences], np.uint64), ngrams
+        )
+
+    def copyable(self) -> np.ndarray:
+        """The sorted, distinct hashes that count as copied if the training text has them too."""
+        return union([self.sentences, self.ngrams[4]])
+
+
+def union(hashes: Iterable[np.ndarray]) -> np.ndarray:
+    """Sorted and distinct."""
+    merged = np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
+    return merged[np.append(True, merged[1:] != merged[:-1])[: len(merged)]]
+
+
+def among(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Which of `hashes` are in `known`, which is sorted."""
+    if not len(known):
+        return np.zeros(len(hashes), bool)
+    found: np.ndarray = known[np.minimum(np.searchsorted(known, hashes), len(known) - 1)] == hashes
+    return found
+
+
+def share(flags: np.ndarray) -> float | None:
+    """`None` when there is nothing to count, as with the 4-grams of three-word sentences."""
+    return float(flags.mean()) if len(flags) else None
+
+
+def copied_from(training: Sequence[Words], wanted: np.ndarray) -> np.ndarray:
+    """Those of the sorted hashes `wanted` that a piece of the training text has. `union` joins the pieces."""
+    hashes = Hashes.of(training).copyable()
+    found: np.ndarray = hashes[among(hashes, wanted)]
+    return found
+
+
+def copy_rates(samples: Hashes, copied: np.ndarray) -> dict[str, float | None]:
+    return {
+        "copy_rate": share(among(samples.sentences, copied)),
+        "copy_rate_4grams": share(among(samples.ngrams[4], copied)),
+    }

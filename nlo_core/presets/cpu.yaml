@@ -1,0 +1,57 @@
+# A small model for a laptop. Step counts are bounded, so a larger corpus does not train for longer.
+corpus:
+  valid_share: 0.05
+  reference_share: 0.45
+tokeniser:
+  kind: subword
+  size: 4000
+  min_count: 5
+  sample: 200000
+encoder:
+  embedding: 128
+  hidden: 256
+  bidirectional: false
+  bottleneck: 64
+  token_drop: 0.1
+  noise: 0.4
+  epochs: 3
+  min_steps: 1000
+  max_steps: 2000
+  batch_size: 128
+  learning_rate: 0.004
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
+vectors:
+  standardise: true
+decoder:
+  embedding: 128
+  hidden: 256
+  tied: true
+  dropout: 0.1
+  noise: 1.2
+  warm_start: true
+  epochs: 10
+  min_steps: 600
+  max_steps: 5000
+  batch_size: 128
+  learning_rate: 0.004
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
+gan:
+  layers: 4
+  hidden: 256
+  noise_size: 128
+  generator_learning_rate: 0.0005
+  critic_learning_rate: 0.0005
+  batch_size: 128
+  steps: 3000
+  average: 0.995
+evaluation:
+  samples: 20000
+  max_reference: 50000

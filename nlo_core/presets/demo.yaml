@@ -1,0 +1,51 @@
+# The smallest model that learns the demo grammar. On real text it gives a quick, rough result.
+tokeniser:
+  kind: subword
+  size: 1500
+  min_count: 5
+  sample: 50000
+encoder:
+  embedding: 64
+  hidden: 128
+  bidirectional: false
+  bottleneck: 32
+  token_drop: 0.1
+  noise: 0.4
+  steps: 600
+  batch_size: 64
+  learning_rate: 0.008
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 50
+  decay_share: 0.6
+vectors:
+  standardise: true
+decoder:
+  embedding: 64
+  hidden: 128
+  tied: true
+  noise: 0.8
+  warm_start: true
+  steps: 1000
+  batch_size: 64
+  learning_rate: 0.008
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 50
+  decay_share: 0.6
+gan:
+  layers: 3
+  hidden: 128
+  noise_size: 32
+  generator_learning_rate: 0.001
+  critic_learning_rate: 0.001
+  batch_size: 128
+  steps: 800
+  average: 0.99
+evaluation:
+  samples: 2000
+  temperatures: [0.5, 0.7, 1.0]
+  max_reference: 10000
+  reconstructions: 1000

@@ -1,0 +1,58 @@
+# The cpu recipe, wider and for longer, on nearly all of the corpus. These values have not been tuned.
+corpus:
+  valid_share: 0.05
+  reference_share: 0.2
+  max_valid: 10000
+  max_reference: 200000
+tokeniser:
+  kind: subword
+  size: 16000
+  min_count: 5
+encoder:
+  embedding: 256
+  hidden: 512
+  bidirectional: true
+  bottleneck: 128
+  token_drop: 0.1
+  noise: 0.4
+  epochs: 3
+  min_steps: 2000
+  max_steps: 30000
+  batch_size: 512
+  learning_rate: 0.0015
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 200
+  decay_share: 0.6
+vectors:
+  standardise: true
+decoder:
+  embedding: 512
+  hidden: 1024
+  tied: true
+  dropout: 0.2
+  noise: 1.5
+  warm_start: true
+  epochs: 12
+  min_steps: 1000
+  max_steps: 100000
+  batch_size: 512
+  learning_rate: 0.0015
+  betas: [0.9, 0.99]
+  weight_decay: 0.1
+  clip: 1
+  warmup_steps: 200
+  decay_share: 0.6
+gan:
+  layers: 5
+  hidden: 1024
+  noise_size: 128
+  generator_learning_rate: 0.0002
+  critic_learning_rate: 0.0002
+  batch_size: 256
+  steps: 20000
+  average: 0.999
+evaluation:
+  samples: 100000
+  max_reference: 200000

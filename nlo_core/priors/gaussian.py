@@ -1,0 +1,37 @@
+"""A full-covariance Gaussian: the control that a learned prior has to beat."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from nlo_core.metrics.moments import Moments
+from nlo_core.parts import Part, save_part
+from nlo_core.storage import Location
+
+
+class Gaussian(nn.Module):
+    kind = "gaussian"
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(width))
+        self.root = nn.Buffer(torch.eye(width))
+
+    @classmethod
+    def fit(cls, moments: Moments) -> Self:
+        gaussian = cls(len(moments.mean))
+        gaussian.mean.copy_(moments.mean)
+        gaussian.root.copy_(moments.root())
+        return gaussian
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        noise = torch.randn(count, len(self.mean), generator=generator).to(self.mean.device)
+        return self.mean + noise @ self.root
+
+    def save(self, folder: Location) -> None:
+        save_part(folder, self.kind, {"width": len(self.mean)}, self)
+
+    @classmethod
+    def load(cls, part: Part, device: torch.device) -> Self:
+        return part.restore(cls(part.config["width"])).to(device)

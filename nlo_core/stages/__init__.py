@@ -1,0 +1,1 @@
+"""What each stage does, as plain functions. A `Runner` decides where they run."""

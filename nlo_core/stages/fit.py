@@ -1,0 +1,105 @@
+"""The stages that train a network: the encoder, the decoder and the GAN."""
+
+from collections.abc import Callable
+from functools import partial
+
+from nlo_core.corpus.tokenisers import load_tokeniser
+from nlo_core.decoding.network import Decoder, DecoderShape
+from nlo_core.encoders.gru import GruEncoder, GruNetwork, GruShape
+from nlo_core.encoders.pretrained import PretrainedEncoder
+from nlo_core.events import Listener, Point
+from nlo_core.stages.plan import Plan
+from nlo_core.stages.runner import Runner
+from nlo_core.stages.stage import Stage, Summary
+from nlo_core.storage import Location
+from nlo_core.training.adversarial import Adversarial
+from nlo_core.training.batching import Shards
+from nlo_core.training.likelihood import Autoencoding, Decoding
+from nlo_core.training.loop import Objective, train
+from nlo_core.training.team import Team, seeded_weights
+from nlo_core.transform import Transform
+
+_AUTOENCODER_DECODER = "autoencoder-decoder"
+
+
+def build_encoder(plan: Plan, runner: Runner) -> Summary:
+    if plan.pretrained is not None:
+        return {"width": PretrainedEncoder.copy_in(plan.settings.encoder.name, plan.encoder.part)}
+    return _fit(train_encoder, plan, plan.encoder, runner) | {"width": _encoder_shape(plan).width}
+
+
+def build_decoder(plan: Plan, runner: Runner) -> Summary:
+    return _fit(train_decoder, plan, plan.decoder, runner)
+
+
+def build_gan(plan: Plan, runner: Runner) -> Summary:
+    return _fit(train_gan, plan, plan.gan, runner)
+
+
+def read_curve(stage: Stage) -> list[Point]:
+    """Empty for a stage that trains nothing."""
+    file = stage.folder / "curve.json"
+    return list(file.read_json()) if file.is_file() else []
+
+
+def train_encoder(plan: Plan, team: Team, listener: Listener) -> None:
+    shape = _encoder_shape(plan)
+    with seeded_weights(plan.settings.seed, "encoder"):
+        encoder, decoder = GruNetwork(shape), Decoder(_decoder_shape(plan, shape.width))
+    objective = Autoencoding(encoder, decoder, plan.settings, *_splits(tokens=plan.tokens.folder), team)
+    _train(objective, plan, plan.encoder, team, listener)
+    if team.leads:
+        objective.restore_best()
+        GruEncoder.save(plan.encoder.part, encoder, load_tokeniser(plan.tokens.part))
+        decoder.save(plan.encoder.folder / _AUTOENCODER_DECODER)
+
+
+def train_decoder(plan: Plan, team: Team, listener: Listener) -> None:
+    transform = Transform.load(plan.transform.part)
+    with seeded_weights(plan.settings.seed, "decoder"):
+        decoder = Decoder(_decoder_shape(plan, transform.width))
+    if plan.settings.decoder.warm_start and plan.pretrained is None:
+        decoder.load_state_dict(Decoder.load(plan.encoder.folder / _AUTOENCODER_DECODER).state_dict())
+    splits = _splits(tokens=plan.tokens.folder, vectors=plan.vectors.folder)
+    objective = Decoding(decoder, transform, plan.settings, *splits, team)
+    _train(objective, plan, plan.decoder, team, listener)
+    if team.leads:
+        objective.restore_best()
+        decoder.save(plan.decoder.part)
+
+
+def train_gan(plan: Plan, team: Team, listener: Listener) -> None:
+    transform, splits = Transform.load(plan.transform.part), _splits(vectors=plan.vectors.folder)
+    objective = Adversarial(plan.settings.gan, plan.settings.seed, transform, *splits, team)
+    _train(objective, plan, plan.gan, team, listener)
+    if team.leads:
+        objective.average.save(plan.gan.part)
+
+
+def _fit(work: Callable[[Plan, Team, Listener], None], plan: Plan, stage: Stage, runner: Runner) -> Summary:
+    runner.train(stage.name, partial(work, plan))
+    return {"last": read_curve(stage)[-1]}
+
+
+def _train(objective: Objective, plan: Plan, stage: Stage, team: Team, listener: Listener) -> None:
+    curve = train(objective, team, stage.checkpoints(), listener, plan.settings.compute.checkpoint_seconds)
+    if team.leads:
+        (stage.folder / "curve.json").write_json(curve)
+
+
+def _splits(*, tokens: Location | None = None, vectors: Location | None = None) -> tuple[Shards, Shards]:
+    return Shards("train", tokens=tokens, vectors=vectors), Shards("valid", tokens=tokens, vectors=vectors)
+
+
+def _encoder_shape(plan: Plan) -> GruShape:
+    settings, vocabulary = plan.settings.encoder, plan.tokens.summary()["vocabulary"]
+    return GruShape(
+        vocabulary, settings.embedding, settings.hidden, settings.bidirectional, settings.bottleneck
+    )
+
+
+def _decoder_shape(plan: Plan, width: int) -> DecoderShape:
+    settings, tokens = plan.settings.decoder, plan.tokens.summary()
+    return DecoderShape(
+        tokens["vocabulary"], width, settings.embedding, settings.hidden, settings.tied, tokens["longest"]
+    )

@@ -1,0 +1,98 @@
+"""The stages of a run, and what each depends on. Paths, devices and worker counts enter no key."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from nlo_core.config import DECODER_SHAPE_SETTINGS, LENGTH_SETTINGS, Settings
+from nlo_core.corpus.survey import Survey
+from nlo_core.stages.stage import Stage
+from nlo_core.storage import Location
+
+TRAINED_ENCODER = "gru"
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    survey: Survey
+    pretrained: dict[str, str] | None
+    """What identifies a pretrained encoder; `None` for one that is trained here."""
+    corpus: Stage
+    tokens: Stage
+    encoder: Stage
+    vectors: Stage
+    transform: Stage
+    decoder: Stage
+    gan: Stage
+    gaussian: Stage
+    evaluation: Stage
+
+    @classmethod
+    def of(
+        cls, settings: Settings, survey: Survey, pretrained: dict[str, str] | None, cache: Location
+    ) -> Self:
+        seed = {"seed": settings.seed}
+        sampled = seed if settings.corpus.limit else {}
+        corpus = Stage.of(
+            cache, "corpus", 1, (), {"text": survey.digest} | settings.corpus.changed() | sampled
+        )
+        tokens = Stage.of(cache, "tokens", 1, (corpus,), settings.tokeniser.changed())
+        if pretrained is None:
+            own = settings.encoder.changed(without=LENGTH_SETTINGS)
+            own["decoder"] = settings.decoder.changed(only=DECODER_SHAPE_SETTINGS)
+            length = settings.encoder.changed(only=LENGTH_SETTINGS)
+            encoder = Stage.of(cache, "encoder", 1, (tokens,), own | seed, length)
+        else:
+            encoder = Stage.of(cache, "encoder", 1, (), {"pretrained": pretrained})
+        vectors = Stage.of(cache, "vectors", 1, (corpus, encoder), {})
+        transform = Stage.of(cache, "transform", 1, (vectors,), settings.vectors.changed())
+        decoder = Stage.of(
+            cache,
+            "decoder",
+            1,
+            (tokens, encoder, vectors, transform),
+            settings.decoder.changed(without=LENGTH_SETTINGS) | seed,
+            settings.decoder.changed(only=LENGTH_SETTINGS),
+        )
+        gan = Stage.of(
+            cache,
+            "gan",
+            1,
+            (vectors, transform),
+            settings.gan.changed(without=LENGTH_SETTINGS) | seed,
+            settings.gan.changed(only=LENGTH_SETTINGS),
+        )
+        gaussian = Stage.of(cache, "gaussian", 1, (vectors, transform), {})
+        evaluation = Stage.of(
+            cache, "evaluation", 1, (decoder, gan, gaussian), settings.evaluation.changed() | seed
+        )
+        stages = (corpus, tokens, encoder, vectors, transform, decoder, gan, gaussian, evaluation)
+        return cls(settings, survey, pretrained, *stages)
+
+    def training_stages(self) -> list[Stage]:
+        """In the order they run. A pretrained encoder is fetched first, so that a wrong name costs no work."""
+        prepared = [self.corpus, self.tokens]
+        first = [*prepared, self.encoder] if self.pretrained is None else [self.encoder, *prepared]
+        return [*first, self.vectors, self.transform, self.gaussian, self.decoder, self.gan]
+
+    def parts(self) -> dict[str, Stage]:
+        """The stages that make the model, by the name of their part."""
+        return {
+            "tokeniser": self.tokens,
+            "encoder": self.encoder,
+            "transform": self.transform,
+            "decoder": self.decoder,
+            "prior/wgan": self.gan,
+            "prior/gaussian": self.gaussian,
+        }
+
+
+def identify_pretrained(name: str) -> dict[str, str] | None:
+    """A folder is known by its files' content, and a hub model by its name."""
+    if name == TRAINED_ENCODER:
+        return None
+    folder = Location.parse(name)
+    if not folder.is_folder():
+        return {"hub": name.removeprefix("sentence-transformers/")}
+    visible = (file for file in folder.sizes() if not any(part.startswith(".") for part in file.split("/")))
+    return {file: (folder / file).sha256() for file in visible}

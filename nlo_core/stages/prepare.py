@@ -1,0 +1,136 @@
+"""Preparing: sentences into split shards, then the tokeniser and token shards."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from nlo_core.config import CorpusSettings
+from nlo_core.corpus.shards import ROWS, read_shard, sample_column, shard_names, token_column, write_shard
+from nlo_core.corpus.splits import SPLITS, Splitter, too_long
+from nlo_core.corpus.survey import Corpus
+from nlo_core.corpus.text import identity
+from nlo_core.corpus.tokenisers import TOKENISERS, load_tokeniser
+from nlo_core.errors import NloError
+from nlo_core.seeds import choose
+from nlo_core.stages.plan import Plan
+from nlo_core.stages.stage import Summary
+from nlo_core.storage import Location
+
+if TYPE_CHECKING:  # these stages' tasks do not wait for torch
+    from nlo_core.stages.runner import Runner
+
+SHARD_ROWS = 16_384
+_MIN_TRAIN = 50
+_UNSPLIT = ""
+
+_Row = tuple[str, str, str, str | None]
+"""text, split, source, label"""
+
+
+def build_corpus(plan: Plan, corpus: Corpus, runner: "Runner") -> Summary:
+    """This process streams the files into raw shards, so only it needs to see them. Tasks split the shards."""
+    folder, settings = plan.corpus.folder, plan.settings.corpus
+    brought: dict[str, set[int]] = {}
+    rows = _rows(plan, corpus, brought)
+    names = []
+    for number, chunk in enumerate(iter(lambda: list(itertools.islice(rows, SHARD_ROWS)), [])):
+        columns = dict(zip(("text", "split", "source", "label"), zip(*chunk, strict=True), strict=True))
+        columns["id"] = tuple(range(number * SHARD_ROWS, number * SHARD_ROWS + len(chunk)))
+        names.append(f"{number:05}.parquet")
+        table = pa.table({name: columns.get(name, [None] * len(chunk)) for name in ROWS.names}, ROWS)
+        write_shard(folder / "raw" / names[-1], table)
+
+    sentences = min(plan.survey.sentences, settings.limit or plan.survey.sentences)
+    splitter = Splitter.of(settings, sentences, brought)
+    held_out = {split: np.array(sorted(identities), np.uint64) for split, identities in brought.items()}
+    results = runner.map(partial(split_shard, folder, settings, splitter, held_out), names)
+    (folder / "raw").delete()
+
+    counts = sum((counts for counts, _ in results), Counter[str]())
+    distinct = len(np.unique(np.concatenate([identities for _, identities in results])))
+    if counts["train"] < _MIN_TRAIN or not counts["valid"] or not counts["reference"]:
+        raise NloError(
+            f"The corpus is too small for its split: {counts['train']} training sentences ({_MIN_TRAIN} are "
+            f"needed), {counts['valid']} for validation and {counts['reference']} for reference. Add text, or "
+            "change corpus.valid_share and corpus.reference_share."
+        )
+    return {
+        "sentences": {split: counts[split] for split in SPLITS},
+        "dropped": {"too_long": counts["too_long"], "held_out": counts["held_out"]},
+        "duplicates": sum(counts[split] for split in SPLITS) - distinct,
+    }
+
+
+def _rows(plan: Plan, corpus: Corpus, brought: dict[str, set[int]]) -> Iterator[_Row]:
+    """The corpus's sentences, or a seeded `limit` of them. Notes in `brought` those with a split of their own."""
+    limit = plan.settings.corpus.limit
+    chosen = (
+        set(choose(plan.survey.sentences, limit, plan.settings.seed, "limit").tolist()) if limit else None
+    )
+    number = itertools.count()
+    for source, split in corpus.with_splits():
+        name = source.name
+        for text, label in source.records():
+            if not text:
+                continue
+            if split:
+                brought.setdefault(split, set()).add(identity(text))
+            elif chosen is not None and next(number) not in chosen:
+                continue
+            yield text, split or _UNSPLIT, name, label
+
+
+def split_shard(
+    folder: Location, settings: CorpusSettings, splitter: Splitter, held_out: dict[str, np.ndarray], name: str
+) -> tuple[Counter[str], np.ndarray]:
+    """Returns how many rows met each fate, and the identities of those kept."""
+    table = read_shard(folder / "raw" / name)
+    texts = table["text"].to_pylist()
+    identities = np.array([identity(text) for text in texts], np.uint64)
+    held = {
+        split: np.isin(identities, held_out.get(split, identities[:0])) for split in ("valid", "reference")
+    }
+
+    def fate(row: int, split: str) -> str:
+        if split == "reference":
+            return split
+        if too_long(texts[row], settings):
+            return "too_long"
+        if held["reference"][row] or (split == _UNSPLIT and held["valid"][row]):
+            return "held_out"
+        return split or splitter.split(int(identities[row]))
+
+    fates = np.array([fate(row, split) for row, split in enumerate(table["split"].to_pylist())])
+    table = table.set_column(ROWS.get_field_index("split"), ROWS.field("split"), pa.array(fates))
+    for split in SPLITS:
+        if (fates == split).any():
+            write_shard(folder / split / name, table.filter(fates == split))
+    return Counter(fates.tolist()), identities[np.isin(fates, SPLITS)]
+
+
+def build_tokens(plan: Plan, runner: "Runner") -> Summary:
+    settings = plan.settings.tokeniser
+    sample = sample_column(plan.corpus.folder, "train", "text", settings.sample, seed=0).to_pylist()
+    tokeniser = TOKENISERS[settings.kind].fit(sample, settings)
+    tokeniser.save(plan.tokens.part)
+    names = shard_names(plan.corpus.folder, "train", "valid")
+    longest = runner.map(
+        partial(tokenise_shard, plan.corpus.folder, plan.tokens.part, plan.tokens.folder), names
+    )
+    longest_trained = max(
+        length for name, length in zip(names, longest, strict=True) if name.startswith("train")
+    )
+    return {"vocabulary": tokeniser.size, "longest": longest_trained}
+
+
+def tokenise_shard(corpus: Location, tokeniser: Location, folder: Location, name: str) -> int:
+    """Returns the most tokens in a sentence."""
+    rows = read_shard(corpus / name, ["id", "text"])
+    tokens = load_tokeniser(tokeniser).encode(rows["text"].to_pylist())
+    write_shard(folder / name, pa.table({"id": rows["id"], "tokens": token_column(tokens)}))
+    return max(map(len, tokens))

@@ -1,0 +1,146 @@
+"""Files on a local disk or in an object store, behind `pyarrow.fs`."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self
+
+import pyarrow as pa
+from pyarrow import fs
+
+from nlo_core.errors import NloError
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder. It can be pickled and sent to a worker."""
+
+    filesystem: fs.FileSystem
+    path: str
+    scheme: str = ""
+
+    @classmethod
+    def parse(cls, address: str | os.PathLike[str]) -> Self:
+        """A local path, or an address such as `s3://bucket/key`."""
+        text = os.fspath(address)
+        if "://" not in text:
+            return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text)))
+        try:
+            filesystem, path = fs.FileSystem.from_uri(text)
+        except (pa.ArrowException, OSError) as error:
+            raise NloError(f"Cannot open {text}: {error}") from error
+        local = isinstance(filesystem, fs.LocalFileSystem)
+        return cls(filesystem, path.rstrip("/"), "" if local else text.partition("://")[0])
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.filesystem, f"{self.path}/{name}", self.scheme)
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else f"{self.scheme}://{self.path}"
+
+    @property
+    def is_local(self) -> bool:
+        return not self.scheme
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.filesystem, self.path.rpartition("/")[0] or "/", self.scheme)
+
+    def exists(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
+
+    def is_file(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+
+    def is_folder(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+
+    def children(self) -> list["Location"]:
+        """What this folder holds, by name; nothing if it does not exist."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [self / name for name in sorted(info.base_name for info in found)]
+
+    def sizes(self) -> dict[str, int]:
+        """The size of every file below this folder, by relative path."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+        files = (info for info in self.filesystem.get_file_info(selector) if info.is_file)
+        return dict(sorted((info.path[len(self.path) + 1 :], info.size) for info in files))
+
+    @contextmanager
+    def reading(self) -> Iterator[IO[bytes]]:
+        # Python's own `open` also reads pipes, which Arrow's does not.
+        with open(self.path, "rb") if self.is_local else self.filesystem.open_input_file(self.path) as stream:
+            yield stream
+
+    @contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        """A stream to this file. No reader sees the file until it is whole."""
+        if not self.is_local:  # an object store publishes an object when its stream is closed
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                yield stream
+            return
+        partial = Path(self.path).with_name(f".{self.name}.{uuid.uuid4().hex[:8]}.partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as stream:
+                yield stream
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def read_bytes(self) -> bytes:
+        with self.reading() as stream:
+            return stream.read()
+
+    def write_bytes(self, data: bytes) -> None:
+        with self.writing() as stream:
+            stream.write(data)
+
+    def read_json(self) -> Any:
+        return json.loads(self.read_bytes())
+
+    def write_json(self, value: Any) -> None:
+        self.write_bytes(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        with self.reading() as stream:
+            while chunk := stream.read(1 << 20):
+                digest.update(chunk)
+        return digest.hexdigest()
+
+    def checksums(self) -> dict[str, str]:
+        """The SHA-256 of every file below this folder, by relative path."""
+        return {name: (self / name).sha256() for name in self.sizes()}
+
+    def copy_folder_to(self, target: "Location") -> None:
+        for name in self.sizes():
+            with (self / name).reading() as source, (target / name).writing() as sink:
+                shutil.copyfileobj(source, sink, 1 << 20)
+
+    @contextmanager
+    def as_local_folder(self) -> Iterator[str]:
+        """This folder's path, or that of a temporary copy, for libraries that need a real folder."""
+        if self.is_local:
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory() as copy:
+            self.copy_folder_to(Location.parse(copy))
+            yield copy
+
+    def delete(self) -> None:
+        if self.is_folder():
+            self.filesystem.delete_dir(self.path)
+        elif self.exists():
+            self.filesystem.delete_file(self.path)

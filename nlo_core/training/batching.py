@@ -1,0 +1,140 @@
+"""Batches from Parquet shards. A step's batch is a pure function of the seed and the step.
+
+An epoch shuffles the shards' row groups and deals them into windows. One window is in memory at a time.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from nlo_core.corpus.shards import group_sizes, read_shard, shard_names, vector_matrix
+from nlo_core.corpus.tokenisers import END
+from nlo_core.seeds import random_stream
+from nlo_core.storage import Location
+
+WINDOW_ROWS = 32_768
+
+
+class Batch(NamedTuple):
+    """What the shards do not hold is an empty tensor."""
+
+    tokens: Tensor
+    """[B, T]: sentences that end in END and are then padded."""
+    lengths: Tensor
+    vectors: Tensor
+
+
+class Group(NamedTuple):
+    shard: str
+    number: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Window:
+    rows: int
+    flat_tokens: np.ndarray | None
+    offsets: np.ndarray | None
+    vectors: np.ndarray | None
+
+    def cut(self, count: int, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """The rows of `count` batches, in random order.
+
+        Vectors alone come in batches of exactly `size`. Sentences are grouped by length into batches of
+        about equal tokens: with equal sentences instead, a mean over tokens would favour short sentences.
+        """
+        order = rng.permutation(self.rows)
+        if self.offsets is None:
+            return list(np.resize(order, (count, size)))
+        lengths = np.diff(self.offsets)
+        order = order[np.argsort(lengths[order], kind="stable")]
+        tokens = np.cumsum(lengths[order])
+        number = np.arange(1, count)
+        cuts = np.searchsorted(tokens, tokens[-1] * number / count, side="right")
+        cuts = np.maximum.accumulate(np.clip(cuts - number, 0, self.rows - count)) + number  # none is empty
+        batches = np.split(order, cuts)
+        return [batches[index] for index in rng.permutation(count)]
+
+    def take(self, rows: np.ndarray) -> Batch:
+        tokens = lengths = vectors = torch.empty(0)
+        if self.flat_tokens is not None and self.offsets is not None:
+            starts, ends = self.offsets[rows], self.offsets[rows + 1]
+            positions = starts[:, None] + np.arange((ends - starts).max())
+            padded = np.where(positions < ends[:, None], self.flat_tokens.take(positions, mode="clip"), END)
+            tokens, lengths = torch.from_numpy(padded).long(), torch.from_numpy(ends - starts).long()
+        if self.vectors is not None:
+            vectors = torch.from_numpy(self.vectors[rows])
+        return Batch(tokens, lengths, vectors)
+
+
+class Shards:
+    """One split's tokens, vectors or both, given the folders of the stages that wrote them."""
+
+    def __init__(
+        self, split: str, *, tokens: Location | None = None, vectors: Location | None = None
+    ) -> None:
+        self._tokens, self._vectors = tokens, vectors
+        folder = tokens or vectors
+        assert folder is not None
+        self._groups = [
+            Group(shard, number, rows)
+            for shard in shard_names(folder, split)
+            for number, rows in enumerate(group_sizes(folder / shard))
+        ]
+        self.rows = sum(group.rows for group in self._groups)
+
+    def batches(self, size: int, seed: int, start: int = 0) -> Iterator[Batch]:
+        """Endless batches of `size` rows on average, from that of step `start`."""
+        held: list[Group] = []
+        for epoch in itertools.count():
+            for number, groups in enumerate(self._windows(seed, epoch)):
+                count = math.ceil(sum(group.rows for group in groups) / size)
+                if start < count:
+                    if groups != held:
+                        held, window = groups, self._read(groups)
+                    for rows in window.cut(count, size, random_stream(seed, "batches", epoch, number))[
+                        start:
+                    ]:
+                        yield window.take(rows)
+                start = max(0, start - count)
+
+    def sample(self, rows: int, size: int) -> list[Batch]:
+        """About `rows` rows from random row groups, in batches of `size` on average; always the same ones."""
+        window = self._read(self._windows(0, 0, rows)[0])
+        size = min(size, window.rows)
+        count = math.ceil(window.rows / size)
+        return [window.take(batch) for batch in window.cut(count, size, random_stream(0, "sample"))]
+
+    def scan(self, rows: int) -> Iterator[Batch]:
+        """About `rows` rows from random row groups, a window at a time, each row once."""
+        for groups in self._windows(0, 0)[: math.ceil(rows / WINDOW_ROWS)]:
+            window = self._read(groups)
+            yield window.take(np.arange(window.rows))
+
+    def _windows(self, seed: int, epoch: int, rows: int | None = None) -> list[list[Group]]:
+        order = random_stream(seed, "windows", epoch).permutation(len(self._groups))
+        count = min(len(order), math.ceil(self.rows / (rows or WINDOW_ROWS)))
+        return [sorted(self._groups[index] for index in window) for window in np.array_split(order, count)]
+
+    def _read(self, groups: list[Group]) -> Window:
+        def column(folder: Location, name: str) -> pa.ChunkedArray:
+            tables = [
+                read_shard(folder / shard, [name], [group.number for group in members])
+                for shard, members in itertools.groupby(groups, key=lambda group: group.shard)
+            ]
+            return pa.concat_tables(tables)[name]
+
+        flat = offsets = vectors = None
+        if self._tokens is not None:
+            lists = column(self._tokens, "tokens").combine_chunks()
+            flat, offsets = lists.values.to_numpy(), lists.offsets.to_numpy()
+        if self._vectors is not None:
+            vectors = vector_matrix(column(self._vectors, "vector"))
+        return Window(sum(group.rows for group in groups), flat, offsets, vectors)

@@ -1,0 +1,105 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from nlo_core.errors import RunFailedError
+from nlo_core.events import Advanced, Listener, Measured, Notice, Point
+from nlo_core.storage import Location
+from nlo_core.training.batching import Batch
+from nlo_core.training.checkpoints import Checkpoints
+from nlo_core.training.team import Team
+
+LOG_STEPS = 25
+"""Losses leave the device, are checked and become a point of the curve this often."""
+
+
+class Objective(Protocol):
+    """What is trained, on what, and how it is judged."""
+
+    name: str
+    """The section of the settings that it belongs to."""
+    networks: nn.Module
+    """All that a checkpoint must hold, apart from the optimisers."""
+    optimisers: Sequence[Optimizer]
+    steps: int
+    steady_steps: int
+    """The steps that do not depend on `steps`."""
+    validate_steps: int
+    """A multiple of `LOG_STEPS`."""
+
+    def batches(self, start: int) -> Iterator[Batch]: ...
+
+    def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
+        """Train on a global batch. Returns its losses, which are the same on every worker."""
+
+    def validate(self) -> Point:
+        """Called on the leading worker only."""
+
+    def warning(self, point: Point) -> str | None:
+        """What a validation says is going wrong, if anything."""
+
+
+def train(
+    objective: Objective, team: Team, folder: Location, listener: Listener, checkpoint_seconds: float = 60
+) -> list[Point]:
+    """Train to the end, from the latest checkpoint in `folder`. Returns the curve."""
+    checkpoints = Checkpoints(folder, objective.steps, objective.steady_steps)
+    start, curve = checkpoints.restore(objective.networks, objective.optimisers)
+    team.wait()  # no checkpoint is written or pruned until every worker has read the same one
+    if start:
+        listener(Notice(f"{objective.name}: carrying on from step {start:,} of {objective.steps:,}"))
+    branch = objective.steady_steps // LOG_STEPS * LOG_STEPS
+    saved_at = shown_at = time.monotonic()
+    recent: list[dict[str, Tensor]] = []
+    warned = False
+
+    def validate(point: Point) -> None:
+        nonlocal warned
+        point |= objective.validate()
+        _require_finite(point, objective.name)
+        listener(Measured(objective.name, curve))
+        if not warned and (text := objective.warning(point)):
+            warned = True
+            listener(Notice(text, warning=True))
+
+    listener(Advanced(start, objective.steps))
+    for step, batch in zip(range(start + 1, objective.steps + 1), objective.batches(start), strict=False):
+        recent.append(objective.step(step, batch))
+        if time.monotonic() - shown_at > 0.5:
+            shown_at = time.monotonic()
+            listener(Advanced(step, objective.steps))
+        if step % LOG_STEPS and step < objective.steps:
+            continue
+        means = {name: torch.stack([losses[name] for losses in recent]).mean().item() for name in recent[0]}
+        curve.append({"step": step, **means})
+        recent.clear()
+        _require_finite(curve[-1], objective.name)
+        if team.leads and step % LOG_STEPS == 0:
+            if step % objective.validate_steps == 0:
+                validate(curve[-1])
+            if step == branch or time.monotonic() - saved_at >= checkpoint_seconds:
+                checkpoints.save(step, objective.networks, objective.optimisers, curve)
+                saved_at = time.monotonic()
+
+    if team.leads and objective.steps % objective.validate_steps:
+        validate(curve[-1])
+    if team.leads:
+        checkpoints.prune(keep=0)
+    listener(Advanced(objective.steps, objective.steps))
+    return curve
+
+
+def _require_finite(point: Point, name: str) -> None:
+    for measure, value in point.items():
+        if not math.isfinite(value):
+            raise RunFailedError(
+                f"Training the {name} diverged: its {measure} was {value} by step {point['step']:,.0f}. Lower "
+                f"the learning rate in the `{name}` settings and run again; finished stages are kept."
+            )

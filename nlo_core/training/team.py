@@ -1,0 +1,76 @@
+"""Data parallelism in which the number of workers changes the speed and not the result.
+
+Every worker builds the same global batch and the same random draws, and keeps its own rows of them. Losses
+are sums divided by a global count, so the workers' gradients add up to those of the whole batch.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from nlo_core.seeds import derive_seed
+
+
+@dataclass(frozen=True)
+class Team:
+    """One worker's place among those that train a network. Several need a default process group."""
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def alone(self) -> "Team":
+        return Team(device=self.device)
+
+    def share(self, rows: Tensor) -> Tensor:
+        return rows[self.rank :: self.size].to(self.device)
+
+    def add_up(self, parameters: Iterable[nn.Parameter], values: Tensor) -> Tensor:
+        """Sum the parameters' gradients over the workers, in place. Returns the sum of `values` [N]."""
+        if self.size == 1:
+            return values.detach()
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        flat = torch.cat([values.detach(), *(gradient.flatten() for gradient in gradients)])
+        dist.all_reduce(flat)
+        total, *pieces = flat.split([len(values), *(gradient.numel() for gradient in gradients)])
+        for gradient, piece in zip(gradients, pieces, strict=True):
+            gradient.copy_(piece.view_as(gradient))
+        return total.clone()
+
+    def wait(self) -> None:
+        if self.size > 1:
+            dist.barrier()
+
+
+class Draws:
+    """This worker's rows of a global batch's random numbers: a pure function of the seed and the names."""
+
+    def __init__(self, team: Team, rows: int, seed: int, *names: str | int) -> None:
+        self._team, self._rows = team, rows
+        self._generator = torch.Generator(team.device).manual_seed(derive_seed(seed, *names))
+
+    def normal(self, *shape: int) -> Tensor:
+        return self._team.share(
+            torch.randn(self._rows, *shape, generator=self._generator, device=self._team.device)
+        )
+
+    def uniform(self, *shape: int) -> Tensor:
+        return self._team.share(
+            torch.rand(self._rows, *shape, generator=self._generator, device=self._team.device)
+        )
+
+
+@contextmanager
+def seeded_weights(seed: int, name: str) -> Iterator[None]:
+    """Networks built inside start the same on every worker. The caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(seed, name, "weights"))
+        yield

@@ -1,0 +1,83 @@
+"""What the connected cluster has, and how work is laid out on it. Asking for more is an error, not a hang."""
+
+from dataclasses import dataclass
+
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+
+from nlo_core.config import ComputeSettings
+from nlo_core.errors import NloError
+
+_MAX_THREADS = 8  # these networks' matrices are too small to keep more busy
+
+
+@dataclass(frozen=True)
+class Layout:
+    workers: int
+    threads: int
+    gpus: float
+    """For each worker."""
+
+    @property
+    def bundle(self) -> dict[str, float]:
+        return {"CPU": self.threads} | ({"GPU": self.gpus} if self.gpus else {})
+
+    def __str__(self) -> str:
+        each = f"{self.gpus:g} GPU" if self.gpus else f"{self.threads} CPU{'s' * (self.threads > 1)}"
+        return f"{self.workers} worker{'s' * (self.workers > 1)} with {each}{' each' * (self.workers > 1)}"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    compute: ComputeSettings
+    can_grow: bool
+    """False for a private Ray, where waiting is of no use."""
+
+    def uses_gpus(self) -> bool:
+        return self.compute.device == "cuda" or (self.compute.device == "auto" and total("GPU") > 0)
+
+    def for_training(self, stage: str) -> Layout:
+        asked: int | None = getattr(self.compute, f"{stage}_workers") or self.compute.workers
+        if self.uses_gpus():  # a GAN's steps are so short that exchanging gradients would slow them
+            return Layout(
+                asked or (1 if stage == "gan" else max(1, total("GPU"))), self.compute.threads or 1, 1
+            )
+        workers = asked or 1
+        cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        fitting = [
+            threads for threads in range(1, _MAX_THREADS + 1) if sum(n // threads for n in cpus) >= workers
+        ]
+        return Layout(workers, self.compute.threads or max(fitting, default=1), 0)
+
+    def for_actors(self, items: int) -> Layout:
+        """One for each GPU, or each CPU. Always one thread, so that a shard's result does not depend on the pool."""
+        gpus = self.uses_gpus()
+        slots = max(total("GPU" if gpus else "CPU"), self.compute.workers or 1)
+        return Layout(min(items, slots), 1, int(gpus))
+
+    def require(self, layout: Layout) -> None:
+        """Return once the cluster has room, which also asks an autoscaler for it."""
+        if self.can_grow:
+            group = placement_group([layout.bundle] * layout.workers)
+            try:
+                if ray.wait([group.ready()], timeout=max(1, self.compute.wait_seconds))[0]:
+                    return
+            finally:
+                remove_placement_group(group)
+            raise NloError(
+                f"The cluster did not make room for {layout} within {self.compute.wait_seconds:g} s; it has "
+                f"{_totals()}. Lower --workers, or give it longer with --set compute.wait_seconds=600."
+            )
+        if any(layout.workers * amount > total(resource) for resource, amount in layout.bundle.items()):
+            fix = "Set compute.device to auto" if layout.gpus and not total("GPU") else "Lower --workers"
+            raise NloError(
+                f"This machine has {_totals()}, which is too few for {layout}. {fix}, or use a cluster."
+            )
+
+
+def total(resource: str) -> int:
+    return int(ray.cluster_resources().get(resource, 0))
+
+
+def _totals() -> str:
+    return f"{total('CPU')} CPUs and {total('GPU')} GPUs"

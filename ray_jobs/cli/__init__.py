@@ -1,0 +1,37 @@
+"""The command line. Each command imports what it needs when it runs, so that `nlo --help` is quick."""
+
+import errno
+import sys
+from typing import NoReturn
+
+import typer
+
+from nlo_core.errors import NloError, RunFailedError
+from ray_jobs.cli import generate, score, train, ui
+
+app = typer.Typer(
+    help="Learn a sentence generator from a corpus. Try: nlo train demo --preset demo --out runs/demo",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train.train, generate.sample, generate.reconstruct, score.score, train.evaluate, ui.ui):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exits with 2 for a mistake in the input, 1 for work that failed, and 130 after Ctrl-C."""
+    try:
+        app(prog_name="nlo")
+    except NloError as error:
+        _fail(str(error), 1 if isinstance(error, RunFailedError) else 2)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail("The disk is full. Free some space and repeat the command; finished stages are kept.", 1)
+        _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,58 @@
+"""`nlo sample` and `nlo reconstruct`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nlo_core.errors import NloError
+from ray_jobs.cli import options
+
+Beam = Annotated[int | None, Option(metavar="B", help="Beam search of this width.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+
+_SENTENCES_AT_ONCE = 8192
+
+
+def sample(
+    run: options.Run,
+    count: Annotated[int, Option("-n", metavar="N", help="How many sentences.")] = 10,
+    temperature: Annotated[
+        float | None, Option(metavar="T", help="Higher is more varied. Default: 0.7.")
+    ] = None,
+    top_k: Annotated[int | None, Option(metavar="K", help="Draw from the K likeliest tokens.")] = None,
+    top_p: Annotated[
+        float | None, Option(metavar="P", help="Draw from the likeliest tokens that reach P.")
+    ] = None,
+    greedy: Annotated[bool, Option("--greedy", help="Take the likeliest token.")] = False,
+    beam: Beam = None,
+    seed: Annotated[int | None, Option(metavar="S", help="The same seed gives the same text.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Write new sentences, one a line."""
+    if greedy:
+        if (temperature, top_k, top_p, beam) != (None, None, None, None):
+            raise NloError("--greedy goes with none of --temperature, --top-k, --top-p and --beam.")
+        temperature = 0
+    from nlo_core import OutlineModel
+
+    model = OutlineModel.load(run, device=device)
+    for line in model.sample(count, temperature=temperature, top_k=top_k, top_p=top_p, beam=beam, seed=seed):
+        print(line)
+
+
+def reconstruct(
+    run: options.Run,
+    file: Annotated[str, Argument(metavar="FILE", help="One sentence a line.")],
+    beam: Beam = None,
+    encoding: options.Encoding = "utf-8",
+    device: Device = "auto",
+) -> None:
+    """Encode each sentence of a file and decode it again: one line out for each sentence in."""
+    from nlo_core.corpus.reading import Source
+
+    sentences = list(Source(file, encoding).sentences())
+    from nlo_core import OutlineModel
+
+    model = OutlineModel.load(run, device=device)
+    for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
+        print(*model.decode(model.encode(sentences[start : start + _SENTENCES_AT_ONCE]), beam=beam), sep="\n")

@@ -1,0 +1,44 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Run = Annotated[str, Argument(metavar="RUN", help="A run folder, or a model folder.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The text files' encoding.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+]
+TrackingUri = Annotated[
+    str | None,
+    Option(
+        metavar="URI", help="The MLflow store. Default: MLFLOW_TRACKING_URI, or a SQLite file of your own."
+    ),
+]
+
+Corpora = Annotated[
+    list[str], Argument(metavar="CORPUS...", help="Files with one sentence a line, or `demo` (synthetic).")
+]
+Out = Annotated[str, Option(metavar="RUN", help="The folder for the model, the report and the stages.")]
+Preset = Annotated[
+    str | None, Option(metavar="NAME", help="demo, cpu, gpu or paper. Default: by the hardware.")
+]
+Config = Annotated[str | None, Option(metavar="FILE", help="YAML settings, applied over the preset.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Training workers. Default: one, or one for each GPU.")
+]
+Encoder = Annotated[
+    str | None, Option(metavar="NAME", help="gru, or a sentence-transformers model's hub name or folder.")
+]
+Valid = Annotated[str | None, Option(metavar="FILE", help="The corpus's own validation split.")]
+Reference = Annotated[str | None, Option(metavar="FILE", help="The corpus's own test split, for scoring.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")]
+TrainingSeed = Annotated[int | None, Option(metavar="S", help="The seed of training and evaluation.")]
+Limit = Annotated[
+    int | None, Option(metavar="N", help="Use a seeded sample of N sentences, before splitting.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the settings and what would run, and stop.")]
+Cache = Annotated[str | None, Option(metavar="DIR", help="Keep stages here, to share them between runs.")]
+Address = Annotated[
+    str | None, Option(metavar="RAY", help="A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")
+]

@@ -1,0 +1,84 @@
+"""From a training command's options to a checked plan, before Ray starts."""
+
+from dataclasses import dataclass
+
+from nlo_core import presets
+from nlo_core.config import Settings
+from nlo_core.corpus.reading import Source
+from nlo_core.corpus.survey import Corpus, survey
+from nlo_core.errors import NloError
+from nlo_core.events import Listener, Notice
+from nlo_core.run_folder import RunFolder
+from nlo_core.stages.plan import Plan, identify_pretrained
+from nlo_core.storage import Location
+
+
+@dataclass(frozen=True)
+class Request:
+    corpus: list[str]
+    out: str
+    preset: str | None
+    config: str | None
+    assignments: list[str] | None
+    workers: int | None
+    encoder: str | None
+    valid: str | None
+    reference: str | None
+    encoding: str
+    seed: int | None
+    limit: int | None
+    cache: str | None
+    address: str | None
+
+    def prepare(self, show: Listener) -> tuple[Plan, Corpus, RunFolder]:
+        folder = RunFolder(Location.parse(self.out))
+        folder.check_usable()
+        cache = Location.parse(self.cache) if self.cache else folder.stages
+        if cache.is_file():
+            raise NloError(f"--cache {self.cache} is a file. Name a folder.")
+        overrides = self._overrides()
+        preset = self.preset or overrides.get("preset")
+        settings = presets.resolve(preset or "cpu", overrides)
+        corpus = Corpus(
+            tuple(Source(name, self.encoding) for name in self.corpus),
+            Source(self.valid, self.encoding) if self.valid else None,
+            Source(self.reference, self.encoding) if self.reference else None,
+        )
+        surveyed = survey(corpus, settings.corpus)
+        if preset is None:
+            preset, reason = self._by_hardware(settings)
+            settings = presets.resolve(preset, overrides)
+            show(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
+        return Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), cache), corpus, folder
+
+    def _overrides(self) -> presets.Flat:
+        options = {
+            "compute.workers": self.workers,
+            "encoder.name": self.encoder,
+            "seed": self.seed,
+            "corpus.limit": self.limit,
+        }
+        return (
+            (presets.read_file(Location.parse(self.config)) if self.config else {})
+            | presets.parse_assignments(self.assignments or [])
+            | {key: value for key, value in options.items() if value is not None}
+        )
+
+    def _by_hardware(self, settings: Settings) -> tuple[str, str]:
+        if settings.compute.device != "auto":
+            return (
+                "gpu" if settings.compute.device == "cuda" else "cpu",
+                f"compute.device is {settings.compute.device}",
+            )
+        if self.address:
+            from ray_jobs.cluster import connected
+
+            with connected(self.address):
+                from ray_jobs.capacity import total
+
+                where, gpus = "the cluster", total("GPU")
+        else:
+            import torch
+
+            where, gpus = "this machine", torch.cuda.device_count()
+        return ("gpu", f"{where} has a GPU") if gpus else ("cpu", f"{where} has no GPU")

@@ -1,0 +1,68 @@
+"""`nlo ui`."""
+
+import os
+import socket
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nlo_core.errors import NloError
+from ray_jobs.cli import options
+from ray_jobs.private import LOOPBACK
+
+_PORTS = range(5000, 5020)
+
+
+def ui(
+    run: Annotated[
+        str | None, Argument(metavar="[RUN]", help="Open the store that this run was logged to.")
+    ] = None,
+    port: Annotated[
+        int | None, Option(metavar="N", min=1, max=65535, help="Default: the first free from 5000.")
+    ] = None,
+    tracking_uri: options.TrackingUri = None,
+) -> None:
+    """Serve MLflow's UI on this machine's loopback address, until Ctrl-C."""
+    from nlo_core.run_folder import RunFolder
+    from nlo_core.storage import Location
+    from ray_jobs import store
+
+    tracking = RunFolder(Location.parse(run)).record().tracking if run else None
+    if run and tracking is None and tracking_uri is None:
+        raise NloError(f"{run} has not been logged to MLflow. Log it with `nlo evaluate {run}`.")
+    uri = store.store_uri(tracking_uri, tracking.uri if tracking else None)
+    if uri.startswith(("http://", "https://")):
+        print(f"The store is a server with a UI of its own: {store.without_password(uri)}")
+        return
+    if (file := store.sqlite_file(uri)) and not file.is_file():
+        raise NloError(f"There is no MLflow store at {file} yet. `nlo train` makes it.")
+
+    client = store.open_store(uri)
+    experiment = store.experiment_id(client, uri)
+    page = f"#/experiments/{experiment}/runs"
+    if tracking and client.search_runs([experiment], f"attributes.run_id = '{tracking.run_id}'"):
+        page += f"/{tracking.run_id}"
+    port = _free_port([port] if port else list(_PORTS))
+    print(f"MLflow's UI is starting at http://{LOOPBACK}:{port}/{page}", flush=True)
+    server = ["server", "--host", LOOPBACK, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    # The store goes in the environment, since a command line would show its password to other users.
+    environment = os.environ | {
+        "MLFLOW_BACKEND_STORE_URI": uri,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    os.execve(
+        sys.executable,
+        [sys.executable, "-m", "mlflow", *server, "--uvicorn-opts", "--log-level warning"],
+        environment,
+    )
+
+
+def _free_port(ports: list[int]) -> int:
+    for port in ports:
+        try:
+            socket.create_server((LOOPBACK, port)).close()
+        except OSError:
+            continue
+        return port
+    raise NloError(f"Port {ports[0]} is in use. Choose another with --port.")

@@ -1,0 +1,107 @@
+"""Joining a Ray cluster, or starting a private one. `ray` is imported only once its environment is set."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from nlo_core.errors import NloError
+from ray_jobs.private import LOOPBACK, private_environment
+
+_OBJECT_STORE_BYTES = 2**30  # data travels as Parquet files, so little passes through Ray's store
+_QUIET = {
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
+}
+
+
+def cluster_address(address: str | None) -> str | None:
+    """`None` asks for a private Ray. `ray job submit` gives a job its cluster in RAY_ADDRESS."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    if address and "://" in address:
+        raise NloError(
+            f"The Ray address {address} is for jobs or clients. Use `ray job submit`, or run nlo on a node of "
+            "the cluster with --address auto or --address HOST:PORT."
+        )
+    return None if address in (None, "", "local") else address
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+    with _private() if address is None else _joined(address):
+        yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise NloError(f"Cannot join the Ray cluster at {address}: {reason}") from error
+    try:
+        _silence()
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private() -> Iterator[None]:
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray was imported before its private environment was set.")
+    import torch
+
+    home, before = os.path.expanduser("~"), set(psutil.Process().children(recursive=True))
+    with tempfile.TemporaryDirectory(prefix="nlo-home-") as scratch:
+        os.environ.update(private_environment(Path(scratch)))
+        import ray
+
+        try:
+            ray.init(
+                "local",
+                num_gpus=torch.cuda.device_count(),
+                object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().available // 8),
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": {"HOME": home}},  # for credentials and caches
+                _node_ip_address=LOOPBACK,
+            )
+            os.environ["HOME"] = home
+            _silence()
+            yield
+        finally:
+            os.environ["HOME"] = home
+            started = set(psutil.Process().children(recursive=True)) - before
+            try:
+                ray.shutdown()
+            finally:
+                _end(started)
+
+
+def _silence() -> None:
+    """Ray's own logs stay in its session folder. Failures reach us as exceptions."""
+    import ray.data
+    import ray.train  # noqa: F401  (each sets up its logger when imported)
+
+    for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def _end(processes: set[psutil.Process]) -> None:
+    """Ray's agents and workers outlive `ray.shutdown` by some seconds."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(list(processes), timeout=2)

@@ -1,0 +1,128 @@
+"""The main job: a corpus to a model, a report and an MLflow run."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+import torch
+
+from nlo_core.corpus.survey import Corpus
+from nlo_core.devices import pick_device
+from nlo_core.errors import NloError
+from nlo_core.events import Event, Listener, Notice, Started
+from nlo_core.report import Metrics, write_report
+from nlo_core.run_folder import RunFolder
+from nlo_core.stages.builder import Builder
+from nlo_core.stages.plan import Plan
+from nlo_core.stages.runner import LocalRunner, Runner
+from nlo_core.stages.stage import Stage
+from ray_jobs.cluster import connected
+from ray_jobs.tracking import Tracker
+
+if TYPE_CHECKING:
+    from ray_jobs.capacity import Capacity
+
+
+def train(
+    plan: Plan,
+    corpus: Corpus,
+    folder: RunFolder,
+    address: str | None,
+    uri: str,
+    overwrite: bool,
+    show: Listener,
+) -> Metrics:
+    """Ray starts only if a stage is unfinished."""
+    tracker = Tracker(uri, folder, plan, show)
+    listener = both(show, tracker)
+    with folder.locked(), ExitStack() as tracking:
+        folder.check_overwrite(plan, overwrite)
+        stages = fetch_encoder(plan, show)
+        with ExitStack() as cluster:
+            runner: Runner = LocalRunner(torch.device("cpu"))
+            if not all(stage.finished() for stage in [*stages, plan.evaluation]):
+                runner = ray_runner(cluster.enter_context(on_cluster(plan, address, show)), listener)
+            folder.begin(plan)
+            tracking.enter_context(tracker.following())
+            builder = Builder(plan, runner, listener, corpus)
+            build(builder, stages)
+            folder.publish_model(plan)
+            builder.build(plan.evaluation)
+        metrics = write_report(plan, folder.report, folder.root.name)
+        tracker.finish(metrics)
+    return metrics
+
+
+def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Metrics:
+    """Score a trained run in this process, and log it."""
+    if folder.replaced_parts(plan) or not all(stage.finished() for stage in plan.training_stages()):
+        raise NloError(
+            f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command."
+        )
+    runner = LocalRunner(pick_device("cpu" if plan.settings.compute.device == "cpu" else "auto"), show)
+    tracker = Tracker(uri, folder, plan, show)
+    with folder.locked(), tracker.following():
+        Builder(plan, runner, show).build(plan.evaluation)
+        folder.publish_model(plan)
+        metrics = write_report(plan, folder.report, folder.root.name)
+        tracker.finish(metrics)
+    return metrics
+
+
+def fetch_encoder(plan: Plan, show: Listener) -> list[Stage]:
+    """Copy a pretrained encoder in before Ray starts, so that a wrong name fails early. Returns the other stages."""
+    if plan.pretrained is None:
+        return plan.training_stages()
+    Builder(plan, LocalRunner(torch.device("cpu")), show).build(plan.encoder)
+    return [stage for stage in plan.training_stages() if stage is not plan.encoder]
+
+
+@contextmanager
+def on_cluster(plan: Plan, address: str | None, show: Listener) -> Iterator["Capacity"]:
+    """Connect, and make sure before any work that every unfinished network's workers will fit."""
+    show(Started("Start Ray"))
+    with connected(address):
+        from ray_jobs.capacity import Capacity
+
+        capacity = Capacity(plan.settings.compute, can_grow=address is not None)
+        networks = [stage.name for stage in (plan.encoder, plan.decoder, plan.gan) if not stage.finished()]
+        layouts = {name: capacity.for_training(name) for name in networks}
+        for layout in set(layouts.values()):
+            capacity.require(layout)
+        where = f"the Ray cluster at {address}" if address else "a private Ray on this machine"
+        show(
+            Notice(f"Running on {where}." + "".join(f" The {name}: {how}." for name, how in layouts.items()))
+        )
+        yield capacity
+
+
+def ray_runner(capacity: "Capacity", listener: Listener) -> Runner:
+    from ray_jobs.runner import RayRunner
+
+    return RayRunner(capacity, listener)
+
+
+def build(builder: Builder, stages: Iterable[Stage]) -> None:
+    for stage in stages:
+        builder.build(stage)
+        if stage is builder.plan.corpus:
+            builder.listener(Notice(_describe_corpus(builder.plan)))
+
+
+def both(first: Listener, second: Listener) -> Listener:
+    def listener(event: Event) -> None:
+        first(event)
+        second(event)
+
+    return listener
+
+
+def _describe_corpus(plan: Plan) -> str:
+    summary = plan.corpus.summary()
+    kept, dropped = summary["sentences"], summary["dropped"]
+    overlap = f", {dropped['held_out']:,} that a held-out file has too" if dropped["held_out"] else ""
+    return (
+        f"  {kept['train']:,} sentences for training, {kept['valid']:,} for validation, {kept['reference']:,} for "
+        f"reference ({summary['duplicates']:,} duplicates kept)\n"
+        f"  dropped {plan.survey.empty:,} empty, {dropped['too_long']:,} too long{overlap}"
+    )

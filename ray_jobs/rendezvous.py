@@ -1,0 +1,41 @@
+"""Forming a process group without opening a port to the network.
+
+PyTorch's TCP store listens on every interface, whatever address it is given. Workers of a cluster on loopback
+share a disk, so they meet through a file instead.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import ray.train.torch
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig
+
+
+@dataclass
+class FileRendezvous(TorchConfig):
+    file: str = ""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _FileBackend
+
+
+class _FileBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        if (size := len(worker_group)) > 1:
+            ray.get(
+                [
+                    worker_group.execute_single_async(rank, _join, backend_config.file, rank, size)
+                    for rank in range(size)
+                ]
+            )
+
+
+def _join(file: str, rank: int, size: int) -> None:
+    backend = "nccl" if ray.train.torch.get_device().type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=dist.FileStore(file, size), rank=rank, world_size=size)

@@ -1,0 +1,75 @@
+"""Which MLflow store is used, and opening it."""
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from nlo_core.errors import NloError
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+SQLITE = "sqlite:///"
+_SCHEMES = ("sqlite", "http", "https", "postgresql", "mysql", "mssql", "databricks")
+
+ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    # MLflow's own retries would hold a run up for minutes at every call during an outage.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+"""Defaults for MLflow. The user's own values win."""
+
+
+def store_uri(given: str | None, recorded: str | None = None) -> str:
+    """The option; else the store that a run recorded; else MLFLOW_TRACKING_URI; else the user's own SQLite file."""
+    ambient = os.environ.get("MLFLOW_TRACKING_URI")
+    if ambient and recorded == without_password(ambient):
+        recorded = ambient
+    uri = given or recorded or ambient or f"{SQLITE}{platformdirs.user_data_path('nlo') / 'mlflow.db'}"
+    scheme = uri.partition(":")[0].partition("+")[0]
+    if scheme not in _SCHEMES and ("://" not in uri or scheme == "file"):
+        raise NloError(
+            f"The MLflow store {uri!r} is a path. Give a database or a server, such as sqlite:///mlflow.db or "
+            "http://HOST:5000."
+        )
+    file = sqlite_file(uri)
+    return f"{SQLITE}{file}" if file else uri
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(SQLITE)).expanduser().absolute() if uri.startswith(SQLITE) else None
+
+
+def without_password(uri: str) -> str:
+    """As it is shown, and recorded in a run folder."""
+    password = urlsplit(uri).password
+    return uri.replace(f":{password}@", "@", 1) if password else uri
+
+
+def open_store(uri: str) -> "MlflowClient":
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+
+    for name in ("mlflow", "alembic"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    if file := sqlite_file(uri):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("ab"):  # MLflow would retry a file that it cannot open for minutes
+            pass
+    return MlflowClient(uri)
+
+
+def experiment_id(client: "MlflowClient", uri: str) -> str:
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "nlo")
+    if experiment := client.get_experiment_by_name(name):
+        return str(experiment.experiment_id)
+    # Left to itself, a SQLite store keeps artifacts under whichever folder the command was run in.
+    file = sqlite_file(uri)
+    return client.create_experiment(name, (file.parent / "mlartifacts").as_uri() if file else None)

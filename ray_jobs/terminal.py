@@ -1,0 +1,102 @@
+"""Progress on standard error: a bar for each stage on a terminal, and occasional lines in a log."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from nlo_core.events import Advanced, Event, Finished, Notice, Started
+
+_TITLES = {
+    "corpus": "Split the corpus",
+    "tokens": "Tokenise",
+    "encoder": "Build the encoder",
+    "vectors": "Encode",
+    "transform": "Scale the vectors",
+    "gaussian": "Fit the Gaussian",
+    "decoder": "Train the decoder",
+    "gan": "Train the GAN",
+    "evaluation": "Evaluate",
+}
+_LOG_SECONDS = 20
+
+
+class Terminal:
+    """A listener, to be used as a context manager."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        columns = (TextColumn("{task.description:<19}"), BarColumn(), TimeElapsedColumn())
+        self._bars = Progress(
+            *columns,
+            TextColumn("{task.fields[status]}"),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+        self._task: TaskID | None = None
+        self._title = ""
+        self._origin = (0.0, 0)  # when the count was first seen, and what it was then
+        self._last: Advanced | None = None
+        self._logged_at = 0.0
+
+    def __enter__(self) -> Self:
+        if self._console.is_interactive:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._console.is_interactive:
+            self._bars.stop()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Started(stage):
+                self._start(_TITLES.get(stage, stage))
+            case Advanced():
+                self._advance(event)
+            case Finished(stage, seconds, reused):
+                self._clear()
+                outcome = "reused" if reused else f"done in {_clock(seconds)}"
+                self._console.print(f"{_TITLES.get(stage, stage):<19} {outcome}")
+            case Notice(text, warning):
+                self._console.print(
+                    f"Warning: {text}" if warning else text, style="yellow" if warning else None
+                )
+
+    def _start(self, title: str) -> None:
+        self._clear()
+        self._title, self._last, self._logged_at = title, None, time.monotonic()
+        self._task = self._bars.add_task(title, total=None, status="starting")
+
+    def _advance(self, event: Advanced) -> None:
+        now = time.monotonic()
+        if self._last is None or event.total != self._last.total or event.done < self._last.done:
+            self._origin = (now, event.done)
+        self._last = event
+        since, first = self._origin
+        status = f"{event.done:,}/{event.total:,}"
+        if first < event.done < event.total:
+            status += (
+                f", about {_clock((now - since) / (event.done - first) * (event.total - event.done))} left"
+            )
+        if self._task is not None:
+            # A full bar would stop its clock, and a stage may have more to do.
+            self._bars.update(
+                self._task, completed=min(event.done, event.total - 1e-6), total=event.total, status=status
+            )
+        if not self._console.is_interactive and now - self._logged_at > _LOG_SECONDS:
+            self._logged_at = now
+            self._console.print(f"{self._title:<19} {status}")
+
+    def _clear(self) -> None:
+        if self._task is not None:
+            self._bars.remove_task(self._task)
+            self._task = None
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
