@@ -44,9 +44,7 @@ class Part:
         return network.eval().requires_grad_(False)
 
 
-def save_part(
-    folder: Location, kind: str, config: dict[str, Any], network: "nn.Module | None" = None
-) -> None:
+def save_part(folder: Location, kind: str, config: dict[str, Any], network: "nn.Module | None" = None) -> None:
     if network is not None:
         from safetensors.torch import save
 

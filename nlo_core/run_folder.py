@@ -62,18 +62,14 @@ class RunFolder:
     def record(self) -> RunRecord:
         file = self.root / "run.json"
         if not file.is_file():
-            raise NloError(
-                f"{self.root} is not a run folder: it has no run.json. Give a folder made by `nlo train`."
-            )
+            raise NloError(f"{self.root} is not a run folder: it has no run.json. Give a folder made by `nlo train`.")
         try:
             header: Any = file.read_json()
             if header["version"] > RUN_VERSION:
                 raise NloError(f"{self.root} was written by a later release of nlo. Upgrade nlo to read it.")
             return RunRecord.model_validate(header)
         except (ValueError, KeyError, TypeError) as error:
-            raise NloError(
-                f'{file} is damaged. Replace it with an empty run record: {{"version": 1}}'
-            ) from error
+            raise NloError(f'{file} is damaged. Replace it with an empty run record: {{"version": 1}}') from error
 
     def update(self, **fields: object) -> None:
         self._write(self.record().model_copy(update=fields))
@@ -84,9 +80,7 @@ class RunFolder:
             raise NloError(f"--out {self.root} is a file. Name a new folder.")
         visible = [child for child in self.root.children() if not child.name.startswith(".")]
         if visible and not (self.root / "run.json").is_file():
-            raise NloError(
-                f"--out {self.root} holds other files, and is not a run. Name a new or empty folder."
-            )
+            raise NloError(f"--out {self.root} holds other files, and is not a run. Name a new or empty folder.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -111,11 +105,7 @@ class RunFolder:
         except NloError:
             return []
         planned = plan.parts().items()
-        return [
-            name
-            for name, stage in planned
-            if name in held and (held[name].key != stage.key or not stage.intact())
-        ]
+        return [name for name, stage in planned if name in held and (held[name].key != stage.key or not stage.intact())]
 
     def check_overwrite(self, plan: Plan, overwrite: bool) -> None:
         if not overwrite and (parts := self.replaced_parts(plan)):

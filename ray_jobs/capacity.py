@@ -38,15 +38,13 @@ class Capacity:
 
     def for_training(self, stage: str) -> Layout:
         asked: int | None = getattr(self.compute, f"{stage}_workers") or self.compute.workers
-        if self.uses_gpus():  # a GAN's steps are so short that exchanging gradients would slow them
-            return Layout(
-                asked or (1 if stage == "gan" else max(1, total("GPU"))), self.compute.threads or 1, 1
-            )
-        workers = asked or 1
+        # A GAN's steps are so short that exchanging gradients would slow them, so by default it has one worker.
+        if self.uses_gpus():
+            return Layout(asked or (1 if stage == "gan" else max(1, total("GPU"))), self.compute.threads or 1, 1)
         cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-        fitting = [
-            threads for threads in range(1, _MAX_THREADS + 1) if sum(n // threads for n in cpus) >= workers
-        ]
+        # Two processes use two cores much better than two threads do.
+        workers = asked or (1 if stage == "gan" or sum(cpus) < 2 * (self.compute.threads or 1) else 2)
+        fitting = [threads for threads in range(1, _MAX_THREADS + 1) if sum(n // threads for n in cpus) >= workers]
         return Layout(workers, self.compute.threads or max(fitting, default=1), 0)
 
     def for_actors(self, items: int) -> Layout:
@@ -70,9 +68,7 @@ class Capacity:
             )
         if any(layout.workers * amount > total(resource) for resource, amount in layout.bundle.items()):
             fix = "Set compute.device to auto" if layout.gpus and not total("GPU") else "Lower --workers"
-            raise NloError(
-                f"This machine has {_totals()}, which is too few for {layout}. {fix}, or use a cluster."
-            )
+            raise NloError(f"This machine has {_totals()}, which is too few for {layout}. {fix}, or use a cluster.")
 
 
 def total(resource: str) -> int:

@@ -65,6 +65,7 @@ def _private() -> Iterator[None]:
     home, before = os.path.expanduser("~"), set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="nlo-home-") as scratch:
         os.environ.update(private_environment(Path(scratch)))
+        os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # one more process for each stage
         import ray
 
         try:

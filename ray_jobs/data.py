@@ -5,6 +5,7 @@ task writes the same file again, and no row is ever there twice.
 """
 
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -27,13 +28,16 @@ def on_tasks(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple
 
 def on_actors(set_up: Callable[..., Any], items: Sequence[Any], layout: Layout) -> Iterator[tuple[int, Any]]:
     pool = ray.data.ActorPoolStrategy(size=layout.workers, max_tasks_in_flight_per_actor=1)
-    mapped = _dataset(items).map(
-        ModelActor,
-        fn_constructor_args=(set_up, layout),
-        compute=pool,
-        num_cpus=layout.threads,
-        num_gpus=layout.gpus,
-    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*ray_remote_args")  # `max_restarts` has no other spelling yet
+        mapped = _dataset(items).map(
+            ModelActor,
+            fn_constructor_args=(set_up, layout),
+            compute=pool,
+            num_cpus=layout.threads,
+            num_gpus=layout.gpus,
+            max_restarts=0,  # or Ray Data would restart for ever an actor that always dies
+        )
     return _results(mapped)
 
 

@@ -24,13 +24,7 @@ if TYPE_CHECKING:
 
 
 def train(
-    plan: Plan,
-    corpus: Corpus,
-    folder: RunFolder,
-    address: str | None,
-    uri: str,
-    overwrite: bool,
-    show: Listener,
+    plan: Plan, corpus: Corpus, folder: RunFolder, address: str | None, uri: str, overwrite: bool, show: Listener
 ) -> Metrics:
     """Ray starts only if a stage is unfinished."""
     tracker = Tracker(uri, folder, plan, show)
@@ -56,9 +50,7 @@ def train(
 def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Metrics:
     """Score a trained run in this process, and log it."""
     if folder.replaced_parts(plan) or not all(stage.finished() for stage in plan.training_stages()):
-        raise NloError(
-            f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command."
-        )
+        raise NloError(f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command.")
     runner = LocalRunner(pick_device("cpu" if plan.settings.compute.device == "cpu" else "auto"), show)
     tracker = Tracker(uri, folder, plan, show)
     with folder.locked(), tracker.following():
@@ -90,9 +82,7 @@ def on_cluster(plan: Plan, address: str | None, show: Listener) -> Iterator["Cap
         for layout in set(layouts.values()):
             capacity.require(layout)
         where = f"the Ray cluster at {address}" if address else "a private Ray on this machine"
-        show(
-            Notice(f"Running on {where}." + "".join(f" The {name}: {how}." for name, how in layouts.items()))
-        )
+        show(Notice(f"Running on {where}." + "".join(f" The {name}: {how}." for name, how in layouts.items())))
         yield capacity
 
 

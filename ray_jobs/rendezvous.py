@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-import ray.train.torch
-import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig
+from ray.train.backend import Backend, BackendConfig
 
 
 @dataclass
-class FileRendezvous(TorchConfig):
-    file: str = ""
+class FileRendezvous(BackendConfig):
+    """Stands in for a `TorchConfig`. It is not one, as Ray Train's controller would then wait to import torch."""
+
+    file: str
+    backend: str = "chosen by each worker's device"
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -37,5 +37,8 @@ class _FileBackend(Backend):
 
 
 def _join(file: str, rank: int, size: int) -> None:
+    import ray.train.torch
+    import torch.distributed as dist
+
     backend = "nccl" if ray.train.torch.get_device().type == "cuda" else "gloo"
     dist.init_process_group(backend, store=dist.FileStore(file, size), rank=rank, world_size=size)

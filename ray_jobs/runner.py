@@ -1,14 +1,19 @@
 """The `Runner` that spreads stages over the connected Ray cluster."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import ray.train
 import torch
 
-from nlo_core.events import Listener
-from nlo_core.stages.runner import Item, Result, counted
+from nlo_core.errors import RunFailedError
+from nlo_core.events import Advanced, Listener, Notice
+from nlo_core.stages.runner import Item, Result
 from ray_jobs import data, train
 from ray_jobs.capacity import Capacity, Layout
+
+_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -17,21 +22,58 @@ class RayRunner:
     listener: Listener
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        self.capacity.require(Layout(1, 1, 0))
-        return self._in_order(data.on_tasks(work, items), len(items))
+        def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
+            self.capacity.require(Layout(1, 1, 0))
+            return data.on_tasks(work, remaining)
+
+        return self._in_order(spread, items)
 
     def map_with(
         self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item]
     ) -> list[Result]:
-        if not items:
-            return []
-        layout = self.capacity.for_actors(len(items))
-        self.capacity.require(replace(layout, workers=1))  # the pool works with whichever actors have started
-        return self._in_order(data.on_actors(set_up, items, layout), len(items))
+        def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
+            layout = self.capacity.for_actors(len(remaining))
+            self.capacity.require(replace(layout, workers=1))  # a pool works with whichever actors have started
+            return data.on_actors(set_up, remaining, layout)
+
+        return self._in_order(spread, items)
 
     def train(self, stage: str, work: train.Work) -> None:
-        train.on_workers(stage, work, self.capacity, self.listener)
+        layout = self.capacity.for_training(stage)
 
-    def _in_order(self, results: Iterable[tuple[int, Result]], count: int) -> list[Result]:
-        by_position = dict(counted(results, count, self.listener))
-        return [by_position[position] for position in range(count)]
+        def attempt() -> None:
+            self.capacity.require(layout)
+            train.on_workers(stage, work, layout, self.listener)
+
+        self._surviving_losses(attempt)
+
+    def _in_order(
+        self, spread: Callable[[Sequence[Item]], Iterable[tuple[int, Result]]], items: Sequence[Item]
+    ) -> list[Result]:
+        results: dict[int, Result] = {}
+
+        def attempt() -> None:
+            remaining = [position for position in range(len(items)) if position not in results]
+            self.listener(Advanced(len(results), len(items)))
+            for index, result in spread([items[position] for position in remaining]) if remaining else ():
+                results[remaining[index]] = result
+                self.listener(Advanced(len(results), len(items)))
+
+        self._surviving_losses(attempt)
+        return [results[position] for position in range(len(items))]
+
+    def _surviving_losses(self, attempt: Callable[[], None]) -> None:
+        """Ray's own retries would also repeat work that diverged or filled the disk, so these stand in for them."""
+        for failures in itertools.count(1):
+            try:
+                attempt()
+                break
+            except (ray.exceptions.RayError, ray.train.TrainingFailedError) as error:
+                reason = str(error).strip().rpartition("\n")[2][:300]
+                if failures == _ATTEMPTS:
+                    raise RunFailedError(
+                        f"Workers failed {failures} times, the last with: {reason} Ray's logs are in /tmp/ray."
+                    ) from error
+                self.listener(
+                    Notice(f"A worker failed ({reason}). Going on from the last finished work.", warning=True)
+                )

@@ -63,9 +63,7 @@ class Terminal:
                 outcome = "reused" if reused else f"done in {_clock(seconds)}"
                 self._console.print(f"{_TITLES.get(stage, stage):<19} {outcome}")
             case Notice(text, warning):
-                self._console.print(
-                    f"Warning: {text}" if warning else text, style="yellow" if warning else None
-                )
+                self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
     def _start(self, title: str) -> None:
         self._clear()
@@ -80,9 +78,7 @@ class Terminal:
         since, first = self._origin
         status = f"{event.done:,}/{event.total:,}"
         if first < event.done < event.total:
-            status += (
-                f", about {_clock((now - since) / (event.done - first) * (event.total - event.done))} left"
-            )
+            status += f", about {_clock((now - since) / (event.done - first) * (event.total - event.done))} left"
         if self._task is not None:
             # A full bar would stop its clock, and a stage may have more to do.
             self._bars.update(

@@ -58,9 +58,7 @@ class MlflowRun:
 
     def log_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if name not in {artifact.path for artifact in self.client.list_artifacts(self.id)}:  # it would append
-            self.client.log_table(
-                self.id, {column: [row[column] for row in rows] for column in rows[0]}, name
-            )
+            self.client.log_table(self.id, {column: [row[column] for row in rows] for column in rows[0]}, name)
 
     def end(self, status: str) -> None:
         with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):  # MLflow prints links
@@ -98,9 +96,7 @@ class Tracker:
                 self.run.log_curve(event.curve, f"{event.stage}/")
 
     def finish(self, metrics: Metrics) -> None:
-        with self._tolerating(
-            f"The results are safe; log them later with `nlo evaluate {self._folder.root}`."
-        ):
+        with self._tolerating(f"The results are safe; log them later with `nlo evaluate {self._folder.root}`."):
             run = self.run or self._open()
             for stage in self._plan.training_stages():
                 run.log_curve(read_curve(stage), f"{stage.name}/")

@@ -63,9 +63,7 @@ def _grammar(label: str) -> Grammar:
     rules: Grammar = {}
     for number in ("ONE", "MANY"):
         for head, bodies in _RULES.items():
-            rules.setdefault(head.format(n=number), []).extend(
-                tuple(b.format(n=number).split()) for b in bodies
-            )
+            rules.setdefault(head.format(n=number), []).extend(tuple(b.format(n=number).split()) for b in bodies)
 
     opinions = lexicon.OPINIONS[label]
     plain = {

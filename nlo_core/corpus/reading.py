@@ -17,19 +17,7 @@ DEMO = "demo"
 MAX_LINE_CHARACTERS = 1_000_000
 
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_STRUCTURED = {
-    ".csv",
-    ".tsv",
-    ".json",
-    ".jsonl",
-    ".parquet",
-    ".sgm",
-    ".xml",
-    ".zip",
-    ".xlsx",
-    ".docx",
-    ".pdf",
-}
+_STRUCTURED = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".sgm", ".xml", ".zip", ".xlsx", ".docx", ".pdf"}
 
 
 class Record(NamedTuple):

@@ -122,9 +122,7 @@ class SubwordTokeniser:
 
     def blank_ids(self) -> list[int]:
         ids = range(_FIRST, self.size)
-        return [
-            token for token, text in zip(ids, self._join([[i] for i in ids]), strict=True) if not clean(text)
-        ]
+        return [token for token, text in zip(ids, self._join([[i] for i in ids]), strict=True) if not clean(text)]
 
     def _join(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         texts: list[str] = self._pieces.decode_batch([[token - _FIRST for token in ids] for ids in sentences])

@@ -16,9 +16,9 @@ def beam_search(step: Step, state: Tensor, context: Tensor, width: int, max_toke
     """
     device = state.device
     best = torch.full((len(state), max_tokens), END, device=device)
-    best_scores = torch.full((len(state),), -torch.inf, device=device)
+    best_scores = state.new_full((len(state),), -torch.inf)
     rows = torch.arange(len(state), device=device)  # the rows still searched
-    scores = torch.zeros(len(rows), 1, device=device)  # [rows, beams], best first
+    scores = state.new_zeros(len(rows), 1)  # [rows, beams], best first
     prefixes = torch.full((len(rows), 1, 1), START, device=device)  # [rows, beams, START and tokens]
 
     for position in range(max_tokens):
@@ -38,12 +38,7 @@ def beam_search(step: Step, state: Tensor, context: Tensor, width: int, max_toke
 
         scores = scores.masked_fill(tokens == END, -torch.inf)
         going = scores.amax(1) > best_scores[rows]
-        rows, scores, prefixes, state = (
-            rows[going],
-            scores[going],
-            prefixes[going],
-            state[going].flatten(0, 1),
-        )
+        rows, scores, prefixes, state = (rows[going], scores[going], prefixes[going], state[going].flatten(0, 1))
         if not len(rows):
             return without_ends(best)
 

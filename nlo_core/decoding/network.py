@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlo_core.corpus.tokenisers import START
+from nlo_core.kernels.cross_entropy import linear_cross_entropy
+from nlo_core.kernels.gru import run_gru
 from nlo_core.parts import Part, save_part
 from nlo_core.storage import Location
 
@@ -35,18 +37,16 @@ class Decoder(nn.Module):
         hidden = shape.hidden or shape.width
         self.features = shape.embedding if shape.tied else hidden
         self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
-        nn.init.normal_(self.embedding.weight, std=0.1)
-        self.first_state = (
-            nn.Sequential(nn.Linear(shape.width, hidden), nn.Tanh()) if shape.hidden else nn.Identity()
-        )
+        nn.init.normal_(self.embedding.weight, std=0.3)
+        self.first_state = nn.Sequential(nn.Linear(shape.width, hidden), nn.Tanh()) if shape.hidden else nn.Identity()
         self.gru = nn.GRU(shape.embedding + shape.width, hidden)
         self.readout = nn.Linear(hidden, shape.embedding) if shape.tied else nn.Identity()
         self.output = None if shape.tied else nn.Linear(hidden, shape.vocabulary, bias=False)
         self.output_bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
-    def logits(self, features: Tensor) -> Tensor:
-        weight = self.embedding.weight if self.output is None else self.output.weight
-        return F.linear(features, weight, self.output_bias)
+    @property
+    def output_weight(self) -> Tensor:
+        return self.embedding.weight if self.output is None else self.output.weight
 
     def loss(self, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: Tensor | None = None) -> Tensor:
         """The summed negative log-likelihood of `tokens` [B, T], which end in END and are then padded.
@@ -55,13 +55,12 @@ class Decoder(nn.Module):
         """
         targets = tokens.T  # time first, as the GRU works
         previous = F.pad(targets[:-1], (0, 0, 1, 0), value=START)
-        inputs = torch.cat([self.embedding(previous), vectors.expand(len(targets), -1, -1)], dim=2)
-        states, _ = self.gru(inputs, self.first_state(vectors).unsqueeze(0))
+        states = run_gru(self.gru, self.embedding(previous), self.first_state(vectors), vectors)
         features = self.readout(states)
         if dropout is not None:
             features = features * dropout.transpose(0, 1)
         real = torch.arange(len(targets), device=tokens.device).unsqueeze(1) < lengths
-        return F.cross_entropy(self.logits(features[real]), targets[real], reduction="sum")
+        return linear_cross_entropy(features[real], self.output_weight, self.output_bias, targets[real])
 
     def begin(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The first state [B, H], and the vector's constant share of the gates [B, 3H], for `step`."""
@@ -73,15 +72,11 @@ class Decoder(nn.Module):
         """The next token's logits [B, V] and the new state, after the tokens `previous` [B]."""
         weights = dict(self.gru.named_parameters())
         word_weights = weights["weight_ih_l0"][:, : self.shape.embedding]
-        input_r, input_z, input_n = torch.addmm(vector_gates, self.embedding(previous), word_weights.T).chunk(
-            3, 1
-        )
-        state_r, state_z, state_n = F.linear(state, weights["weight_hh_l0"], weights["bias_hh_l0"]).chunk(
-            3, 1
-        )
+        input_r, input_z, input_n = torch.addmm(vector_gates, self.embedding(previous), word_weights.T).chunk(3, 1)
+        state_r, state_z, state_n = F.linear(state, weights["weight_hh_l0"], weights["bias_hh_l0"]).chunk(3, 1)
         candidate = torch.tanh(input_n + torch.sigmoid(input_r + state_r) * state_n)
         state = torch.lerp(candidate, state, torch.sigmoid(input_z + state_z))
-        return self.logits(self.readout(state)), state
+        return F.linear(self.readout(state), self.output_weight, self.output_bias), state
 
     def save(self, folder: Location) -> None:
         save_part(folder, "gru", asdict(self.shape), self)

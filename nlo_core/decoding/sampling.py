@@ -28,9 +28,7 @@ def draw(logits: Tensor, strategy: Strategy, uniform: Tensor) -> Tensor:
     return (chosen if order is None else order.gather(1, chosen)).squeeze(1)
 
 
-def sample_tokens(
-    step: Step, state: Tensor, context: Tensor, strategy: Strategy, uniform: Tensor
-) -> list[list[int]]:
+def sample_tokens(step: Step, state: Tensor, context: Tensor, strategy: Strategy, uniform: Tensor) -> list[list[int]]:
     """A sentence for each row of `state`, without END, of at most `uniform.shape[1]` tokens."""
     tokens = torch.full(uniform.shape, END, device=state.device)
     rows = torch.arange(len(state), device=state.device)
@@ -49,6 +47,4 @@ def sample_tokens(
 
 def without_ends(tokens: Tensor) -> list[list[int]]:
     """Rows that are padded with END, as lists."""
-    return [
-        row[:length] for row, length in zip(tokens.tolist(), (tokens != END).sum(1).tolist(), strict=True)
-    ]
+    return [row[:length] for row, length in zip(tokens.tolist(), (tokens != END).sum(1).tolist(), strict=True)]

@@ -34,14 +34,10 @@ class Writer:
     @torch.inference_mode()
     def sample(self, prior: Prior, count: int, strategy: Strategy, seed: int) -> list[str]:
         """A seed draws the same outlines for every strategy."""
-        outlines, tokens = (
-            torch.Generator().manual_seed(derive_seed(seed, name)) for name in ("outlines", "tokens")
-        )
+        outlines, tokens = (torch.Generator().manual_seed(derive_seed(seed, name)) for name in ("outlines", "tokens"))
         lines: list[str] = []
         while len(lines) < count:
-            lines += self.write(
-                prior.sample(min(_OUTLINES_AT_ONCE, count - len(lines)), outlines), strategy, tokens
-            )
+            lines += self.write(prior.sample(min(_OUTLINES_AT_ONCE, count - len(lines)), outlines), strategy, tokens)
         return lines
 
     @torch.inference_mode()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nlo_core.corpus.tokenisers import END, Tokeniser, load_tokeniser
+from nlo_core.kernels.gru import run_gru
 from nlo_core.parts import Part, save_part
 from nlo_core.storage import Location
 
@@ -33,13 +34,12 @@ class GruShape:
 
 
 class GruNetwork(nn.Module):
-    """One GRU a direction over padded batches, which on a CPU trains faster than packed sequences."""
+    """One GRU for each direction. The leftward one reads each sentence mirrored, so padding comes last for both."""
 
     def __init__(self, shape: GruShape) -> None:
         super().__init__()
         self.shape = shape
         self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
-        nn.init.normal_(self.embedding.weight, std=0.1)
         self.rightward = nn.GRU(shape.embedding, shape.hidden)
         self.leftward = nn.GRU(shape.embedding, shape.hidden) if shape.bidirectional else None
         self.bottleneck: nn.Module = nn.Identity()
@@ -50,10 +50,11 @@ class GruNetwork(nn.Module):
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         """[B, width] from padded `tokens` [B, T]."""
         last = (lengths - 1, torch.arange(len(tokens), device=tokens.device))
-        finals = [self.rightward(self.embedding(tokens.T))[0][last]]
+        finals = [run_gru(self.rightward, self.embedding(tokens.T))[last]]
         if self.leftward is not None:
             mirrored = lengths.unsqueeze(1) - 1 - torch.arange(tokens.shape[1], device=tokens.device)
-            finals.append(self.leftward(self.embedding(tokens.gather(1, mirrored.clamp(min=0)).T))[0][last])
+            backwards = tokens.gather(1, mirrored.clamp(min=0))
+            finals.append(run_gru(self.leftward, self.embedding(backwards.T))[last])
         vectors: Tensor = self.bottleneck(torch.cat(finals, dim=1))
         return vectors
 

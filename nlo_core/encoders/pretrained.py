@@ -52,6 +52,4 @@ class PretrainedEncoder:
         return width
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        return np.asarray(
-            self._model.encode(list(sentences), batch_size=64, show_progress_bar=False), np.float32
-        )
+        return np.asarray(self._model.encode(list(sentences), batch_size=64, show_progress_bar=False), np.float32)

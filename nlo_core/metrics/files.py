@@ -21,9 +21,7 @@ def read_samples(source: Source, count: int | None, seed: int) -> list[str]:
     elif count <= MAX_SAMPLES:
         samples = _reservoir(source, count, seed)
         if len(samples) < count:
-            raise NloError(
-                f"--samples asks for {count:,} sentences, and {source.address} has {len(samples):,}."
-            )
+            raise NloError(f"--samples asks for {count:,} sentences, and {source.address} has {len(samples):,}.")
     else:
         raise too_many
     if len(samples) > MAX_SAMPLES:

@@ -6,6 +6,7 @@ row of its first n-1 words in the table below, so each order takes one sort and 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -64,9 +65,7 @@ class KneserNey:
             discounts.append(discount)
         # The weights found with one order belong to its contexts, which are the order below.
         backoffs = [*backoffs[1:], np.zeros(len(lower))]
-        return cls(
-            vocabulary, [Table(*row) for row in zip(keys, probabilities, backoffs, discounts, strict=True)]
-        )
+        return cls(vocabulary, [Table(*row) for row in zip(keys, probabilities, backoffs, discounts, strict=True)])
 
     def log10_probability(self, sentences: Sequence[Words]) -> float:
         """Of all the words, and of each sentence's end."""
@@ -100,15 +99,11 @@ def _lay_out(sentences: Sequence[Words], ids: Iterable[int]) -> tuple[np.ndarray
 
 def _count(tokens: np.ndarray, depth: np.ndarray, size: int, order: int) -> list[_Counts]:
     words = np.arange(size)
-    levels = [
-        _Counts(words, np.bincount(tokens[depth > 0], minlength=size), np.zeros(size, int), words == START)
-    ]
+    levels = [_Counts(words, np.bincount(tokens[depth > 0], minlength=size), np.zeros(size, int), words == START)]
     rows = tokens
     for length in range(2, order + 1):
         at = np.flatnonzero(depth >= length - 1)
-        keys, inverse, counts = np.unique(
-            rows[at - 1] * size + tokens[at], return_inverse=True, return_counts=True
-        )
+        keys, inverse, counts = np.unique(rows[at - 1] * size + tokens[at], return_inverse=True, return_counts=True)
         suffix = np.empty(len(keys), np.int64)
         suffix[inverse] = rows[at]
         levels.append(_Counts(keys, counts, suffix, levels[-1].opens[keys // size]))
@@ -125,7 +120,7 @@ def _adjust(levels: list[_Counts], size: int) -> list[tuple[np.ndarray, np.ndarr
     """
     result = []
     last: int | None = size - 1
-    for level, above in zip(levels, levels[1:], strict=False):
+    for level, above in pairwise(levels):
         adjusted = np.where(level.opens, level.counts, np.bincount(above.suffix, minlength=len(level.keys)))
         tallied = adjusted.copy()
         if last is not None:

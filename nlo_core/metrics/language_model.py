@@ -58,20 +58,9 @@ def perplexity(model: LanguageModel, sentences: Sequence[Words]) -> float:
 def _run_lmplz(sentences: Sequence[Words], order: int, vocab_pad: int, arpa: Path) -> None:
     program = find_lmplz()
     assert program is not None
-    options = [
-        "--order",
-        order,
-        "--vocab_pad",
-        vocab_pad,
-        "--memory",
-        _LMPLZ_MEMORY,
-        "--temp_prefix",
-        arpa.parent,
-    ]
+    options = ["--order", order, "--vocab_pad", vocab_pad, "--memory", _LMPLZ_MEMORY, "--temp_prefix", arpa.parent]
     text = "".join(" ".join(words) + "\n" for words in sentences).encode()
-    done = subprocess.run(
-        [program, "--discount_fallback", *map(str, options)], input=text, capture_output=True
-    )
+    done = subprocess.run([program, "--discount_fallback", *map(str, options)], input=text, capture_output=True)
     if done.returncode:
         reason = " ".join(done.stderr.decode(errors="replace").splitlines()[-3:])
         raise RunFailedError(f"{program} failed ({reason}). Without it, nlo uses its own estimator.")

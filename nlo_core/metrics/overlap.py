@@ -31,9 +31,7 @@ class Hashes:
             running = (running[:-1] ^ (running[:-1] >> np.uint64(29))) * _MIX + words[order - 1 :]
             ngrams[order] = running[owner[: len(running)] == owner[order - 1 :]]
         # The line's end keeps a one-word sentence's hash apart from the word's.
-        return cls(
-            np.array([hash_text(" ".join(sentence) + "\n") for sentence in sentences], np.uint64), ngrams
-        )
+        return cls(np.array([hash_text(" ".join(sentence) + "\n") for sentence in sentences], np.uint64), ngrams)
 
     def copyable(self) -> np.ndarray:
         """The sorted, distinct hashes that count as copied if the training text has them too."""

@@ -80,9 +80,7 @@ def validate(flat: Flat) -> Settings:
         problem = error.errors()[0]
         key = ".".join(str(part) for part in problem["loc"][:2])
         given = f" = {flat[key]!r}" if key in flat else ""
-        raise NloError(
-            f"Bad setting {key}{given}: {problem['msg'].removeprefix('Value error, ')}."
-        ) from error
+        raise NloError(f"Bad setting {key}{given}: {problem['msg'].removeprefix('Value error, ')}.") from error
 
 
 def to_yaml(settings: Settings) -> str:

@@ -14,9 +14,9 @@ encoder:
   bottleneck: 64
   token_drop: 0.1
   noise: 0.4
-  epochs: 3
-  min_steps: 1000
-  max_steps: 2000
+  epochs: 2
+  min_steps: 600
+  max_steps: 1000
   batch_size: 128
   learning_rate: 0.004
   betas: [0.9, 0.99]
@@ -33,9 +33,9 @@ decoder:
   dropout: 0.1
   noise: 1.2
   warm_start: true
-  epochs: 10
+  epochs: 8
   min_steps: 600
-  max_steps: 5000
+  max_steps: 4000
   batch_size: 128
   learning_rate: 0.004
   betas: [0.9, 0.99]
@@ -50,7 +50,7 @@ gan:
   generator_learning_rate: 0.0005
   critic_learning_rate: 0.0005
   batch_size: 128
-  steps: 3000
+  steps: 2500
   average: 0.995
 evaluation:
   samples: 20000

@@ -49,3 +49,5 @@ evaluation:
   temperatures: [0.5, 0.7, 1.0]
   max_reference: 10000
   reconstructions: 1000
+compute:
+  threads: 1               # matrices this small gain nothing from a second thread

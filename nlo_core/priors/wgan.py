@@ -1,4 +1,4 @@
-"""The WGAN-GP's networks and losses (Gulrajani et al. 2017). `training/adversarial.py` trains them."""
+"""The WGAN-GP's networks (Gulrajani et al. 2017). `training/adversarial.py` trains them."""
 
 from dataclasses import asdict, dataclass
 from typing import Self
@@ -51,11 +51,3 @@ class Generator(nn.Module):
     @classmethod
     def load(cls, part: Part, device: torch.device) -> Self:
         return part.restore(cls(GanShape(**part.config))).to(device)
-
-
-def critic_terms(critic: nn.Module, real: Tensor, fake: Tensor, mix: Tensor) -> tuple[Tensor, Tensor]:
-    """Sums over the batch of f(real) - f(fake), and of (|grad f(x)| - 1)^2 at x = lerp(fake, real, mix)."""
-    real_scores, fake_scores = critic(torch.cat([real, fake])).tensor_split(2)
-    between = torch.lerp(fake, real, mix).requires_grad_()
-    (gradient,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
-    return real_scores.sum() - fake_scores.sum(), (gradient.norm(dim=1) - 1).square().sum()

@@ -20,17 +20,14 @@ def collect_metrics(plan: Plan) -> Metrics:
         "version": METRICS_VERSION,
         "protocol": evaluation["protocol"] | {"reconstructions": evaluation["reconstruction"]["sentences"]},
         "reconstruction_bleu": evaluation["reconstruction"]["bleu"],
-        "rows": [
-            {key: value for key, value in row.items() if key != "examples"} for row in evaluation["rows"]
-        ],
+        "rows": [{key: value for key, value in row.items() if key != "examples"} for row in evaluation["rows"]],
         "samples": [
             {"system": row["system"], "decoding": row["decoding"], "text": text}
             for row in evaluation["rows"]
             for text in row["examples"]
         ],
         "reconstructions": [
-            {"original": original, "decoded": decoded}
-            for original, decoded in evaluation["reconstruction"]["examples"]
+            {"original": original, "decoded": decoded} for original, decoded in evaluation["reconstruction"]["examples"]
         ],
         "corpus": {
             "files": plan.survey.names,
@@ -39,9 +36,7 @@ def collect_metrics(plan: Plan) -> Metrics:
             "dropped": {"empty": plan.survey.empty} | corpus["dropped"],
             "duplicates": corpus["duplicates"],
         },
-        "seconds": {
-            stage.name: stage.summary()["seconds"] for stage in [*plan.training_stages(), plan.evaluation]
-        },
+        "seconds": {stage.name: stage.summary()["seconds"] for stage in [*plan.training_stages(), plan.evaluation]},
     }
 
 

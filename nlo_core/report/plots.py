@@ -38,17 +38,13 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
             if system == "gaussian":
                 offset = (6, -10)
             at = (row["fppl"], row["rppl"])
-            axes.annotate(
-                row["decoding"], at, offset, textcoords="offset points", size=8, color=colour, ha=side
-            )
+            axes.annotate(row["decoding"], at, offset, textcoords="offset points", size=8, color=colour, ha=side)
     axes.set(xscale="log", yscale="log", xlabel="FPPL (fluency; compare with real text)")
     axes.set_ylabel("RPPL (coverage; lower is better)")
     axes.margins(0.1)
     for axis in (axes.xaxis, axes.yaxis):
         low, high = axis.get_view_interval()
-        axis.set_major_locator(
-            MaxNLocator(7, steps=[1, 2, 5, 10]) if high < 10 * low else LogLocator(subs=(1, 2, 5))
-        )
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if high < 10 * low else LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         axis.set_minor_locator(NullLocator())
     tidy(axes)
@@ -58,9 +54,7 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
 
 def training_curves(curves: Mapping[str, Sequence[Point]]) -> bytes:
     figure = Figure(figsize=(3.6 * len(curves), 3), layout="constrained")
-    for axes, (stage, curve) in zip(
-        figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
-    ):
+    for axes, (stage, curve) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True):
         title, unit, names = _PANELS[stage]
         for name, colour, style in zip(names, (BLUE, ORANGE), ("-", ".-"), strict=True):
             points = [(point["step"], point[name]) for point in curve if name in point]

@@ -34,9 +34,7 @@ class Builder:
                 break
             except LeaseHeldError as error:
                 if not waited:
-                    self.listener(
-                        Notice(f"{stage.name}: waiting for {error.holder}, which shares this cache")
-                    )
+                    self.listener(Notice(f"{stage.name}: waiting for {error.holder}, which shares this cache"))
                 waited = True
         if curve := fit.read_curve(stage):
             self.listener(Measured(stage.name, curve))
@@ -63,7 +61,5 @@ class Builder:
 
     def _build_corpus(self) -> Summary:
         if self.corpus is None:
-            raise NloError(
-                f"{self.plan.corpus.folder} is gone. Repeat the `nlo train` command to rebuild it."
-            )
+            raise NloError(f"{self.plan.corpus.folder} is gone. Repeat the `nlo train` command to rebuild it.")
         return prepare.build_corpus(self.plan, self.corpus, self.runner)

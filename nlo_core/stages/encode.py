@@ -34,9 +34,7 @@ class ShardEncoder:
         vectors = self._encoder.encode(texts.dictionary.to_pylist())
         if not (np.abs(vectors) <= np.finfo(np.float16).max).all():
             raise RunFailedError("The encoder gave values that half precision cannot hold. Choose another.")
-        write_shard(
-            target, pa.table({"id": rows["id"], "vector": vector_column(vectors[texts.indices.to_numpy()])})
-        )
+        write_shard(target, pa.table({"id": rows["id"], "vector": vector_column(vectors[texts.indices.to_numpy()])}))
 
 
 def build_vectors(plan: Plan, runner: Runner) -> Summary:

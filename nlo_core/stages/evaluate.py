@@ -45,9 +45,7 @@ def rows(settings: EvaluationSettings) -> list[Row]:
     sampled = [Strategy(temperature) for temperature in sorted(set(settings.temperatures))]
     searched = [Strategy(beam=settings.beam)] if settings.beam else []
     # Greedy decoding shows a prior's faults most plainly, and T=1 is the paper's comparison.
-    controls = [
-        Row(system, how) for system in ("real_vectors", "gaussian") for how in (greedy, Strategy(1.0))
-    ]
+    controls = [Row(system, how) for system in ("real_vectors", "gaussian") for how in (greedy, Strategy(1.0))]
     return [Row("real"), *(Row("outlines", how) for how in (*searched, greedy, *sampled)), *controls]
 
 

@@ -93,9 +93,7 @@ def _splits(*, tokens: Location | None = None, vectors: Location | None = None) 
 
 def _encoder_shape(plan: Plan) -> GruShape:
     settings, vocabulary = plan.settings.encoder, plan.tokens.summary()["vocabulary"]
-    return GruShape(
-        vocabulary, settings.embedding, settings.hidden, settings.bidirectional, settings.bottleneck
-    )
+    return GruShape(vocabulary, settings.embedding, settings.hidden, settings.bidirectional, settings.bottleneck)
 
 
 def _decoder_shape(plan: Plan, width: int) -> DecoderShape:

@@ -28,14 +28,10 @@ class Plan:
     evaluation: Stage
 
     @classmethod
-    def of(
-        cls, settings: Settings, survey: Survey, pretrained: dict[str, str] | None, cache: Location
-    ) -> Self:
+    def of(cls, settings: Settings, survey: Survey, pretrained: dict[str, str] | None, cache: Location) -> Self:
         seed = {"seed": settings.seed}
         sampled = seed if settings.corpus.limit else {}
-        corpus = Stage.of(
-            cache, "corpus", 1, (), {"text": survey.digest} | settings.corpus.changed() | sampled
-        )
+        corpus = Stage.of(cache, "corpus", 1, (), {"text": survey.digest} | settings.corpus.changed() | sampled)
         tokens = Stage.of(cache, "tokens", 1, (corpus,), settings.tokeniser.changed())
         if pretrained is None:
             own = settings.encoder.changed(without=LENGTH_SETTINGS)
@@ -63,9 +59,7 @@ class Plan:
             settings.gan.changed(only=LENGTH_SETTINGS),
         )
         gaussian = Stage.of(cache, "gaussian", 1, (vectors, transform), {})
-        evaluation = Stage.of(
-            cache, "evaluation", 1, (decoder, gan, gaussian), settings.evaluation.changed() | seed
-        )
+        evaluation = Stage.of(cache, "evaluation", 1, (decoder, gan, gaussian), settings.evaluation.changed() | seed)
         stages = (corpus, tokens, encoder, vectors, transform, decoder, gan, gaussian, evaluation)
         return cls(settings, survey, pretrained, *stages)
 

@@ -69,9 +69,7 @@ def build_corpus(plan: Plan, corpus: Corpus, runner: "Runner") -> Summary:
 def _rows(plan: Plan, corpus: Corpus, brought: dict[str, set[int]]) -> Iterator[_Row]:
     """The corpus's sentences, or a seeded `limit` of them. Notes in `brought` those with a split of their own."""
     limit = plan.settings.corpus.limit
-    chosen = (
-        set(choose(plan.survey.sentences, limit, plan.settings.seed, "limit").tolist()) if limit else None
-    )
+    chosen = set(choose(plan.survey.sentences, limit, plan.settings.seed, "limit").tolist()) if limit else None
     number = itertools.count()
     for source, split in corpus.with_splits():
         name = source.name
@@ -92,9 +90,7 @@ def split_shard(
     table = read_shard(folder / "raw" / name)
     texts = table["text"].to_pylist()
     identities = np.array([identity(text) for text in texts], np.uint64)
-    held = {
-        split: np.isin(identities, held_out.get(split, identities[:0])) for split in ("valid", "reference")
-    }
+    held = {split: np.isin(identities, held_out.get(split, identities[:0])) for split in ("valid", "reference")}
 
     def fate(row: int, split: str) -> str:
         if split == "reference":
@@ -119,12 +115,8 @@ def build_tokens(plan: Plan, runner: "Runner") -> Summary:
     tokeniser = TOKENISERS[settings.kind].fit(sample, settings)
     tokeniser.save(plan.tokens.part)
     names = shard_names(plan.corpus.folder, "train", "valid")
-    longest = runner.map(
-        partial(tokenise_shard, plan.corpus.folder, plan.tokens.part, plan.tokens.folder), names
-    )
-    longest_trained = max(
-        length for name, length in zip(names, longest, strict=True) if name.startswith("train")
-    )
+    longest = runner.map(partial(tokenise_shard, plan.corpus.folder, plan.tokens.part, plan.tokens.folder), names)
+    longest_trained = max(length for name, length in zip(names, longest, strict=True) if name.startswith("train"))
     return {"vocabulary": tokeniser.size, "longest": longest_trained}
 
 

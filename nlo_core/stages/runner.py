@@ -1,6 +1,6 @@
 """Where a stage's work runs. `ray_jobs` has the runner that spreads it over a cluster."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 import torch
@@ -34,7 +34,11 @@ class LocalRunner:
         self._device, self._listener = device, listener
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        return list(counted(map(work, items), len(items), self._listener))
+        results: list[Result] = []
+        for item in items:
+            self._listener(Advanced(len(results), len(items)))
+            results.append(work(item))
+        return results
 
     def map_with(
         self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item]
@@ -43,10 +47,3 @@ class LocalRunner:
 
     def train(self, stage: str, work: Callable[[Team, Listener], None]) -> None:
         work(Team(device=self._device), self._listener)
-
-
-def counted(results: Iterable[Result], total: int, listener: Listener) -> Iterator[Result]:
-    listener(Advanced(0, total))
-    for done, result in enumerate(results, 1):
-        listener(Advanced(done, total))
-        yield result

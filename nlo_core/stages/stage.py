@@ -54,9 +54,7 @@ class Stage:
         return self.cache / "locks" / f"{self.name}-{self.lineage}.json"
 
     def checkpoints(self) -> Location:
-        return (
-            self.cache / "checkpoints" / f"{self.name}-{_digest([self.lineage, self._input_fingerprints()])}"
-        )
+        return self.cache / "checkpoints" / f"{self.name}-{_digest([self.lineage, self._input_fingerprints()])}"
 
     def summary(self) -> Summary:
         summary: Summary = (self.folder / _MANIFEST).read_json()["summary"]
@@ -83,7 +81,7 @@ class Stage:
                 "version": STAGE_VERSION,
                 "fingerprint": _digest([self.key, inputs, self.part.checksums()]),
                 "inputs": inputs,
-                "files": {name: size for name, size in self.folder.sizes().items() if not _is_scratch(name)},
+                "files": {name: size for name, size in self.folder.sizes().items() if not _is_scratch(name) and name != _MANIFEST},
                 "summary": summary,
             }
         )

@@ -10,8 +10,9 @@ from torch.optim import Adam, Optimizer
 
 from nlo_core.config import GanSettings
 from nlo_core.events import Point
+from nlo_core.kernels.critic import set_critic_gradients
 from nlo_core.metrics.moments import Moments, frechet_distance, neighbour_distance
-from nlo_core.priors.wgan import GanShape, Generator, critic_terms, mlp
+from nlo_core.priors.wgan import LEAK, GanShape, Generator, mlp
 from nlo_core.seeds import derive_seed
 from nlo_core.training.batching import Batch, Shards
 from nlo_core.training.team import Draws, Team, seeded_weights
@@ -61,9 +62,9 @@ class Adversarial:
         mix = draws.uniform(settings.critic_steps, 1)
 
         for turn in range(settings.critic_steps):
-            terms = torch.stack(critic_terms(self.critic, real[:, turn], fake[:, turn], mix[:, turn])) / size
-            critic_optimiser.zero_grad()
-            (settings.penalty * terms[1] - terms[0]).backward()
+            terms = set_critic_gradients(
+                self.critic, LEAK, real[:, turn], fake[:, turn], mix[:, turn], settings.penalty, size
+            )
             distance, penalty = team.add_up(self.critic.parameters(), terms)
             critic_optimiser.step()
 

@@ -77,9 +77,7 @@ class Window:
 class Shards:
     """One split's tokens, vectors or both, given the folders of the stages that wrote them."""
 
-    def __init__(
-        self, split: str, *, tokens: Location | None = None, vectors: Location | None = None
-    ) -> None:
+    def __init__(self, split: str, *, tokens: Location | None = None, vectors: Location | None = None) -> None:
         self._tokens, self._vectors = tokens, vectors
         folder = tokens or vectors
         assert folder is not None
@@ -99,9 +97,7 @@ class Shards:
                 if start < count:
                     if groups != held:
                         held, window = groups, self._read(groups)
-                    for rows in window.cut(count, size, random_stream(seed, "batches", epoch, number))[
-                        start:
-                    ]:
+                    for rows in window.cut(count, size, random_stream(seed, "batches", epoch, number))[start:]:
                         yield window.take(rows)
                 start = max(0, start - count)
 

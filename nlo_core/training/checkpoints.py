@@ -29,9 +29,7 @@ class Checkpoints:
     steady_steps: int
     """The steps before the learning rate starts to decay."""
 
-    def save(
-        self, step: int, networks: nn.Module, optimisers: Sequence[Optimizer], curve: list[Point]
-    ) -> None:
+    def save(self, step: int, networks: nn.Module, optimisers: Sequence[Optimizer], curve: list[Point]) -> None:
         tensors = {f"network/{name}": value for name, value in networks.state_dict().items()}
         for number, optimiser in enumerate(optimisers):
             for parameter, state in optimiser.state_dict()["state"].items():

@@ -30,9 +30,7 @@ class Likelihood(ABC):
 
     name: str
 
-    def __init__(
-        self, trained: nn.ModuleDict, settings: Settings, train: Shards, valid: Shards, team: Team
-    ) -> None:
+    def __init__(self, trained: nn.ModuleDict, settings: Settings, train: Shards, valid: Shards, team: Team) -> None:
         self._settings, self._train, self._valid, self._team = settings, train, valid, team
         self._plan: Optimisation = getattr(settings, self.name)
         self._seed = derive_seed(settings.seed, self.name)
@@ -124,17 +122,9 @@ class Autoencoding(Likelihood):
     name = "encoder"
 
     def __init__(
-        self,
-        encoder: GruNetwork,
-        decoder: Decoder,
-        settings: Settings,
-        train: Shards,
-        valid: Shards,
-        team: Team,
+        self, encoder: GruNetwork, decoder: Decoder, settings: Settings, train: Shards, valid: Shards, team: Team
     ) -> None:
-        super().__init__(
-            nn.ModuleDict({"encoder": encoder, "decoder": decoder}), settings, train, valid, team
-        )
+        super().__init__(nn.ModuleDict({"encoder": encoder, "decoder": decoder}), settings, train, valid, team)
         self._encoder = encoder
 
     def outlines(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
@@ -152,13 +142,7 @@ class Decoding(Likelihood):
     name = "decoder"
 
     def __init__(
-        self,
-        decoder: Decoder,
-        transform: Transform,
-        settings: Settings,
-        train: Shards,
-        valid: Shards,
-        team: Team,
+        self, decoder: Decoder, transform: Transform, settings: Settings, train: Shards, valid: Shards, team: Team
     ) -> None:
         super().__init__(nn.ModuleDict({"decoder": decoder}), settings, train, valid, team)
         self._transform = transform.to(team.device)

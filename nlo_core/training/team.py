@@ -58,14 +58,10 @@ class Draws:
         self._generator = torch.Generator(team.device).manual_seed(derive_seed(seed, *names))
 
     def normal(self, *shape: int) -> Tensor:
-        return self._team.share(
-            torch.randn(self._rows, *shape, generator=self._generator, device=self._team.device)
-        )
+        return self._team.share(torch.randn(self._rows, *shape, generator=self._generator, device=self._team.device))
 
     def uniform(self, *shape: int) -> Tensor:
-        return self._team.share(
-            torch.rand(self._rows, *shape, generator=self._generator, device=self._team.device)
-        )
+        return self._team.share(torch.rand(self._rows, *shape, generator=self._generator, device=self._team.device))
 
 
 @contextmanager

@@ -11,22 +11,16 @@ Assignments = Annotated[
 ]
 TrackingUri = Annotated[
     str | None,
-    Option(
-        metavar="URI", help="The MLflow store. Default: MLFLOW_TRACKING_URI, or a SQLite file of your own."
-    ),
+    Option(metavar="URI", help="The MLflow store. Default: MLFLOW_TRACKING_URI, or a SQLite file of your own."),
 ]
 
 Corpora = Annotated[
     list[str], Argument(metavar="CORPUS...", help="Files with one sentence a line, or `demo` (synthetic).")
 ]
 Out = Annotated[str, Option(metavar="RUN", help="The folder for the model, the report and the stages.")]
-Preset = Annotated[
-    str | None, Option(metavar="NAME", help="demo, cpu, gpu or paper. Default: by the hardware.")
-]
+Preset = Annotated[str | None, Option(metavar="NAME", help="demo, cpu, gpu or paper. Default: by the hardware.")]
 Config = Annotated[str | None, Option(metavar="FILE", help="YAML settings, applied over the preset.")]
-Workers = Annotated[
-    int | None, Option(metavar="N", help="Training workers. Default: one, or one for each GPU.")
-]
+Workers = Annotated[int | None, Option(metavar="N", help="Training workers. Default: one for each GPU, or two CPUs.")]
 Encoder = Annotated[
     str | None, Option(metavar="NAME", help="gru, or a sentence-transformers model's hub name or folder.")
 ]
@@ -34,9 +28,7 @@ Valid = Annotated[str | None, Option(metavar="FILE", help="The corpus's own vali
 Reference = Annotated[str | None, Option(metavar="FILE", help="The corpus's own test split, for scoring.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")]
 TrainingSeed = Annotated[int | None, Option(metavar="S", help="The seed of training and evaluation.")]
-Limit = Annotated[
-    int | None, Option(metavar="N", help="Use a seeded sample of N sentences, before splitting.")
-]
+Limit = Annotated[int | None, Option(metavar="N", help="Use a seeded sample of N sentences, before splitting.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the settings and what would run, and stop.")]
 Cache = Annotated[str | None, Option(metavar="DIR", help="Keep stages here, to share them between runs.")]
 Address = Annotated[

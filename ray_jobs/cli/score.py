@@ -12,23 +12,14 @@ def score(
     file: Annotated[str, Argument(metavar="SAMPLES", help="Any system's text, one sentence a line.")],
     reference: Annotated[str, Option(metavar="FILE", help="Real text that the system never saw.")],
     train: Annotated[str | None, Option(metavar="FILE", help="Its training text, to count copies.")] = None,
-    samples: Annotated[
-        int | None, Option(metavar="N", min=1, help="Score a seeded N of the samples.")
-    ] = None,
+    samples: Annotated[int | None, Option(metavar="N", min=1, help="Score a seeded N of the samples.")] = None,
     tokenized: Annotated[bool, Option("--tokenized", help="Split words at white space only.")] = False,
     order: Annotated[int, Option(metavar="N", min=2, max=6, help="The n-gram order.")] = 5,
     vocab_pad: Annotated[
         int | None,
-        Option(
-            metavar="N",
-            min=0,
-            max=10**12,
-            help="Pad vocabularies to N; 0 for none. Default: the reference's + 3.",
-        ),
+        Option(metavar="N", min=0, max=10**12, help="Pad vocabularies to N; 0 for none. Default: the reference's + 3."),
     ] = None,
-    max_reference: Annotated[
-        int, Option(metavar="N", min=1, help="Use a seeded N of a larger reference.")
-    ] = 200_000,
+    max_reference: Annotated[int, Option(metavar="N", min=1, help="Use a seeded N of a larger reference.")] = 200_000,
     seed: Annotated[int, Option(metavar="S", help="The seed of --samples.")] = 0,
     encoding: options.Encoding = "utf-8",
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
@@ -53,9 +44,7 @@ def score(
     print(f"FPPL      {scores['fppl']:.2f}  (aim for real text's; lower is blander)")
     print(f"RPPL      {scores['rppl']:.2f}  (lower is better; compare only at equal sample counts)")
     print(f"distinct  {share('distinct_sentences')} of sentences; {scores['distinct_4grams']:,} 4-grams")
-    print(
-        f"valid     {share('valid_2grams')} of 2-grams and {share('valid_4grams')} of 4-grams are in the reference"
-    )
+    print(f"valid     {share('valid_2grams')} of 2-grams and {share('valid_4grams')} of 4-grams are in the reference")
     if train:
         print(f"copies    {share('copy_rate')} of sentences and {share('copy_rate_4grams')} of 4-grams")
     print(f"length    {scores['length_mean']:.1f} words, deviation {scores['length_std']:.1f}")

@@ -35,7 +35,6 @@ def print_table(rows: Sequence[Sequence[str]], text_columns: int) -> None:
     for row in rows:
         cells = zip(row, widths, strict=True)
         aligned = (
-            cell.ljust(width) if at < text_columns else cell.rjust(width)
-            for at, (cell, width) in enumerate(cells)
+            cell.ljust(width) if at < text_columns else cell.rjust(width) for at, (cell, width) in enumerate(cells)
         )
         print("  " + "  ".join(aligned).rstrip())

@@ -40,8 +40,21 @@ def train(
 
     uri, address = store_uri(tracking_uri), cluster_address(address)
     request = Request(
-        corpus, out, preset, config, assignments, workers, encoder, valid, reference, encoding, seed, limit, cache, address
-    )  # fmt: skip
+        corpus,
+        out,
+        preset,
+        config,
+        assignments,
+        workers,
+        encoder,
+        valid,
+        reference,
+        encoding,
+        seed,
+        limit,
+        cache,
+        address,
+    )
     with Terminal() as terminal:
         plan, sources, folder = request.prepare(terminal)
         if not dry_run:

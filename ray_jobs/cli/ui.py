@@ -15,9 +15,7 @@ _PORTS = range(5000, 5020)
 
 
 def ui(
-    run: Annotated[
-        str | None, Argument(metavar="[RUN]", help="Open the store that this run was logged to.")
-    ] = None,
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="Open the store that this run was logged to.")] = None,
     port: Annotated[
         int | None, Option(metavar="N", min=1, max=65535, help="Default: the first free from 5000.")
     ] = None,
@@ -47,14 +45,9 @@ def ui(
     print(f"MLflow's UI is starting at http://{LOOPBACK}:{port}/{page}", flush=True)
     server = ["server", "--host", LOOPBACK, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     # The store goes in the environment, since a command line would show its password to other users.
-    environment = os.environ | {
-        "MLFLOW_BACKEND_STORE_URI": uri,
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
+    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     os.execve(
-        sys.executable,
-        [sys.executable, "-m", "mlflow", *server, "--uvicorn-opts", "--log-level warning"],
-        environment,
+        sys.executable, [sys.executable, "-m", "mlflow", *server, "--uvicorn-opts", "--log-level warning"], environment
     )
 
 

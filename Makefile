@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+INSTALL := $(PIP) install --quiet --constraint constraints.txt
+
+CORPUS ?= demo
+PRESET ?= demo
+OUT ?= runs/$(shell basename "$(CORPUS)")
+
+.PHONY: demo test test-quick lint install install-dev install-all lmplz hub-models
+
+demo: install
+	$(BIN)/nlo train "$(CORPUS)" --preset "$(PRESET)" --out "$(OUT)" --overwrite
+
+test: install-dev
+	$(BIN)/pytest
+
+test-quick: install-dev
+	$(BIN)/pytest -m "not ray and not hub"
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: .venv/.installed
+install-dev: .venv/.installed-dev
+install-all: install-dev lmplz hub-models
+lmplz: $(BIN)/lmplz
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("nlo needs Python 3.11 or later: make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@echo "Installing into .venv; the first time takes some minutes."
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(INSTALL) --editable ".[dev,hub]"
+	touch $@
+
+$(BIN)/lmplz: | .venv/.installed
+	bash scripts/build-lmplz.sh $(BIN)
+
+hub-models: install-dev
+	$(BIN)/python -c "from sentence_transformers import SentenceTransformer as S; S('sentence-transformers/all-MiniLM-L6-v2')"

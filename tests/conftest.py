@@ -1,0 +1,61 @@
+import os
+import shutil
+import sys
+
+import pytest
+import torch
+from harness import Outcome, demo_lines, train_here, write_lines
+from hypothesis import settings
+
+from ray_jobs import store
+from ray_jobs.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_surroundings(tmp_path_factory):
+    """No test reaches the user's cluster or MLflow store."""
+    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+        os.environ.pop(name, None)
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("user-data"))
+    os.environ.update(store.ENVIRONMENT)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_lines(tmp_path_factory.mktemp("corpus") / "corpus.txt", demo_lines(800))
+
+
+@pytest.fixture(scope="session")
+def trained(corpus, tmp_path_factory):
+    """A finished tiny run, to be read and not changed."""
+    out = tmp_path_factory.mktemp("trained") / "run"
+    train_here(corpus, out)
+    return out
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    """A copy of it that a test may change."""
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.fixture
+def nlo(capsys, monkeypatch):
+    """The program in this process, for commands that start no Ray."""
+
+    def no_ray(address):
+        raise AssertionError("this command should not have started Ray")
+
+    monkeypatch.setattr("ray_jobs.pipeline.connected", no_ray)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["nlo", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return call

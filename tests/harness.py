@@ -1,0 +1,123 @@
+"""Tiny settings, and ways to run the product on them."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+from nlo_core import presets
+from nlo_core.corpus import demo
+from nlo_core.corpus.reading import Source
+from nlo_core.corpus.survey import Corpus, survey
+from nlo_core.events import ignore
+from nlo_core.report import write_report
+from nlo_core.run_folder import RunFolder
+from nlo_core.stages.builder import Builder
+from nlo_core.stages.plan import Plan, identify_pretrained
+from nlo_core.stages.runner import LocalRunner
+from nlo_core.storage import Location
+
+NLO = [sys.executable, "-m", "ray_jobs"]
+DATA = Path(__file__).parent / "data"
+CORPORA = Path(os.environ.get("NLO_TEST_CORPORA", Path(__file__).parents[2] / "shared" / "data"))
+
+TINY = {
+    "tokeniser.size": 400,
+    "encoder.embedding": 16,
+    "encoder.hidden": 24,
+    "encoder.bottleneck": 8,
+    "encoder.steps": 50,
+    "encoder.batch_size": 16,
+    "decoder.embedding": 16,
+    "decoder.hidden": 24,
+    "decoder.dropout": 0.1,
+    "decoder.steps": 75,
+    "decoder.batch_size": 16,
+    "gan.hidden": 16,
+    "gan.noise_size": 8,
+    "gan.batch_size": 16,
+    "gan.steps": 50,
+    "evaluation.samples": 100,
+    "evaluation.temperatures": [0.7, 1.0],
+    "evaluation.reconstructions": 50,
+}
+
+
+def flags(changes=None):
+    """The tiny settings, as command-line options."""
+    assignments = [f"--set={key}={value}" for key, value in (TINY | (changes or {})).items()]
+    return ["--preset", "demo", *assignments]
+
+
+def demo_lines(count, seed=0):
+    return [text for text, _ in demo.corpus(count, seed)]
+
+
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def real_corpus(name):
+    if not (CORPORA / name).exists():
+        pytest.skip(f"needs {name} under NLO_TEST_CORPORA")
+    return CORPORA / name
+
+
+def builder_for(file, cache, changes=None, *, listener=ignore, device="cpu", preset="demo", base=TINY, **own_splits):
+    settings = presets.resolve(preset, base | (changes or {}))
+    corpus = Corpus((Source(str(file)),), **{split: Source(str(path)) for split, path in own_splits.items()})
+    surveyed = survey(corpus, settings.corpus)
+    plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), Location.parse(cache))
+    return Builder(plan, LocalRunner(torch.device(device), listener), listener, corpus)
+
+
+def build_through(builder, name):
+    for stage in [*builder.plan.training_stages(), builder.plan.evaluation]:
+        builder.build(stage)
+        if stage.name == name:
+            return builder.plan
+    raise KeyError(name)
+
+
+def train_here(file, out, changes=None, **options):
+    """A whole run in this process, with no Ray and no MLflow."""
+    folder = RunFolder(Location.parse(out))
+    with folder.locked():
+        plan = build_through(builder_for(file, out / "stages", changes, **options), "evaluation")
+        folder.publish_model(plan)
+        write_report(plan, folder.report, out.name)
+    return plan
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return self.out.splitlines()
+
+    def ok(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *words, status=2):
+        """One message, with these words and no traceback."""
+        assert self.status == status, self.err
+        assert "Traceback" not in self.err
+        (message,) = [line for line in self.err.splitlines() if line.startswith("Error: ")]
+        for word in words:
+            assert str(word) in message
+
+
+def run_nlo(*arguments, timeout=600, **options):
+    """The program in a process of its own."""
+    done = subprocess.run([*NLO, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options)
+    return Outcome(done.returncode, done.stdout, done.stderr)

@@ -1,0 +1,63 @@
+"""Each fast path equals the plain one, in value and in gradient."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from nlo_core.kernels.critic import set_critic_gradients
+from nlo_core.kernels.cross_entropy import linear_cross_entropy
+from nlo_core.kernels.gru import run_gru
+from nlo_core.priors.wgan import LEAK, GanShape, mlp
+
+
+def leaves(*shapes):
+    torch.manual_seed(0)
+    return [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+
+
+@pytest.mark.parametrize(("steps", "rows"), [(1, 1), (6, 4)])
+@pytest.mark.parametrize("conditioned", [True, False])
+def test_the_gru_equals_the_stock_one(steps, rows, conditioned):
+    inputs, state, constant, weights = leaves((steps, rows, 3), (rows, 5), (rows, 2), (steps, rows, 5))
+    gru = nn.GRU(5 if conditioned else 3, 5).double()
+    if conditioned:
+        fast = run_gru(gru, inputs, state, constant)
+        plain = gru(torch.cat([inputs, constant.expand(steps, -1, -1)], 2), state[None])[0]
+    else:
+        fast, plain = run_gru(gru, inputs), gru(inputs)[0]
+    wanted = [inputs, *gru.parameters(), *[state, constant] * conditioned]
+    assert_close(fast, plain)
+    assert_close(*(torch.autograd.grad((states * weights).sum(), wanted) for states in (fast, plain)))
+
+
+@pytest.mark.parametrize("rows", [1, 700])  # 700 takes three chunks
+def test_the_output_loss_equals_cross_entropy(rows):
+    wanted = leaves((rows, 4), (5000, 4), (5000,))
+    targets = torch.randint(5000, (rows,))
+    fast, plain = linear_cross_entropy(*wanted, targets), F.cross_entropy(F.linear(*wanted), targets, reduction="sum")
+    assert_close(fast, plain)
+    assert_close(torch.autograd.grad(fast / 3, wanted), torch.autograd.grad(plain / 3, wanted))
+
+
+@pytest.mark.parametrize("layers", [2, 5])
+def test_the_critics_gradient_equals_autograds(layers):
+    real, fake = leaves((7, 3), (7, 3))
+    critic, mix = mlp(3, 1, GanShape(3, 2, 6, layers)).double(), torch.rand(7, 1).double()
+    between = torch.lerp(fake, real, mix)
+    (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
+    distance, penalty = critic(real).mean() - critic(fake).mean(), (slope.norm(dim=1) - 1).square().mean()
+    plain = torch.autograd.grad(10 * penalty - distance, list(critic.parameters()))
+
+    terms = set_critic_gradients(critic, LEAK, real, fake, mix, penalty=10, batch=7)
+    assert_close(terms, torch.stack([distance, penalty]))
+    assert_close([parameter.grad for parameter in critic.parameters()], list(plain))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 64])
+def test_the_penalty_is_per_sample(rows):
+    critic = nn.Sequential(nn.Linear(2, 1))
+    critic[0].weight.data = torch.tensor([[3.0, 4.0]])
+    terms = set_critic_gradients(critic, LEAK, *torch.randn(2, rows, 2), torch.rand(rows, 1), penalty=10, batch=rows)
+    assert terms[1].item() == pytest.approx((5 - 1) ** 2)

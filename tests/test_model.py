@@ -1,0 +1,141 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from harness import TINY, build_through, builder_for, demo_lines, train_here, write_lines
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
+from torch.testing import assert_close
+
+from nlo_core import NloError, OutlineModel
+from nlo_core.encoders.gru import GruNetwork, GruShape
+from nlo_core.run_folder import RunFolder
+from nlo_core.storage import Location
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return OutlineModel.load(trained)
+
+
+@pytest.mark.parametrize("how", [{}, {"temperature": 0}, {"top_k": 5}, {"top_p": 0.9}, {"beam": 3}])
+def test_the_same_seed_gives_the_same_text_from_a_moved_model(model, trained, tmp_path, how):
+    moved = OutlineModel.load(shutil.copytree(trained / "model", tmp_path / "moved"))
+    assert moved.sample(30, seed=1, **how) == model.sample(30, seed=1, **how)
+
+
+def test_another_seed_or_none_gives_other_text(model):
+    assert model.sample(20, seed=1) != model.sample(20, seed=2)
+    assert model.sample(20) != model.sample(20)
+    assert model.sample(0) == []
+
+
+def test_a_vector_does_not_depend_on_its_batch(model):
+    lines = [*demo_lines(5), "", "word " * 300]
+    vectors = model.encode(lines)
+    assert (vectors.shape, vectors.dtype) == ((7, model.width), np.float32)
+    np.testing.assert_allclose(vectors, np.concatenate([model.encode([line]) for line in lines]), atol=1e-5)
+    assert model.decode(vectors) == model.decode(torch.from_numpy(vectors)) == model.decode(vectors.tolist())
+    assert model.decode(model.encode([])) == []
+
+
+def test_the_encoder_is_a_stock_bidirectional_gru():
+    network = GruNetwork(GruShape(9, 3, 4, bidirectional=True, bottleneck=None))
+    stock = nn.GRU(3, 4, bidirectional=True, batch_first=True)
+    leftward = {f"{name}_reverse": value for name, value in network.leftward.state_dict().items()}
+    stock.load_state_dict(network.rightward.state_dict() | leftward)
+    tokens, lengths = torch.randint(9, (3, 5)), torch.tensor([5, 3, 1])
+    _, finals = stock(pack_padded_sequence(network.embedding(tokens), lengths, batch_first=True))
+    assert_close(network(tokens, lengths), torch.cat(list(finals), 1))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.encode("a string"), "list"),
+        (lambda model: model.decode(np.zeros((2, 9))), r"\(n, 8\)"),
+        (lambda model: model.decode(np.array([[0] * 8, [np.nan] * 8])), "Row 1"),
+        (lambda model: model.sample(-1), "number of samples"),
+        (lambda model: model.sample(1, temperature=float("nan")), "temperature"),
+        (lambda model: model.sample(1, top_p=0), "top-p"),
+        (lambda model: model.sample(1, beam=2, temperature=1), "Beam search"),
+    ],
+)
+def test_bad_arguments(model, call, message):
+    with pytest.raises(NloError, match=message):
+        call(model)
+
+
+def test_using_a_model_imports_neither_ray_nor_mlflow(trained):
+    program = (
+        "import sys; from nlo_core import OutlineModel; model = OutlineModel.load(sys.argv[1]);"
+        "model.decode(model.encode(model.sample(2))); import nlo_core.stages.builder, nlo_core.report;"
+        "print(sorted({'ray', 'mlflow', 'ray_jobs', 'torch'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, trained], text=True) == "['torch']\n"
+
+
+def test_a_model_holds_only_json_and_safetensors(trained):
+    assert {file.suffix for file in (trained / "model").rglob("*") if file.is_file()} == {".json", ".safetensors"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage", "message"),
+    [
+        ("decoder-*/weights.safetensors", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
+        ("prior-wgan-*/weights.safetensors", lambda data: data[:100], "checksum"),
+        ("tokeniser-*/pieces.json", None, "pieces.json is missing"),
+        ("manifest.json", lambda data: data[:50], "manifest.json cannot be read"),
+        ("manifest.json", lambda data: b"[]", "manifest.json cannot be read"),
+        ("manifest.json", lambda data: json.dumps(json.loads(data) | {"version": 2}).encode(), "Upgrade nlo"),
+        ("manifest.json", None, "no finished model"),
+    ],
+)
+def test_a_damaged_model_gets_one_message(nlo, run, pattern, damage, message):
+    (file,) = (run / "model").glob(pattern)
+    file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
+    nlo("sample", run).refused(message)
+
+
+def test_sample_command(nlo, model, trained):
+    assert nlo("sample", trained, "-n", 7, "--seed", 3, "--top-p", 0.9).ok().lines == model.sample(7, seed=3, top_p=0.9)
+    assert nlo("sample", trained / "model", "--seed", 3, "--greedy").ok().lines == model.sample(10, seed=3, beam=1)
+    nlo("sample", trained, "--greedy", "--temperature", 1).refused("--greedy")
+    nlo("sample", trained / "absent").refused("no run or model folder")
+
+
+def test_reconstruct_drops_no_sentence(nlo, model, trained, tmp_path):
+    lines = [*demo_lines(3), "far too long " * 100, "猫 🐈"]
+    written = nlo("reconstruct", trained, write_lines(tmp_path / "in.txt", lines)).ok().lines
+    assert written == model.decode(model.encode(lines))
+    assert len(written) == 5
+
+
+def test_a_word_model_writes_lower_cased_words(corpus, tmp_path):
+    train_here(corpus, tmp_path, {"tokeniser.kind": "word", "tokeniser.size": 50})
+    words = {word for line in OutlineModel.load(tmp_path).sample(50, seed=0) for word in line.split()}
+    assert {"<unk>", "the", "."} <= words
+    assert len(words) <= 51
+
+
+def test_the_paper_preset_trains_at_full_width(tmp_path):
+    corpus = write_lines(tmp_path / "corpus.txt", demo_lines(250))
+    steps = {key: 2 for key in TINY if key.endswith(".steps")}
+    plan = build_through(builder_for(corpus, tmp_path / "stages", preset="paper", base=steps), "gan")
+    with (folder := RunFolder(Location.parse(tmp_path))).locked():
+        folder.publish_model(plan)
+
+    def shapes(stage):
+        return {name: tuple(value.shape) for name, value in load_file(f"{stage.part}/weights.safetensors").items()}
+
+    assert shapes(plan.encoder)["leftward.weight_ih_l0"] == (3 * 1024, 512)
+    assert shapes(plan.decoder)["gru.weight_ih_l0"] == (3 * 2048, 512 + 2048)
+    generator = [shape for name, shape in sorted(shapes(plan.gan).items()) if name.endswith("weight")]
+    assert generator == [(1024, 128), *[(1024, 1024)] * 3, (2048, 1024)]
+    model = OutlineModel.load(tmp_path)
+    assert model.encode(model.sample(2, seed=0)).shape == (2, 2048)
