@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from nlo_core.config import ComputeSettings
+from nlo_core.config import ComputeSettings, Settings
 from nlo_core.errors import NloError
 
-_MAX_THREADS = 8  # these networks' matrices are too small to keep more busy
+_MAX_THREADS = 8
+_WIDTH_A_THREAD = 128  # a narrower share of a network's matrices keeps no thread busy
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,13 @@ class Layout:
 
 @dataclass(frozen=True)
 class Capacity:
-    compute: ComputeSettings
+    settings: Settings
     can_grow: bool
     """False for a private Ray, where waiting is of no use."""
+
+    @property
+    def compute(self) -> ComputeSettings:
+        return self.settings.compute
 
     def uses_gpus(self) -> bool:
         return self.compute.device == "cuda" or (self.compute.device == "auto" and total("GPU") > 0)
@@ -44,7 +49,9 @@ class Capacity:
         cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
         # Two processes use two cores much better than two threads do.
         workers = asked or (1 if stage == "gan" or sum(cpus) < 2 * (self.compute.threads or 1) else 2)
-        fitting = [threads for threads in range(1, _MAX_THREADS + 1) if sum(n // threads for n in cpus) >= workers]
+        width = getattr(self.settings, stage).hidden
+        useful = _MAX_THREADS if width is None else min(_MAX_THREADS, width // _WIDTH_A_THREAD)
+        fitting = [threads for threads in range(1, useful + 1) if sum(n // threads for n in cpus) >= workers]
         return Layout(workers, self.compute.threads or max(fitting, default=1), 0)
 
     def for_actors(self, items: int) -> Layout:

@@ -19,6 +19,15 @@ _QUIET = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }
+# A private Ray has no dashboard and is never preempted, and on a laptop these cost a share of the cores.
+_LEAN = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "60000",
+}
 
 
 def cluster_address(address: str | None) -> str | None:
@@ -65,7 +74,8 @@ def _private() -> Iterator[None]:
     home, before = os.path.expanduser("~"), set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="nlo-home-") as scratch:
         os.environ.update(private_environment(Path(scratch)))
-        os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # one more process for each stage
+        for name, value in _LEAN.items():
+            os.environ.setdefault(name, value)
         import ray
 
         try:

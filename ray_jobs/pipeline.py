@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,7 +12,7 @@ from nlo_core.devices import pick_device
 from nlo_core.errors import NloError
 from nlo_core.events import Event, Listener, Notice, Started
 from nlo_core.report import Metrics, write_report
-from nlo_core.run_folder import RunFolder
+from nlo_core.run_folder import RunFolder, Tracking
 from nlo_core.stages.builder import Builder
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import LocalRunner, Runner
@@ -23,9 +24,16 @@ if TYPE_CHECKING:
     from ray_jobs.capacity import Capacity
 
 
+@dataclass(frozen=True)
+class Results:
+    metrics: Metrics
+    folder: RunFolder
+    tracking: Tracking | None
+
+
 def train(
     plan: Plan, corpus: Corpus, folder: RunFolder, address: str | None, uri: str, overwrite: bool, show: Listener
-) -> Metrics:
+) -> Results:
     """Ray starts only if a stage is unfinished."""
     tracker = Tracker(uri, folder, plan, show)
     listener = both(show, tracker)
@@ -43,11 +51,10 @@ def train(
             folder.publish_model(plan)
             builder.build(plan.evaluation)
         metrics = write_report(plan, folder.report, folder.root.name)
-        tracker.finish(metrics)
-    return metrics
+        return Results(metrics, folder, tracker.finish(metrics))
 
 
-def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Metrics:
+def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Results:
     """Score a trained run in this process, and log it."""
     if folder.replaced_parts(plan) or not all(stage.finished() for stage in plan.training_stages()):
         raise NloError(f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command.")
@@ -57,8 +64,7 @@ def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Metrics
         Builder(plan, runner, show).build(plan.evaluation)
         folder.publish_model(plan)
         metrics = write_report(plan, folder.report, folder.root.name)
-        tracker.finish(metrics)
-    return metrics
+        return Results(metrics, folder, tracker.finish(metrics))
 
 
 def fetch_encoder(plan: Plan, show: Listener) -> list[Stage]:
@@ -76,13 +82,13 @@ def on_cluster(plan: Plan, address: str | None, show: Listener) -> Iterator["Cap
     with connected(address):
         from ray_jobs.capacity import Capacity
 
-        capacity = Capacity(plan.settings.compute, can_grow=address is not None)
+        capacity = Capacity(plan.settings, can_grow=address is not None)
         networks = [stage.name for stage in (plan.encoder, plan.decoder, plan.gan) if not stage.finished()]
         layouts = {name: capacity.for_training(name) for name in networks}
         for layout in set(layouts.values()):
             capacity.require(layout)
         where = f"the Ray cluster at {address}" if address else "a private Ray on this machine"
-        show(Notice(f"Running on {where}." + "".join(f" The {name}: {how}." for name, how in layouts.items())))
+        show(Notice(f"Running on {where}" + "".join(f"\n  {name}: {how}" for name, how in layouts.items())))
         yield capacity
 
 

@@ -27,11 +27,9 @@ ENVIRONMENT = {
 
 
 def store_uri(given: str | None, recorded: str | None = None) -> str:
-    """The option; else the store that a run recorded; else MLFLOW_TRACKING_URI; else the user's own SQLite file."""
-    ambient = os.environ.get("MLFLOW_TRACKING_URI")
-    if ambient and recorded == without_password(ambient):
-        recorded = ambient
-    uri = given or recorded or ambient or f"{SQLITE}{platformdirs.user_data_path('nlo') / 'mlflow.db'}"
+    """The option; else MLFLOW_TRACKING_URI; else the store that a run recorded; else the user's own SQLite file."""
+    default = f"{SQLITE}{platformdirs.user_data_path('nlo') / 'mlflow.db'}"
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or recorded or default
     scheme = uri.partition(":")[0].partition("+")[0]
     if scheme not in _SCHEMES and ("://" not in uri or scheme == "file"):
         raise NloError(

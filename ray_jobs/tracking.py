@@ -95,13 +95,16 @@ class Tracker:
             with self._tolerating("Training goes on without it."):
                 self.run.log_curve(event.curve, f"{event.stage}/")
 
-    def finish(self, metrics: Metrics) -> None:
-        with self._tolerating(f"The results are safe; log them later with `nlo evaluate {self._folder.root}`."):
+    def finish(self, metrics: Metrics) -> Tracking | None:
+        """Returns where the results were logged, if they were."""
+        later = f"nlo evaluate {self._folder.root} --tracking-uri {store.without_password(self._uri)}"
+        with self._tolerating(f"The results are safe; log them later with `{later}`."):
             run = self.run or self._open()
             for stage in self._plan.training_stages():
                 run.log_curve(read_curve(stage), f"{stage.name}/")
             log_results(run, metrics, self._folder)
             run.end("FINISHED")
+        return self._folder.record().tracking if self.run else None
 
     def _open(self) -> MlflowRun:
         settings, survey = self._plan.settings, self._plan.survey

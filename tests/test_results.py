@@ -73,7 +73,7 @@ def test_mlflow_gets_everything_once(nlo, corpus, run, tmp_path, monkeypatch):
     metrics, run_id = metrics_of(run), found.info.run_id
     assert len(client.search_runs([found.info.experiment_id], f"tags.`nlo.folder` = '{run}'")) == 1
     assert found.info.status == "FINISHED"
-    assert found.data.params["decoder.noise"] == "0.8"
+    assert found.data.params["decoder.noise"] == "0.9"
     assert found.data.metrics["rppl"] == found.data.metrics["outlines/T_1.0/rppl"] == metrics["rows"][4]["rppl"]
     assert [point.step for point in client.get_metric_history(run_id, "decoder/loss")] == [25, 50, 75]
     artifacts = {artifact.path for artifact in client.list_artifacts(run_id)}
@@ -96,7 +96,7 @@ def test_an_outage_costs_nothing_and_the_results_can_be_logged_later(nlo, corpus
         silent.bind(("127.0.0.1", 0))
         uri = f"http://me:secret@127.0.0.1:{silent.getsockname()[1]}"
         outcome = nlo("train", corpus, "--out", run, *flags(), "--tracking-uri", uri).ok()
-    assert f"log them later with `nlo evaluate {run}`" in outcome.err
+    assert f"log them later with `nlo evaluate {run} --tracking-uri" in outcome.err
     assert "secret" not in outcome.err + outcome.out
     nlo("evaluate", run).ok()
     assert {"gan/wasserstein", "rppl"} <= logged(run)[1].data.metrics.keys()

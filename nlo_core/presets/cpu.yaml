@@ -33,9 +33,9 @@ decoder:
   dropout: 0.1
   noise: 1.2
   warm_start: true
-  epochs: 8
+  epochs: 7
   min_steps: 600
-  max_steps: 4000
+  max_steps: 3000
   batch_size: 128
   learning_rate: 0.004
   betas: [0.9, 0.99]
@@ -45,12 +45,13 @@ decoder:
   decay_share: 0.6
 gan:
   layers: 4
-  hidden: 256
-  noise_size: 128
-  generator_learning_rate: 0.0005
-  critic_learning_rate: 0.0005
+  hidden: 128
+  noise_size: 64
+  penalty: 1
+  generator_learning_rate: 0.0004
+  critic_learning_rate: 0.001
   batch_size: 128
-  steps: 2500
+  steps: 5000
   average: 0.995
 evaluation:
   samples: 20000

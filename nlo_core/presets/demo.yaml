@@ -11,9 +11,9 @@ encoder:
   bottleneck: 32
   token_drop: 0.1
   noise: 0.4
-  steps: 600
-  batch_size: 64
-  learning_rate: 0.008
+  steps: 500
+  batch_size: 48
+  learning_rate: 0.012
   betas: [0.9, 0.99]
   weight_decay: 0.01
   clip: 1
@@ -25,10 +25,10 @@ decoder:
   embedding: 64
   hidden: 128
   tied: true
-  noise: 0.8
+  noise: 0.9
   warm_start: true
-  steps: 1000
-  batch_size: 64
+  steps: 1200
+  batch_size: 48
   learning_rate: 0.008
   betas: [0.9, 0.99]
   weight_decay: 0.01
@@ -42,7 +42,8 @@ gan:
   generator_learning_rate: 0.001
   critic_learning_rate: 0.001
   batch_size: 128
-  steps: 800
+  penalty: 1
+  steps: 600
   average: 0.99
 evaluation:
   samples: 2000
@@ -50,4 +51,4 @@ evaluation:
   max_reference: 10000
   reconstructions: 1000
 compute:
-  threads: 1               # matrices this small gain nothing from a second thread
+  workers: 1               # a second takes longer to start than it saves

@@ -81,7 +81,11 @@ class Stage:
                 "version": STAGE_VERSION,
                 "fingerprint": _digest([self.key, inputs, self.part.checksums()]),
                 "inputs": inputs,
-                "files": {name: size for name, size in self.folder.sizes().items() if not _is_scratch(name) and name != _MANIFEST},
+                "files": {
+                    name: size
+                    for name, size in self.folder.sizes().items()
+                    if not _is_scratch(name) and name != _MANIFEST
+                },
                 "summary": summary,
             }
         )

@@ -1,14 +1,14 @@
 """What a finished run prints on standard output."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from nlo_core.run_folder import RunFolder
+from ray_jobs.pipeline import Results
 
 _PREFERRED = ("T=0.7", "T=1.0", "greedy")
 
 
-def print_results(metrics: dict[str, Any], folder: RunFolder) -> None:
+def print_results(results: Results) -> None:
+    metrics, folder = results.metrics, results.folder
     outlines = [sample for sample in metrics["samples"] if sample["system"] == "outlines"]
     decoding = next(name for name in _PREFERRED if any(sample["decoding"] == name for sample in outlines))
     synthetic = metrics["corpus"]["synthetic"]
@@ -26,7 +26,7 @@ def print_results(metrics: dict[str, Any], folder: RunFolder) -> None:
     print(f"\nReconstruction BLEU-4 on held-out sentences: {metrics['reconstruction_bleu']:.1f}\n")
     print(f"Model:  {folder.model}")
     print(f"Report: {folder.report / 'report.html'}")
-    if tracking := folder.record().tracking:
+    if tracking := results.tracking:
         print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {folder.root}`)")
 
 

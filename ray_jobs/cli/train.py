@@ -33,7 +33,6 @@ def train(
     """
     from nlo_core import presets
     from ray_jobs.cli.request import Request
-    from ray_jobs.cli.summary import print_results
     from ray_jobs.cluster import cluster_address
     from ray_jobs.store import store_uri
     from ray_jobs.terminal import Terminal
@@ -55,21 +54,22 @@ def train(
         cache,
         address,
     )
-    with Terminal() as terminal:
-        plan, sources, folder = request.prepare(terminal)
-        if not dry_run:
-            folder.check_overwrite(plan, overwrite)
-            from ray_jobs import pipeline
-
-            metrics = pipeline.train(plan, sources, folder, address, uri, overwrite, terminal)
-    if not dry_run:
-        print_results(metrics, folder)
+    terminal = Terminal()
+    plan, sources, folder = request.prepare(terminal)
+    if dry_run:
+        print(presets.to_yaml(plan.settings))
+        for stage in [*plan.training_stages(), plan.evaluation]:
+            print(f"# {stage.name}: {'finished' if stage.finished() else 'would run'}")
+        if replaced := folder.replaced_parts(plan):
+            print(f"# This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
         return
-    print(presets.to_yaml(plan.settings))
-    for stage in [*plan.training_stages(), plan.evaluation]:
-        print(f"# {stage.name}: {'finished' if stage.finished() else 'would run'}")
-    if replaced := folder.replaced_parts(plan):
-        print(f"# This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
+    folder.check_overwrite(plan, overwrite)
+    from ray_jobs import pipeline
+    from ray_jobs.cli.summary import print_results
+
+    with terminal:
+        results = pipeline.train(plan, sources, folder, address, uri, overwrite, terminal)
+    print_results(results)
 
 
 def evaluate(
@@ -84,7 +84,6 @@ def evaluate(
     from nlo_core import presets
     from nlo_core.run_folder import RunFolder
     from nlo_core.storage import Location
-    from ray_jobs.cli.summary import print_results
     from ray_jobs.store import store_uri
     from ray_jobs.terminal import Terminal
 
@@ -95,7 +94,8 @@ def evaluate(
             raise NloError(f"{key} is a training setting. Change it with `nlo train`.")
     uri = store_uri(tracking_uri, tracking.uri if tracking else None)
     from ray_jobs import pipeline
+    from ray_jobs.cli.summary import print_results
 
     with Terminal() as terminal:
-        metrics = pipeline.evaluate(plan, folder, uri, terminal)
-    print_results(metrics, folder)
+        results = pipeline.evaluate(plan, folder, uri, terminal)
+    print_results(results)
