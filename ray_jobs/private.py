@@ -1,6 +1,7 @@
 """The environment of a private Ray: one that listens on loopback only and contacts nothing outside."""
 
 import secrets
+import site
 import sys
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def private_environment(scratch: Path) -> dict[str, str]:
     interface = "lo0" if sys.platform == "darwin" else "lo"
     return {
         "HOME": str(scratch),
+        "PYTHONUSERBASE": site.getuserbase(),  # or Ray's processes would lose packages installed with --user
         "RAY_USAGE_STATS_ENABLED": "0",
         # With statistics off, `ray start` still posts one report. This is no address, so it goes nowhere.
         "RAY_USAGE_STATS_REPORT_URL": "disabled",

@@ -70,4 +70,6 @@ def experiment_id(client: "MlflowClient", uri: str) -> str:
         return str(experiment.experiment_id)
     # Left to itself, a SQLite store keeps artifacts under whichever folder the command was run in.
     file = sqlite_file(uri)
-    return client.create_experiment(name, (file.parent / "mlartifacts").as_uri() if file else None)
+    artifacts = (file.parent / "mlartifacts").as_uri() if file else None
+    # Without the tag, the UI takes the experiment for one of prompts and traces.
+    return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})

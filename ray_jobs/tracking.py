@@ -40,8 +40,9 @@ class MlflowRun:
         from mlflow.entities import Param, RunTag
 
         # Parameters cannot change, and the workers may when a run is resumed.
-        tags = [RunTag(key, str(value)) for key, value in settings.items() if key.startswith("compute.")]
-        params = [Param(key, str(value)) for key, value in settings.items() if not key.startswith("compute.")]
+        compute = {key: value for key, value in settings.items() if key.startswith("compute.")}
+        tags = [RunTag(key, str(value)) for key, value in compute.items() if value is not None]
+        params = [Param(key, str(value)) for key, value in settings.items() if key not in compute]
         self.client.log_batch(self.id, params=params, tags=tags)
 
     def log_curve(self, curve: Sequence[Point], prefix: str = "") -> None:

@@ -61,7 +61,7 @@ def _fit(stage: str, work: Work, layout: Layout, send: Listener) -> None:
             run_config=ray.train.RunConfig(
                 name=f"nlo-{stage}-{uuid.uuid4().hex[:8]}",
                 storage_path=scratch,
-                failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=0),
+                failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=0),  # type: ignore[call-arg]
             ),
         )
         # `fit` takes over Ctrl-C for good, and answers it by ending its workers and exiting with 0.

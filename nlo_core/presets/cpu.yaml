@@ -15,7 +15,7 @@ encoder:
   token_drop: 0.1
   noise: 0.4
   epochs: 2
-  min_steps: 600
+  min_steps: 300
   max_steps: 1000
   batch_size: 128
   learning_rate: 0.004
@@ -34,7 +34,7 @@ decoder:
   noise: 1.2
   warm_start: true
   epochs: 7
-  min_steps: 600
+  min_steps: 400
   max_steps: 3000
   batch_size: 128
   learning_rate: 0.004

@@ -18,11 +18,12 @@ _SYSTEMS = {
     "real_vectors": ("decoder on real vectors", GREEN, "s", 6),
     "gaussian": ("decoder on a Gaussian", ORANGE, "^", 6),
 }
-_PANELS = {
-    "encoder": ("Encoder (as an autoencoder)", "nats a token", ("loss", "valid_loss")),
-    "decoder": ("Decoder", "nats a token", ("loss", "valid_loss")),
-    "gan": ("GAN", "distance", ("wasserstein", "frechet")),
-}
+_PANELS = [
+    ("encoder", "Encoder (as an autoencoder)", "nats a token", ("loss", "valid_loss")),
+    ("decoder", "Decoder", "nats a token", ("loss", "valid_loss")),
+    ("gan", "GAN: the critic's view", "distance", ("wasserstein",)),
+    ("gan", "GAN: against held-out vectors", "share of real vectors' variance", ("frechet",)),
+]
 
 
 def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
@@ -34,14 +35,13 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
         if system == "outlines":
             axes.plot(*_points([row for row in own if not row["decoding"].startswith("beam")]), color=colour)
         for row in own if system != "real" else []:
-            offset, side = ((6, 5), "left") if system != "real_vectors" else ((-6, -10), "right")
-            if system == "gaussian":
-                offset = (6, -10)
+            leftward = system == "real_vectors" or row["decoding"].startswith("beam")
+            offset, side = (-6 if leftward else 6, 5 if system == "outlines" else -10), "right" if leftward else "left"
             at = (row["fppl"], row["rppl"])
             axes.annotate(row["decoding"], at, offset, textcoords="offset points", size=8, color=colour, ha=side)
     axes.set(xscale="log", yscale="log", xlabel="FPPL (fluency; compare with real text)")
     axes.set_ylabel("RPPL (coverage; lower is better)")
-    axes.margins(0.1)
+    axes.margins(0.12)
     for axis in (axes.xaxis, axes.yaxis):
         low, high = axis.get_view_interval()
         axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if high < 10 * low else LogLocator(subs=(1, 2, 5)))
@@ -53,11 +53,12 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
 
 
 def training_curves(curves: Mapping[str, Sequence[Point]]) -> bytes:
-    figure = Figure(figsize=(3.6 * len(curves), 3), layout="constrained")
-    for axes, (stage, curve) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True):
-        title, unit, names = _PANELS[stage]
-        for name, colour, style in zip(names, (BLUE, ORANGE), ("-", ".-"), strict=True):
-            points = [(point["step"], point[name]) for point in curve if name in point]
+    panels = [panel for panel in _PANELS if panel[0] in curves]
+    figure = Figure(figsize=(3.2 * len(panels), 3), layout="constrained")
+    for axes, (stage, title, unit, names) in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        for name, colour in zip(names, (BLUE, ORANGE), strict=False):
+            points = [(point["step"], point[name]) for point in curves[stage] if name in point]
+            style = ".-" if len(points) < 25 else "-"
             axes.plot(*zip(*points, strict=True), style, color=colour, label=name.replace("_", " "))
         axes.set(title=title, xlabel="step", ylabel=unit)
         tidy(axes)

@@ -42,7 +42,7 @@ def ui(
     if tracking and client.search_runs([experiment], f"attributes.run_id = '{tracking.run_id}'"):
         page += f"/{tracking.run_id}"
     port = _free_port([port] if port else list(_PORTS))
-    print(f"MLflow's UI is starting at http://{LOOPBACK}:{port}/{page}", flush=True)
+    print(f"MLflow's UI is starting at http://{LOOPBACK}:{port}/{page}?workflowType=machine_learning", flush=True)
     server = ["server", "--host", LOOPBACK, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     # The store goes in the environment, since a command line would show its password to other users.
     environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

@@ -1,0 +1,36 @@
+"""What a release stored must open in every later one. The archives here are never made again."""
+
+import json
+import shutil
+
+import pytest
+from harness import DATA
+
+from nlo_core import OutlineModel
+
+
+@pytest.fixture
+def stored(tmp_path):
+    shutil.unpack_archive(DATA / "run-v1.zip", tmp_path)
+    return tmp_path
+
+
+def test_a_version_1_model_writes_what_it_wrote(stored):
+    expected, model = json.loads((stored / "expected.json").read_text()), OutlineModel.load(stored / "run")
+    vectors = model.encode(expected["sentences"])
+    assert vectors.ravel().tolist() == pytest.approx(expected["vectors"], abs=1e-4)
+    assert model.decode(vectors) == expected["decoded"]
+    assert model.sample(5, seed=0) == expected["samples"]
+
+
+def test_a_version_1_run_is_finished_under_its_own_settings(nlo, stored):
+    run = stored / "run"
+    outcome = nlo("train", stored / "corpus.txt", "--out", run, "--config", run / "config.yaml").ok()
+    assert outcome.err.count("reused") == 9
+    assert "Scores of 20 samples" in nlo("evaluate", run, "--set", "evaluation.samples=20").ok().out
+
+
+@pytest.mark.parametrize("file", ["run.json", "config.yaml"])
+def test_a_later_version_is_refused(nlo, run, file):
+    (run / file).write_text('{"version": 2}')
+    nlo("evaluate", run).refused("Upgrade nlo")
