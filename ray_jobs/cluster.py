@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -46,6 +47,8 @@ def connected(address: str | None) -> Iterator[None]:
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
     with _private() if address is None else _joined(address):
+        # Ray's own handler would end the process with no clean-up.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         yield
 
 

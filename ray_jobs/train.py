@@ -1,8 +1,6 @@
 """Running the training loop on a team of Ray Train workers."""
 
-import signal
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +20,11 @@ from ray_jobs.relay import relayed
 from ray_jobs.rendezvous import FileRendezvous
 
 Work = Callable[[Team, Listener], None]
+
+
+class _Trainer(TorchTrainer):
+    def _register_sigint_handler(self, controller: object) -> None:
+        """Leave Ctrl-C alone. Ray Train's handler ends the process on the spot, with locks held and no clean-up."""
 
 
 def on_workers(stage: str, work: Work, layout: Layout, listener: Listener) -> None:
@@ -52,7 +55,7 @@ def _fit(stage: str, work: Work, layout: Layout, send: Listener) -> None:
     with tempfile.TemporaryDirectory(prefix="nlo-train-") as scratch:
         on_loopback = ray.util.get_node_ip_address() == LOOPBACK
         meeting: Any = FileRendezvous(f"{scratch}/rendezvous") if on_loopback else TorchConfig()
-        trainer = TorchTrainer(
+        trainer = _Trainer(
             on_each_worker,
             torch_config=meeting,
             scaling_config=ray.train.ScalingConfig(
@@ -64,14 +67,4 @@ def _fit(stage: str, work: Work, layout: Layout, send: Listener) -> None:
                 failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=0),  # type: ignore[call-arg]
             ),
         )
-        # `fit` takes over Ctrl-C for good, and answers it by ending its workers and exiting with 0.
-        handler = signal.getsignal(signal.SIGINT)
-        try:
-            trainer.fit()
-        except SystemExit as stop:
-            if stop.code:
-                raise
-            raise KeyboardInterrupt from None
-        finally:
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGINT, handler)
+        trainer.fit()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import sys
 import tempfile
@@ -61,9 +62,9 @@ def test_nlo_ui_serves_the_runs_store_on_loopback(demo_run, tmp_path):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def fetch():
-        for link in (tmp_path / "stdout.log").read_text().split()[-1:]:
+        for server in re.findall(r"(http://127.0.0.1:\d+)/#", (tmp_path / "stdout.log").read_text()):
             with suppress(OSError):
-                return direct.open(f"{link.partition('#')[0]}get-artifact?run_uuid={run_id}&path=report.html").read()
+                return direct.open(f"{server}/get-artifact?run_uuid={run_id}&path=report.html").read()
         return None
 
     with watched_nlo(tmp_path, "ui", folder / "run", cwd=tmp_path) as running:
