@@ -151,6 +151,7 @@ class ComputeSettings(Section):
     encoder_workers: Count | None = None
     decoder_workers: Count | None = None
     gan_workers: Count | None = None
+    actors: Count | None = None
     threads: Count | None = None
     wait_seconds: NonNegative = 60
     checkpoint_seconds: NonNegative = 60

@@ -1,16 +1,23 @@
 """Choosing where tensors live."""
 
+import re
+
 import torch
 
 from nlo_core.errors import NloError
 
 
+def gpu_count() -> int:
+    """Those that PyTorch can use: `device_count` alone also counts a card whose driver is too old."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def pick_device(name: str) -> torch.device:
     """`auto` is CUDA where there is a GPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name.partition(":")[0] not in ("cpu", "cuda"):
+        name = "cuda" if gpu_count() else "cpu"
+    if not (match := re.fullmatch(r"cpu|cuda(?::(0|[1-9]\d*))?", name)):
         raise NloError(f"Unknown device {name!r}. Choose auto, cpu, cuda or cuda:N.")
-    if name != "cpu" and not torch.cuda.is_available():
-        raise NloError(f"The device {name!r} was asked for, but PyTorch finds no GPU here. Use cpu or auto.")
+    if name != "cpu" and int(match[1] or 0) >= gpu_count():
+        raise NloError(f"There is no device {name!r}: PyTorch finds {gpu_count()} GPUs here. Use cpu or auto.")
     return torch.device(name)

@@ -65,9 +65,10 @@ class OutlineModel:
 
     def encode(self, sentences: Iterable[str]) -> npt.NDArray[np.float32]:
         """The frozen encoder's vectors, [sentences, width]."""
-        if isinstance(sentences, str):
-            raise NloError("encode takes a list of sentences; put a single one in brackets.")
-        cleaned = [clean(sentence) for sentence in sentences]
+        texts = list(sentences)
+        if isinstance(sentences, str) or not all(isinstance(text, str) for text in texts):
+            raise NloError("encode takes a list of strings, one for each sentence.")
+        cleaned = [clean(text) for text in texts]
         return self._encoder.encode(cleaned) if cleaned else np.empty((0, self.width), np.float32)
 
     def decode(
@@ -82,7 +83,10 @@ class OutlineModel:
     ) -> list[str]:
         """A sentence for each row of `vectors`, which are as `encode` gives them. Greedy unless told otherwise."""
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=0)
-        rows = torch.from_numpy(np.asarray(vectors).astype(np.float32, order="C"))
+        try:
+            rows = torch.from_numpy(np.asarray(vectors).astype(np.float32, order="C"))
+        except (TypeError, ValueError) as error:
+            raise NloError(f"decode takes an array of numbers, as encode gives it: {error}") from error
         if rows.ndim != 2 or rows.shape[1] != self.width:
             raise NloError(f"This model decodes vectors of shape (n, {self.width}); got {tuple(rows.shape)}.")
         if not rows.isfinite().all():

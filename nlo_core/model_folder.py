@@ -1,5 +1,6 @@
 """A model on disk: a versioned manifest of named parts, with a checksum for every file."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -72,12 +73,13 @@ class ModelFolder:
 def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], default_prior: str) -> bool:
     """Make `root` hold these parts, each given by its key and its folder. Returns whether anything changed.
 
-    Parts go into new folders and the manifest is written last, so an interruption leaves the old model whole.
+    Folders are named by content and the manifest is written last, so an interruption leaves the old model whole.
     """
     entries, changed = {}, False
     for name, (key, source) in parts.items():
         part = Part.open(source)
-        folder, files = f"{name.replace('/', '-')}-{key[:8]}", source.checksums()
+        files = source.checksums()
+        folder = f"{name.replace('/', '-')}-{hashlib.sha256(repr(files).encode()).hexdigest()[:8]}"
         entries[name] = Entry(kind=part.kind, version=part.version, key=key, folder=folder, files=files)
         if (root / folder).checksums() != files:
             source.copy_folder_to(root / folder)

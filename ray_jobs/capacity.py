@@ -8,6 +8,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from nlo_core.config import ComputeSettings, Settings
 from nlo_core.errors import NloError
 
+_ACTOR_BYTES = 2**30  # torch, a small model and the scorer's n-grams
 _MAX_THREADS = 8
 _WIDTH_A_THREAD = 128  # a narrower share of a network's matrices keeps no thread busy
 
@@ -57,8 +58,10 @@ class Capacity:
     def for_actors(self, items: int) -> Layout:
         """One for each GPU, or each CPU. Always one thread, so that a shard's result does not depend on the pool."""
         gpus = self.uses_gpus()
-        slots = max(total("GPU" if gpus else "CPU"), self.compute.workers or 1)
-        return Layout(min(items, slots), 1, int(gpus))
+        fitting = (
+            max(total("GPU"), self.compute.workers or 1) if gpus else min(total("CPU"), total("memory") // _ACTOR_BYTES)
+        )
+        return Layout(min(items, self.compute.actors or max(1, fitting)), 1, int(gpus))
 
     def require(self, layout: Layout) -> None:
         """Return once the cluster has room, which also asks an autoscaler for it."""

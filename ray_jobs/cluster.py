@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -54,6 +55,12 @@ def connected(address: str | None) -> Iterator[None]:
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
+    if address != "auto":  # Ray itself would try again and again, in silence
+        host, _, port = address.rpartition(":")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except (OSError, ValueError, OverflowError) as error:
+            raise NloError(f"No Ray cluster answers at {address} ({error}). Give `auto` or HOST:PORT.") from error
     import ray
 
     try:
@@ -72,7 +79,7 @@ def _joined(address: str) -> Iterator[None]:
 def _private() -> Iterator[None]:
     if "ray" in sys.modules:
         raise RuntimeError("Ray was imported before its private environment was set.")
-    import torch
+    from nlo_core.devices import gpu_count
 
     home, before = os.path.expanduser("~"), set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="nlo-home-") as scratch:
@@ -84,7 +91,7 @@ def _private() -> Iterator[None]:
         try:
             ray.init(
                 "local",
-                num_gpus=torch.cuda.device_count(),
+                num_gpus=gpu_count(),
                 object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().available // 8),
                 include_dashboard=False,
                 log_to_driver=False,

@@ -42,7 +42,7 @@ def train(
         stages = fetch_encoder(plan, show)
         with ExitStack() as cluster:
             runner: Runner = LocalRunner(torch.device("cpu"))
-            if not all(stage.finished() for stage in [*stages, plan.evaluation]):
+            if not plan.finished():
                 runner = ray_runner(cluster.enter_context(on_cluster(plan, address, show)), listener)
             folder.begin(plan)
             tracking.enter_context(tracker.following())

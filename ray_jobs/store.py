@@ -2,9 +2,9 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 import platformdirs
 
@@ -46,8 +46,14 @@ def sqlite_file(uri: str) -> Path | None:
 
 def without_password(uri: str) -> str:
     """As it is shown, and recorded in a run folder."""
-    password = urlsplit(uri).password
-    return uri.replace(f":{password}@", "@", 1) if password else uri
+    return re.sub(r"(://[^:/@]*):[^@]*@", r"\1@", uri, count=1)
+
+
+def describe_failure(error: Exception, uri: str) -> str:
+    """The store, and the first line of what went wrong with it."""
+    shown = without_password(uri)
+    reason = str(error).strip().partition("\n")[0].replace(uri, shown)[:200]
+    return f"{shown} ({reason})"
 
 
 def open_store(uri: str) -> "MlflowClient":
@@ -67,6 +73,8 @@ def open_store(uri: str) -> "MlflowClient":
 def experiment_id(client: "MlflowClient", uri: str) -> str:
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "nlo")
     if experiment := client.get_experiment_by_name(name):
+        if experiment.lifecycle_stage == "deleted":
+            raise NloError(f"The experiment {name!r} is deleted: restore it, or set MLFLOW_EXPERIMENT_NAME to another")
         return str(experiment.experiment_id)
     # Left to itself, a SQLite store keeps artifacts under whichever folder the command was run in.
     file = sqlite_file(uri)

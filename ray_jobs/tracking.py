@@ -22,19 +22,11 @@ _HEADLINE = ("fppl", "rppl", "copy_rate")
 
 
 class MlflowRun:
-    """One MLflow run, found again by its id or else created. Logging the same thing twice adds nothing."""
+    """One MLflow run. Logging the same thing twice adds nothing."""
 
     def __init__(self, client: "MlflowClient", run_id: str) -> None:
         self.client, self.id = client, run_id
         self._last_steps: dict[str, int] = {}
-
-    @classmethod
-    def open(cls, uri: str, run_id: str | None, name: str, tags: Mapping[str, str]) -> "MlflowRun":
-        client = store.open_store(uri)
-        experiment = store.experiment_id(client, uri)
-        if not (run_id and client.search_runs([experiment], f"attributes.run_id = '{run_id}'")):
-            run_id = client.create_run(experiment, run_name=name, tags=dict(tags)).info.run_id
-        return cls(client, str(run_id))
 
     def log_settings(self, settings: presets.Flat) -> None:
         from mlflow.entities import Param, RunTag
@@ -77,6 +69,7 @@ class Tracker:
 
     def __init__(self, uri: str, folder: RunFolder, plan: Plan, listener: Listener) -> None:
         self._uri, self._folder, self._plan, self._listener = uri, folder, plan, listener
+        self._has_work = not plan.finished()
         self.run: MlflowRun | None = None
 
     @contextmanager
@@ -111,8 +104,18 @@ class Tracker:
         settings, survey = self._plan.settings, self._plan.survey
         described = self._plan.evaluation.key + settings.model_dump_json(exclude={"compute"})
         identity = hashlib.sha256(described.encode()).hexdigest()[:16]
-        tags = {"nlo.folder": str(self._folder.root), "nlo.corpus": ", ".join(survey.names)[:1000]}
-        run = self.run = open_recorded(self._uri, self._folder, identity, tags)
+        client, shown = store.open_store(self._uri), store.without_password(self._uri)
+        experiment = store.experiment_id(client, self._uri)
+
+        found = []
+        if (earlier := self._folder.record().tracking) and (earlier.uri, earlier.identity) == (shown, identity):
+            found = list(client.search_runs([experiment], f"attributes.run_id = '{earlier.run_id}'"))
+        # Stages that are made again can come out differently, so they do not go into a finished run.
+        if not found or (found[0].info.status == "FINISHED" and self._has_work):
+            tags = {"nlo.folder": str(self._folder.root), "nlo.corpus": ", ".join(survey.names)[:1000]}
+            found = [client.create_run(experiment, run_name=self._folder.root.name, tags=tags)]
+        run = self.run = MlflowRun(client, found[0].info.run_id)
+        self._folder.update(tracking=Tracking(uri=shown, run_id=run.id, identity=identity))
         run.log_settings(presets.flatten(settings.model_dump(mode="json")))
         run.client.update_run(run.id, "RUNNING")
         return run
@@ -123,18 +126,8 @@ class Tracker:
             yield
         except Exception as error:  # MLflow lets the errors of databases, HTTP and artifact stores through
             self.run = None
-            shown = store.without_password(self._uri)
-            reason = str(error).strip().partition("\n")[0].replace(self._uri, shown)[:200]
-            self._listener(Notice(f"Cannot log to MLflow at {shown} ({reason}). {advice}", warning=True))
-
-
-def open_recorded(uri: str, folder: RunFolder, identity: str, tags: Mapping[str, str]) -> MlflowRun:
-    """The folder's MLflow run if it is in this store and of this identity; otherwise a new one, recorded."""
-    shown, earlier = store.without_password(uri), folder.record().tracking
-    run_id = earlier.run_id if earlier and (earlier.uri, earlier.identity) == (shown, identity) else None
-    run = MlflowRun.open(uri, run_id, folder.root.name, tags)
-    folder.update(tracking=Tracking(uri=shown, run_id=run.id, identity=identity))
-    return run
+            failure = store.describe_failure(error, self._uri)
+            self._listener(Notice(f"Cannot log to MLflow at {failure}. {advice}", warning=True))
 
 
 def log_results(run: MlflowRun, metrics: Metrics, folder: RunFolder) -> None:

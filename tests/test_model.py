@@ -60,6 +60,8 @@ def test_the_encoder_is_a_stock_bidirectional_gru():
         (lambda model: model.encode("a string"), "list"),
         (lambda model: model.decode(np.zeros((2, 9))), r"\(n, 8\)"),
         (lambda model: model.decode(np.array([[0] * 8, [np.nan] * 8])), "Row 1"),
+        (lambda model: model.encode(["a", None]), "strings"),
+        (lambda model: model.decode(["a sentence"]), "array of numbers"),
         (lambda model: model.sample(-1), "number of samples"),
         (lambda model: model.sample(1, temperature=float("nan")), "temperature"),
         (lambda model: model.sample(1, top_p=0), "top-p"),
@@ -106,6 +108,7 @@ def test_sample_command(nlo, model, trained):
     assert nlo("sample", trained, "-n", 7, "--seed", 3, "--top-p", 0.9).ok().lines == model.sample(7, seed=3, top_p=0.9)
     assert nlo("sample", trained / "model", "--seed", 3, "--greedy").ok().lines == model.sample(10, seed=3, beam=1)
     nlo("sample", trained, "--greedy", "--temperature", 1).refused("--greedy")
+    nlo("sample", trained, "--device", "cuda:99").refused("no device")
     nlo("sample", trained / "absent").refused("no run or model folder")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 
 import pytest
@@ -81,6 +82,19 @@ def test_mlflow_gets_everything_once(nlo, corpus, run, tmp_path, monkeypatch):
     with open(client.download_artifacts(run_id, "samples.json", tmp_path)) as table:
         assert len(json.load(table)["data"]) == len(metrics["samples"])
     assert not list(here.iterdir())
+
+
+def test_stages_that_are_made_again_get_another_mlflow_run(nlo, run):
+    nlo("evaluate", run).ok()
+    first = logged(run)[1].info.run_id
+    shutil.rmtree(next(run.glob("stages/evaluation-*")))
+    nlo("evaluate", run).ok()
+    assert logged(run)[1].info.run_id != first
+
+
+@pytest.mark.parametrize("password", ["plain", "a/b#c?d", "[e:f"])
+def test_a_stores_password_is_never_shown(password):
+    assert store.without_password(f"postgresql://me:{password}@host:5432/db") == "postgresql://me@host:5432/db"
 
 
 def test_the_option_wins_over_the_variable_and_that_over_the_default(tmp_path, monkeypatch):

@@ -41,15 +41,21 @@ def test_settings_come_from_the_preset_then_the_file_then_set(nlo, corpus, tmp_p
     assert not (tmp_path / "run").exists()
 
 
+def test_epochs_that_are_asked_for_lift_the_presets_step_counts():
+    assert presets.resolve("demo", {"decoder.epochs": 30}).decoder.steps_for(48_000) == 30_000
+    assert presets.resolve("cpu", {"decoder.epochs": 30, "decoder.max_steps": 9}).decoder.steps_for(48_000) == 9
+
+
 def test_a_runs_config_reproduces_it(nlo, corpus, trained):
     outcome = nlo("train", corpus, "--out", trained, "--config", trained / "config.yaml", "--dry-run").ok()
     assert outcome.out.startswith((trained / "config.yaml").read_text())
     assert "would run" not in outcome.out
 
 
-@pytest.mark.parametrize(("gpus", "preset"), [(0, "cpu"), (1, "gpu")])
-def test_with_no_preset_the_hardware_decides(nlo, corpus, tmp_path, monkeypatch, gpus, preset):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+@pytest.mark.parametrize(("usable", "preset"), [(False, "cpu"), (True, "gpu")])
+def test_with_no_preset_the_hardware_decides(nlo, corpus, tmp_path, monkeypatch, usable, preset):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: usable)
     outcome = nlo("train", corpus, "--out", tmp_path, "--dry-run").ok()
     assert f"Using the {preset} preset" in outcome.err
     assert yaml.safe_load(outcome.out)["preset"] == preset
@@ -91,6 +97,7 @@ def test_the_paper_preset_has_the_published_settings():
         (["--config", "absent.yaml"], ["absent.yaml"]),
         (["--reference", "absent.txt"], ["absent.txt"]),
         (["--tracking-uri", "./mlruns"], ["sqlite:///"]),
+        (["--address", "127.0.0.1:port"], ["No Ray cluster answers"]),
         (["--address", "http://127.0.0.1:8265"], ["ray job submit"]),
     ],
 )

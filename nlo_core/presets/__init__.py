@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from nlo_core.config import SETTINGS_VERSION, Settings
+from nlo_core.config import LENGTH_SETTINGS, SETTINGS_VERSION, Settings
 from nlo_core.errors import NloError
 from nlo_core.storage import Location
 
@@ -63,7 +63,11 @@ def resolve(preset: str, overrides: Flat) -> Settings:
     if preset not in PRESETS:
         raise NloError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
     tree = yaml.safe_load(resources.files(__name__).joinpath(f"{preset}.yaml").read_bytes())
-    return validate(flatten(tree) | overrides | {"preset": preset})
+    base = flatten(tree)
+    for section in ("encoder", "decoder"):
+        if f"{section}.epochs" in overrides:  # or the preset's step counts would silently overrule it
+            base = {key: value for key, value in base.items() if key not in {f"{section}.{n}" for n in LENGTH_SETTINGS}}
+    return validate(base | overrides | {"preset": preset})
 
 
 def validate(flat: Flat) -> Settings:

@@ -69,6 +69,9 @@ class Plan:
         first = [*prepared, self.encoder] if self.pretrained is None else [self.encoder, *prepared]
         return [*first, self.vectors, self.transform, self.gaussian, self.decoder, self.gan]
 
+    def finished(self) -> bool:
+        return all(stage.finished() for stage in [*self.training_stages(), self.evaluation])
+
     def parts(self) -> dict[str, Stage]:
         """The stages that make the model, by the name of their part."""
         return {

@@ -78,7 +78,7 @@ class Request:
 
                 where, gpus = "the cluster", total("GPU")
         else:
-            import torch
+            from nlo_core.devices import gpu_count
 
-            where, gpus = "this machine", torch.cuda.device_count()
+            where, gpus = "this machine", gpu_count()
         return ("gpu", f"{where} has a GPU") if gpus else ("cpu", f"{where} has no GPU")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from nlo_core.errors import NloError
+from nlo_core.errors import NloError, RunFailedError
 from ray_jobs.cli import options
 
 
@@ -99,3 +99,5 @@ def evaluate(
     with Terminal() as terminal:
         results = pipeline.evaluate(plan, folder, uri, terminal)
     print_results(results)
+    if results.tracking is None:
+        raise RunFailedError("The report is written, but the results were not logged to MLflow.")

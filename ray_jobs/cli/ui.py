@@ -36,8 +36,12 @@ def ui(
     if (file := store.sqlite_file(uri)) and not file.is_file():
         raise NloError(f"There is no MLflow store at {file} yet. `nlo train` makes it.")
 
-    client = store.open_store(uri)
-    experiment = store.experiment_id(client, uri)
+    try:
+        client = store.open_store(uri)
+        experiment = store.experiment_id(client, uri)
+    except Exception as error:  # each database driver has errors of its own
+        failure = store.describe_failure(error, uri)
+        raise NloError(f"Cannot open {failure}. Give the store's whole address with --tracking-uri.") from error
     page = f"#/experiments/{experiment}/runs"
     if tracking and client.search_runs([experiment], f"attributes.run_id = '{tracking.run_id}'"):
         page += f"/{tracking.run_id}"
