@@ -7,13 +7,16 @@ CORPUS ?= demo
 PRESET ?= demo
 OUT ?= runs/$(shell basename "$(CORPUS)")
 
-.PHONY: demo test test-quick lint install install-dev install-all lmplz hub-models
+.PHONY: demo test test-faults test-quick lint install install-dev install-all lmplz hub-models
 
 demo: install
 	$(BIN)/nlo train "$(CORPUS)" --preset "$(PRESET)" --out "$(OUT)" --overwrite
 
 test: install-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not fault or everyday"
+
+test-faults: install-dev
+	$(BIN)/pytest -m fault
 
 test-quick: install-dev
 	$(BIN)/pytest -m "not ray and not hub"

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from nlo_core import presets
 from nlo_core.corpus.survey import Survey
-from nlo_core.errors import NloError
+from nlo_core.errors import FULL_DISK, NloError
 from nlo_core.lease import LeaseHeldError, lease
 from nlo_core.model_folder import ModelFolder, write_model
 from nlo_core.stages.plan import Plan
@@ -56,6 +56,15 @@ class RunFolder:
         return self.root / "stages"
 
     @property
+    def sweep(self) -> Location:
+        return self.root / "sweep"
+
+    @property
+    def best(self) -> Location:
+        """A sweep's best settings."""
+        return self.root / "best.yaml"
+
+    @property
     def config(self) -> Location:
         return self.root / "config.yaml"
 
@@ -93,6 +102,8 @@ class RunFolder:
                     f"{self.root} is in use by {error.holder}. Wait for it to end, or choose another --out."
                 ) from error
             except OSError as error:
+                if error.errno in FULL_DISK:
+                    raise
                 raise NloError(f"Cannot write to {self.root}: {error.strerror or error}.") from error
             if not (self.root / "run.json").exists():
                 self._write(RunRecord())

@@ -1,6 +1,7 @@
 """Files on a local disk or in an object store, behind `pyarrow.fs`."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -86,9 +87,12 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
         """A stream to this file. No reader sees the file until it is whole."""
-        if not self.is_local:  # an object store publishes an object when its stream is closed
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                yield stream
+        if not self.is_local:
+            # Closing an object store's stream publishes the object, after an error too. So it is opened last.
+            whole = io.BytesIO()
+            yield whole
+            with self.filesystem.open_output_stream(self.path, compression=None) as upload:
+                upload.write(whole.getbuffer())
             return
         partial = Path(self.path).with_name(f".{self.name}.{uuid.uuid4().hex[:8]}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)

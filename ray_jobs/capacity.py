@@ -1,6 +1,7 @@
 """What the connected cluster has, and how work is laid out on it. Asking for more is an error, not a hang."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
@@ -63,7 +64,27 @@ class Capacity:
         )
         return Layout(min(items, self.compute.actors or max(1, fitting)), 1, int(gpus))
 
-    def require(self, layout: Layout) -> None:
+    def for_trials(self, concurrent: int | None, gpus: float | None, trials: int) -> tuple[Layout, int]:
+        """A trial's workers, and how many trials run at once. `gpus` is for a whole trial."""
+        workers = self.compute.gan_workers or self.compute.workers or math.ceil(gpus or 1)
+        if gpus is None:
+            gpus = workers * self.uses_gpus()
+        elif gpus and workers + gpus > 2 and gpus != workers:
+            raise NloError(
+                f"--gpus-per-trial {gpus:g} does not suit a trial of {workers} worker{'s' * (workers > 1)}: several "
+                "workers need one whole GPU each."
+            )
+        layout = Layout(workers, self.compute.threads or 1, gpus / workers)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        # 1e-6, because 1 // 0.1 is 9.
+        places = sum(
+            min(int(node.get(name, 0) / each + 1e-6) for name, each in layout.bundle.items()) for node in nodes
+        )
+        concurrent = min(trials, concurrent or max(1, min(places, total("memory") // _ACTOR_BYTES) // workers))
+        self.require(replace(layout, workers=workers * concurrent), "--concurrent or --workers")
+        return layout, concurrent
+
+    def require(self, layout: Layout, option: str = "--workers") -> None:
         """Return once the cluster has room, which also asks an autoscaler for it."""
         if self.can_grow:
             group = placement_group([layout.bundle] * layout.workers)
@@ -74,10 +95,10 @@ class Capacity:
                 remove_placement_group(group)
             raise NloError(
                 f"The cluster did not make room for {layout} within {self.compute.wait_seconds:g} s; it has "
-                f"{_totals()}. Lower --workers, or give it longer with --set compute.wait_seconds=600."
+                f"{_totals()}. Lower {option}, or give it longer with --set compute.wait_seconds=600."
             )
         if any(layout.workers * amount > total(resource) for resource, amount in layout.bundle.items()):
-            fix = "Set compute.device to auto" if layout.gpus and not total("GPU") else "Lower --workers"
+            fix = "Ask for no GPU" if layout.gpus and not total("GPU") else f"Lower {option}"
             raise NloError(f"This machine has {_totals()}, which is too few for {layout}. {fix}, or use a cluster.")
 
 

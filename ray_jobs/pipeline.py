@@ -18,6 +18,7 @@ from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import LocalRunner, Runner
 from nlo_core.stages.stage import Stage
 from ray_jobs.cluster import connected
+from ray_jobs.destination import Destination
 from ray_jobs.tracking import Tracker
 
 if TYPE_CHECKING:
@@ -31,11 +32,9 @@ class Results:
     tracking: Tracking | None
 
 
-def train(
-    plan: Plan, corpus: Corpus, folder: RunFolder, address: str | None, uri: str, overwrite: bool, show: Listener
-) -> Results:
+def train(plan: Plan, corpus: Corpus, to: Destination, overwrite: bool, show: Listener) -> Results:
     """Ray starts only if a stage is unfinished."""
-    tracker = Tracker(uri, folder, plan, show)
+    folder, tracker = to.folder, Tracker(to.uri, to.folder, plan, show)
     listener = both(show, tracker)
     with folder.locked(), ExitStack() as tracking:
         folder.check_overwrite(plan, overwrite)
@@ -43,7 +42,11 @@ def train(
         with ExitStack() as cluster:
             runner: Runner = LocalRunner(torch.device("cpu"))
             if not plan.finished():
-                runner = ray_runner(cluster.enter_context(on_cluster(plan, address, show)), listener)
+                capacity = cluster.enter_context(
+                    on_cluster(plan, [plan.encoder, plan.decoder, plan.gan], to.address, show)
+                )
+                to.check_shared(plan)
+                runner = ray_runner(capacity, listener)
             folder.begin(plan)
             tracking.enter_context(tracker.following())
             builder = Builder(plan, runner, listener, corpus)
@@ -76,15 +79,14 @@ def fetch_encoder(plan: Plan, show: Listener) -> list[Stage]:
 
 
 @contextmanager
-def on_cluster(plan: Plan, address: str | None, show: Listener) -> Iterator["Capacity"]:
+def on_cluster(plan: Plan, networks: Iterable[Stage], address: str | None, show: Listener) -> Iterator["Capacity"]:
     """Connect, and make sure before any work that every unfinished network's workers will fit."""
     show(Started("Start Ray"))
     with connected(address):
         from ray_jobs.capacity import Capacity
 
         capacity = Capacity(plan.settings, can_grow=address is not None)
-        networks = [stage.name for stage in (plan.encoder, plan.decoder, plan.gan) if not stage.finished()]
-        layouts = {name: capacity.for_training(name) for name in networks}
+        layouts = {stage.name: capacity.for_training(stage.name) for stage in networks if not stage.finished()}
         for layout in set(layouts.values()):
             capacity.require(layout)
         where = f"the Ray cluster at {address}" if address else "a private Ray on this machine"

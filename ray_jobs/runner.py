@@ -7,19 +7,21 @@ from dataclasses import dataclass, replace
 import ray.train
 import torch
 
-from nlo_core.errors import RunFailedError
+from nlo_core.errors import RunFailedError, last_line
 from nlo_core.events import Advanced, Listener, Notice
 from nlo_core.stages.runner import Item, Result
 from ray_jobs import data, train
 from ray_jobs.capacity import Capacity, Layout
 
-_ATTEMPTS = 4
+ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
 class RayRunner:
     capacity: Capacity
     listener: Listener
+    team: Layout | None = None
+    """For training, in place of the layout that `capacity` would choose."""
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
@@ -39,7 +41,7 @@ class RayRunner:
         return self._in_order(spread, items)
 
     def train(self, stage: str, work: train.Work) -> None:
-        layout = self.capacity.for_training(stage)
+        layout = self.team or self.capacity.for_training(stage)
 
         def attempt() -> None:
             self.capacity.require(layout)
@@ -69,8 +71,8 @@ class RayRunner:
                 attempt()
                 break
             except (ray.exceptions.RayError, ray.train.TrainingFailedError) as error:
-                reason = str(error).strip().rpartition("\n")[2][:300]
-                if failures == _ATTEMPTS:
+                reason = last_line(error)
+                if failures == ATTEMPTS:
                     raise RunFailedError(
                         f"Workers failed {failures} times, the last with: {reason} Ray's logs are in /tmp/ray."
                     ) from error

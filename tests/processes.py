@@ -23,6 +23,10 @@ class Watched:
     def err(self):
         return self._err.read_text()
 
+    @property
+    def out(self):
+        return self._out.read_text()
+
     def look(self):
         with suppress(psutil.Error):
             self.family |= set(self.process.children(recursive=True))
@@ -42,7 +46,7 @@ class Watched:
                     found.append(process)
         return found
 
-    def until(self, condition, timeout=600):
+    def until(self, condition, timeout=600, every=0.5):
         """Returns the condition's first true value."""
         deadline = time.monotonic() + timeout
         while True:
@@ -52,14 +56,30 @@ class Watched:
                 return found
             assert running, self.err
             assert time.monotonic() < deadline, self.err
-            time.sleep(0.5)
+            time.sleep(every)
+
+    def titled(self, title):
+        """Ray names a worker's process after its actor."""
+        self.look()
+        found = []
+        for process in self.alive():
+            with suppress(psutil.NoSuchProcess):
+                found += [process] * (title in " ".join(process.cmdline()))
+        return found
+
+    def kill_all(self):
+        self.look()
+        for process in self.alive():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
 
     def press_ctrl_c(self):
         os.killpg(self.process.pid, signal.SIGINT)
 
     def finish(self, timeout=600):
         self.until(lambda: self.process.poll() is not None, timeout)
-        return Outcome(self.process.returncode, self._out.read_text(), self.err)
+        return Outcome(self.process.returncode, self.out, self.err)
 
     def assert_kept_to_loopback(self):
         assert self.listeners
@@ -76,11 +96,7 @@ def watched(command, folder, **options):
     try:
         yield running
     finally:
-        running.look()
-        for process in running.alive():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        running.process.wait()
+        running.kill_all()
 
 
 def watched_nlo(folder, *arguments, **options):

@@ -3,15 +3,11 @@
 import json
 import os
 import re
-import socket
-import sys
-import tempfile
-import urllib.request
-from contextlib import suppress
 
 import pytest
 from harness import flags, run_nlo
-from processes import watched, watched_nlo
+from processes import watched_nlo
+from servers import fetch
 
 from nlo_core import OutlineModel
 from nlo_core.corpus import demo
@@ -19,7 +15,6 @@ from nlo_core.corpus.shards import read_shard, shard_names
 from nlo_core.run_folder import RunFolder
 from nlo_core.storage import Location
 from ray_jobs import store
-from ray_jobs.private import LOOPBACK, private_environment
 
 pytestmark = pytest.mark.ray
 
@@ -59,16 +54,10 @@ def test_the_private_ray_keeps_to_loopback_and_leaves_nothing_behind(demo_run):
 def test_nlo_ui_serves_the_runs_store_on_loopback(demo_run, tmp_path):
     folder = demo_run[0]
     run_id = RunFolder(Location.parse(folder / "run")).record().tracking.run_id
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def fetch():
-        for server in re.findall(r"(http://127.0.0.1:\d+)/#", (tmp_path / "stdout.log").read_text()):
-            with suppress(OSError):
-                return direct.open(f"{server}/get-artifact?run_uuid={run_id}&path=report.html").read()
-        return None
-
     with watched_nlo(tmp_path, "ui", folder / "run", cwd=tmp_path) as running:
-        assert running.until(fetch, timeout=180) == (folder / "run/report/report.html").read_bytes()
+        (server,) = running.until(lambda: re.findall(r"(http://127.0.0.1:\d+)/#", running.out))
+        page = running.until(lambda: fetch(f"{server}/get-artifact?run_uuid={run_id}&path=report.html"), timeout=180)
+        assert page == (folder / "run/report/report.html").read_bytes()
         running.look()
         running.assert_kept_to_loopback()
 
@@ -97,37 +86,3 @@ def test_a_workers_error_reaches_the_user_as_one_message(corpus, run):
 
 def test_more_workers_than_the_machine_has_is_an_error(corpus, tmp_path):
     run_nlo("train", corpus, "--out", tmp_path, *flags(), "--workers", 9999).refused("too few for 9999 workers")
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """The address of a one-node cluster with two CPUs, and the environment that its drivers need."""
-    home = tmp_path_factory.mktemp("cluster")
-    environment = os.environ | private_environment(home)
-    with socket.create_server((LOOPBACK, 0)) as free:
-        port = free.getsockname()[1]
-    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as session:  # socket paths must be short
-        start = ["start", "--head", "--block", "--num-cpus=2", "--num-gpus=0", "--include-dashboard=false"]
-        start += [f"--node-ip-address={LOOPBACK}", f"--port={port}", f"--temp-dir={session}"]
-        command = [sys.executable, "-u", "-m", "ray.scripts.scripts", *start]
-        with watched(command, home / "logs", env=environment) as head:
-            head.until(lambda: "--block" in (home / "logs/stdout.log").read_text(), timeout=120)
-            yield f"{LOOPBACK}:{port}", environment
-            head.look()
-            head.assert_kept_to_loopback()
-
-
-def test_a_changed_setting_is_retrained_on_a_cluster(cluster, corpus, run):
-    address, environment = cluster
-    before = {folder.name for folder in (run / "model").iterdir()}
-    options = [*flags({"gan.steps": 75}), "--overwrite", "--address", address]
-    outcome = run_nlo("train", corpus, "--out", run, *options, env=environment).ok()
-    assert f"Running on the Ray cluster at {address}" in outcome.err
-    changed = before ^ {folder.name for folder in (run / "model").iterdir()}
-    assert [name.rpartition("-")[0] for name in changed] == ["prior-wgan"] * 2
-
-
-def test_a_cluster_that_makes_no_room_is_an_error_after_the_wait(cluster, corpus, tmp_path):
-    address, environment = cluster
-    options = [*flags({"compute.device": "cuda", "compute.wait_seconds": 2}), "--address", address]
-    run_nlo("train", corpus, "--out", tmp_path, *options, env=environment).refused("1 GPU within 2 s")

@@ -51,12 +51,16 @@ class Scorer:
             "route": self._route,
         }
 
+    def perplexities(self, samples: Sequence[Words]) -> dict[str, float]:
+        return {
+            "fppl": language_model.perplexity(self._forward, samples),
+            "rppl": language_model.perplexity(self._fit(samples), self._reference),
+        }
+
     def score(self, samples: Sequence[Words], hashes: Hashes) -> Scores:
         """Everything but copying, which needs the training text."""
         lengths = np.array([len(words) for words in samples])
-        scores: Scores = {
-            "fppl": language_model.perplexity(self._forward, samples),
-            "rppl": language_model.perplexity(self._fit(samples), self._reference),
+        scores: Scores = self.perplexities(samples) | {
             "distinct_sentences": len(union([hashes.sentences])) / len(samples),
             "length_mean": float(lengths.mean()),
             "length_std": float(lengths.std()),

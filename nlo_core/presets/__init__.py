@@ -63,11 +63,18 @@ def resolve(preset: str, overrides: Flat) -> Settings:
     if preset not in PRESETS:
         raise NloError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
     tree = yaml.safe_load(resources.files(__name__).joinpath(f"{preset}.yaml").read_bytes())
-    base = flatten(tree)
+    return _override(flatten(tree), overrides | {"preset": preset})
+
+
+def change(settings: Settings, overrides: Flat) -> Settings:
+    return _override(flatten(settings.model_dump(mode="json")), overrides)
+
+
+def _override(base: Flat, overrides: Flat) -> Settings:
     for section in ("encoder", "decoder"):
         if f"{section}.epochs" in overrides:  # or the preset's step counts would silently overrule it
             base = {key: value for key, value in base.items() if key not in {f"{section}.{n}" for n in LENGTH_SETTINGS}}
-    return validate(base | overrides | {"preset": preset})
+    return validate(base | overrides)
 
 
 def validate(flat: Flat) -> Settings:
@@ -87,8 +94,8 @@ def validate(flat: Flat) -> Settings:
         raise NloError(f"Bad setting {key}{given}: {problem['msg'].removeprefix('Value error, ')}.") from error
 
 
-def to_yaml(settings: Settings) -> str:
-    return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+def to_yaml(settings: Settings, without: set[str] | None = None) -> str:
+    return yaml.safe_dump(settings.model_dump(mode="json", exclude=without), sort_keys=False, allow_unicode=True)
 
 
 def _nearest(key: str, known: list[str]) -> str:

@@ -8,7 +8,7 @@ import torch
 
 from nlo_core.corpus.shards import read_shard, shard_names, vector_column, write_shard
 from nlo_core.encoders import load_encoder
-from nlo_core.errors import RunFailedError
+from nlo_core.errors import DivergedError, RunFailedError
 from nlo_core.metrics.moments import Moments
 from nlo_core.priors.gaussian import Gaussian
 from nlo_core.stages.plan import Plan
@@ -49,7 +49,7 @@ def build_transform(plan: Plan) -> Summary:
     moments = _moments(plan, transform)
     deviation = float(moments.covariance.diagonal().mean().clamp(min=0).sqrt())
     if deviation < 1e-5:
-        raise RunFailedError(
+        raise DivergedError(
             "The encoder has collapsed: it gives every sentence the same vector. Lower encoder.noise or "
             "encoder.learning_rate, or choose another encoder."
         )

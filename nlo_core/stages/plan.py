@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from nlo_core import presets
 from nlo_core.config import DECODER_SHAPE_SETTINGS, LENGTH_SETTINGS, Settings
 from nlo_core.corpus.survey import Survey
 from nlo_core.stages.stage import Stage
@@ -62,6 +63,13 @@ class Plan:
         evaluation = Stage.of(cache, "evaluation", 1, (decoder, gan, gaussian), settings.evaluation.changed() | seed)
         stages = (corpus, tokens, encoder, vectors, transform, decoder, gan, gaussian, evaluation)
         return cls(settings, survey, pretrained, *stages)
+
+    def with_changes(self, changes: presets.Flat) -> "Plan":
+        """The plan for other settings, on the same corpus and cache."""
+        settings = presets.change(self.settings, changes)
+        same_encoder = settings.encoder.name == self.settings.encoder.name
+        pretrained = self.pretrained if same_encoder else identify_pretrained(settings.encoder.name)
+        return Plan.of(settings, self.survey, pretrained, self.corpus.cache)
 
     def training_stages(self) -> list[Stage]:
         """In the order they run. A pretrained encoder is fetched first, so that a wrong name costs no work."""

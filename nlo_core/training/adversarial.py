@@ -97,10 +97,16 @@ class Adversarial:
         return point
 
     def warning(self, point: Point) -> str | None:
-        if point["step"] < _WARN_FROM_STEP or point.get("spread", 1) >= _COLLAPSED_BELOW:
+        if not (evidence := collapse(point)):
             return None
         return (
-            f"The GAN may be collapsing: at step {point['step']:,.0f} its vectors lie only {point['spread']:.0%} "
-            "as far apart as real ones. Lower gan.generator_learning_rate, or raise gan.critic_steps or "
-            "gan.noise_size."
+            f"The GAN may be collapsing: {evidence}. Lower gan.generator_learning_rate, or raise gan.critic_steps "
+            "or gan.noise_size."
         )
+
+
+def collapse(point: Point) -> str | None:
+    """What shows a collapse at this point of a GAN's curve, if anything does."""
+    if point["step"] < _WARN_FROM_STEP or point.get("spread", 1) >= _COLLAPSED_BELOW:
+        return None
+    return f"at step {point['step']:,.0f} its vectors lie only {point['spread']:.0%} as far apart as real ones"

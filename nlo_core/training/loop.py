@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nlo_core.errors import RunFailedError
+from nlo_core.errors import DivergedError
 from nlo_core.events import Advanced, Listener, Measured, Notice, Point
 from nlo_core.storage import Location
 from nlo_core.training.batching import Batch
@@ -99,7 +99,7 @@ def train(
 def _require_finite(point: Point, name: str) -> None:
     for measure, value in point.items():
         if not math.isfinite(value):
-            raise RunFailedError(
+            raise DivergedError(
                 f"Training the {name} diverged: its {measure} was {value} by step {point['step']:,.0f}. Lower "
                 f"the learning rate in the `{name}` settings and run again; finished stages are kept."
             )

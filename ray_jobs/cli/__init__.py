@@ -1,13 +1,12 @@
 """The command line. Each command imports what it needs when it runs, so that `nlo --help` is quick."""
 
-import errno
 import sys
 from typing import NoReturn
 
 import typer
 
-from nlo_core.errors import NloError, RunFailedError
-from ray_jobs.cli import generate, score, train, ui
+from nlo_core.errors import NloError, RunFailedError, explain
+from ray_jobs.cli import generate, score, sweep, train, ui
 
 app = typer.Typer(
     help="Learn a sentence generator from a corpus. Try: nlo train demo --preset demo --out runs/demo",
@@ -16,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train.train, generate.sample, generate.reconstruct, score.score, train.evaluate, ui.ui):
+for command in (train.train, sweep.sweep, generate.sample, generate.reconstruct, score.score, train.evaluate, ui.ui):
     app.command()(command)
 
 
@@ -27,9 +26,7 @@ def main() -> None:
     except NloError as error:
         _fail(str(error), 1 if isinstance(error, RunFailedError) else 2)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            _fail("The disk is full. Free some space and repeat the command; finished stages are kept.", 1)
-        _fail(str(error), 1)
+        _fail(explain(error), 1)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -1,6 +1,8 @@
 """From a training command's options to a checked plan, before Ray starts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from nlo_core import presets
 from nlo_core.config import Settings
@@ -11,6 +13,9 @@ from nlo_core.events import Listener, Notice
 from nlo_core.run_folder import RunFolder
 from nlo_core.stages.plan import Plan, identify_pretrained
 from nlo_core.storage import Location
+from ray_jobs.cluster import cluster_address, connected
+from ray_jobs.destination import Destination
+from ray_jobs.store import store_uri
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,21 @@ class Request:
     limit: int | None
     cache: str | None
     address: str | None
+    tracking_uri: str | None
 
-    def prepare(self, show: Listener) -> tuple[Plan, Corpus, RunFolder]:
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From a command's arguments, which have the names of these fields."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
+
+    def prepare(self, show: Listener) -> tuple[Plan, Corpus, Destination]:
         folder = RunFolder(Location.parse(self.out))
+        destination = Destination(folder, store_uri(self.tracking_uri), cluster_address(self.address))
         folder.check_usable()
         cache = Location.parse(self.cache) if self.cache else folder.stages
         if cache.is_file():
             raise NloError(f"--cache {self.cache} is a file. Name a folder.")
+        destination.check_lasting(cache)
         overrides = self._overrides()
         preset = self.preset or overrides.get("preset")
         settings = presets.resolve(preset or "cpu", overrides)
@@ -46,10 +59,10 @@ class Request:
         )
         surveyed = survey(corpus, settings.corpus)
         if preset is None:
-            preset, reason = self._by_hardware(settings)
+            preset, reason = self._by_hardware(settings, destination.address)
             settings = presets.resolve(preset, overrides)
             show(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
-        return Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), cache), corpus, folder
+        return Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), cache), corpus, destination
 
     def _overrides(self) -> presets.Flat:
         options = {
@@ -64,16 +77,14 @@ class Request:
             | {key: value for key, value in options.items() if value is not None}
         )
 
-    def _by_hardware(self, settings: Settings) -> tuple[str, str]:
+    def _by_hardware(self, settings: Settings, address: str | None) -> tuple[str, str]:
         if settings.compute.device != "auto":
             return (
                 "gpu" if settings.compute.device == "cuda" else "cpu",
                 f"compute.device is {settings.compute.device}",
             )
-        if self.address:
-            from ray_jobs.cluster import connected
-
-            with connected(self.address):
+        if address:
+            with connected(address):
                 from ray_jobs.capacity import total
 
                 where, gpus = "the cluster", total("GPU")

@@ -1,8 +1,11 @@
-"""What a finished run prints on standard output."""
+"""What a finished run or sweep prints on standard output."""
 
 from collections.abc import Sequence
 
+from nlo_core.sweeps import ranking
+from nlo_core.sweeps.journal import Journal
 from ray_jobs.pipeline import Results
+from ray_jobs.sweep.study import describe
 
 _PREFERRED = ("T=0.7", "T=1.0", "greedy")
 
@@ -28,6 +31,34 @@ def print_results(results: Results) -> None:
     print(f"Report: {folder.report / 'report.html'}")
     if tracking := results.tracking:
         print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {folder.root}`)")
+
+
+def print_leaderboard(journal: Journal) -> None:
+    objective, entries = journal.objective, ranking.leaderboard(journal)
+    print(
+        f"\nLeaderboard: validation RPPL of {objective.samples:,} samples at T={objective.temperature:g}. Gaps under "
+        f"{ranking.spread(journal):.2f} are ties (=), and BLEU must be {journal.min_bleu:.1f} or more."
+    )
+    keys = list(entries[0].settings)
+    table = [["rank", "trial", "state", "steps", "RPPL", "FPPL", "Frechet", "BLEU", *map(_short, keys)]]
+    for entry in entries:
+        figures = zip((entry.steps, entry.rppl, entry.fppl, entry.frechet, entry.bleu), (0, 2, 1, 3, 1), strict=True)
+        cells = ["" if value is None else f"{value:.{digits}f}" for value, digits in figures]
+        settings = [str(entry.settings.get(key, "")) for key in keys]
+        table.append([f"{entry.rank or ''}{'=' * entry.tied}", entry.name, entry.state, *cells, *settings])
+    print_table(table, text_columns=3)
+    if journal.conclusion and len(journal.variants) > 1:
+        print("\nOne generated vector, decoded greedily by each decoder:")
+        table = [["decoder", "BLEU", "sentence"]]
+        for variant, decodings in zip(journal.variants, journal.conclusion.decodings, strict=True):
+            if decodings:
+                table.append([describe(variant.settings), f"{variant.bleu:.1f}", decodings[0]])
+        print_table(table, text_columns=3)
+    print(f"\nTrial {entries[0].name} is the run's model. Below, it is scored on the reference.")
+
+
+def _short(key: str) -> str:
+    return key.removeprefix("gan.").replace("learning_rate", "lr")
 
 
 def print_table(rows: Sequence[Sequence[str]], text_columns: int) -> None:

@@ -33,29 +33,11 @@ def train(
     """
     from nlo_core import presets
     from ray_jobs.cli.request import Request
-    from ray_jobs.cluster import cluster_address
-    from ray_jobs.store import store_uri
     from ray_jobs.terminal import Terminal
 
-    uri, address = store_uri(tracking_uri), cluster_address(address)
-    request = Request(
-        corpus,
-        out,
-        preset,
-        config,
-        assignments,
-        workers,
-        encoder,
-        valid,
-        reference,
-        encoding,
-        seed,
-        limit,
-        cache,
-        address,
-    )
-    terminal = Terminal()
-    plan, sources, folder = request.prepare(terminal)
+    request, terminal = Request.of(locals()), Terminal()
+    plan, sources, destination = request.prepare(terminal)
+    folder = destination.folder
     if dry_run:
         print(presets.to_yaml(plan.settings))
         for stage in [*plan.training_stages(), plan.evaluation]:
@@ -68,7 +50,7 @@ def train(
     from ray_jobs.cli.summary import print_results
 
     with terminal:
-        results = pipeline.train(plan, sources, folder, address, uri, overwrite, terminal)
+        results = pipeline.train(plan, sources, destination, overwrite, terminal)
     print_results(results)
 
 

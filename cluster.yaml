@@ -1,0 +1,68 @@
+# A cluster on AWS for Ray's launcher: a CPU head, and GPU workers that come and go with the work.
+# docs/clusters.md says what to change first. This file has not been launched on a cloud.
+cluster_name: nlo
+auth_mode: token
+max_workers: 4
+idle_timeout_minutes: 10  # longer than the pause between two stages
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    # Reads the corpus, drives jobs, runs the light Ray Data tasks and serves MLflow.
+    node_config:
+      InstanceType: m6i.2xlarge
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+    resources: {CPU: 4}
+  gpu:
+    node_config:
+      InstanceType: g5.2xlarge
+      # The profile that the launcher makes for the head. It gives workers the shared storage, S3.
+      IamInstanceProfile: {Name: ray-autoscaler-v1}
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+    resources: {CPU: 8, GPU: 1}
+    min_workers: 0
+    max_workers: 4
+
+file_mounts:
+  ~/nlo: .
+cluster_synced_files: []
+rsync_exclude: ["**/.git", "**/.git/**"]
+rsync_filter: [.gitignore]
+
+setup_commands:
+  - >-
+    sudo apt-get update -q && sudo DEBIAN_FRONTEND=noninteractive apt-get install -qy build-essential cmake
+    libboost-program-options-dev libboost-system-dev libboost-thread-dev libboost-test-dev
+    zlib1g-dev libbz2-dev liblzma-dev
+  # The image's own Python may be too old, so uv brings one.
+  - test -x ~/uv/bin/uv || python3 -m pip install --target ~/uv uv
+  - test -d ~/nlo/.venv || ~/uv/bin/uv venv --seed --python 3.12 ~/nlo/.venv
+  - make -C ~/nlo install lmplz
+  - ~/nlo/.venv/bin/pip install --constraint ~/nlo/constraints.txt --editable "$HOME/nlo[hub]" boto3
+  - grep -q nlo/.venv ~/.bashrc || echo 'export PATH="$HOME/nlo/.venv/bin:$PATH"' >> ~/.bashrc
+
+head_start_ray_commands:
+  # Only a job's driver logs, and it runs here. So the server, which has no authentication, keeps to loopback.
+  - >-
+    mkdir -p ~/mlflow && (curl --silent --fail http://127.0.0.1:5000/health ||
+    (setsid nohup mlflow server --host 127.0.0.1 --port 5000 --workers 1
+    --backend-store-uri "sqlite:///$HOME/mlflow/mlflow.db" --artifacts-destination "$HOME/mlflow/artifacts"
+    > ~/mlflow/server.log 2>&1 < /dev/null &))
+  - ray stop
+  - >-
+    ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

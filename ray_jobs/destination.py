@@ -1,0 +1,97 @@
+"""Where a job runs and writes, and whether its files will outlast it and be seen by every node."""
+
+import itertools
+import uuid
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from nlo_core.errors import NloError, last_line
+from nlo_core.run_folder import RunFolder
+from nlo_core.stages.plan import Plan
+from nlo_core.storage import Location
+from ray_jobs import store
+
+_JOB_COPY = ("runtime_resources", "working_dir_files")
+"""Where in its session folder Ray unpacks a job's `--working-dir`."""
+_PROBE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a job runs, and where its results go."""
+
+    folder: RunFolder
+    uri: str
+    """Of the MLflow store."""
+    address: str | None
+    """Of the Ray cluster; `None` for a private one."""
+
+    def check_lasting(self, cache: Location) -> None:
+        _refuse_job_copy(self.folder.root, "--out")
+        _refuse_job_copy(cache, "--cache")
+        if file := store.sqlite_file(self.uri):
+            _refuse_job_copy(Location.parse(file), "The MLflow store")
+
+    def check_shared(self, plan: Plan) -> None:
+        """To be called once the workers' nodes are there."""
+        advice = "Use a mount that every node shares, or an s3:// address that every node has access to."
+        folders = {f"--out {self.folder.root}. {advice}": self.folder.root}
+        if str(cache := plan.corpus.cache) != str(self.folder.stages):
+            folders[f"--cache {cache}. {advice}"] = cache
+        if file := store.sqlite_file(self.uri):
+            folders[f"the MLflow store {file}. Give a server with --tracking-uri."] = Location.parse(file.parent)
+        _refuse_unshared(folders)
+
+
+def _refuse_job_copy(place: Location, what: str) -> None:
+    parts = PurePosixPath(place.path).parts
+    if place.is_local and _JOB_COPY in itertools.pairwise(parts):
+        raise NloError(
+            f"{what} is inside the job's temporary copy of its working folder, which Ray deletes when the job ends. "
+            "Give an absolute path or an address."
+        )
+
+
+def _refuse_unshared(folders: Mapping[str, Location]) -> None:
+    """Leave a marker in each folder, and have every other node look for it. The keys are the messages."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    here = ray.get_runtime_context().get_node_id()
+    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+    if not others:
+        return
+    markers = [folder / f".probe-{uuid.uuid4().hex}" for folder in folders.values()]
+    with ExitStack() as stack:
+        for marker in markers:
+            stack.callback(marker.delete)
+            marker.write_bytes(b"nlo")
+        probes = [
+            ray.remote(_find)
+            .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
+            .remote(markers)
+            for node in others
+        ]
+        for node, probe in zip(others, probes, strict=True):
+            name = f"Node {node['NodeID'][:8]} at {node['NodeManagerAddress']}"
+            try:
+                found = ray.get(probe, timeout=_PROBE_SECONDS)
+            except (ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):  # it has just left
+                continue
+            except ray.exceptions.RayError as error:
+                raise NloError(f"{name} cannot run nlo ({last_line(error)}). Install it on every node.") from error
+            for message, seen in zip(folders, found, strict=True):
+                if not seen:
+                    raise NloError(f"{name} cannot see {message}")
+
+
+def _find(markers: list[Location]) -> list[bool]:
+    def readable(marker: Location) -> bool:
+        try:
+            return bool(marker.read_bytes())
+        except OSError:  # missing, or this node has no credentials
+            return False
+
+    return [readable(marker) for marker in markers]

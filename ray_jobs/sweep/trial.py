@@ -1,0 +1,97 @@
+"""A trial on Ray Tune. One step trains its GAN to the next rung and scores it.
+
+A rung is an ordinary `gan` stage with fewer steps, which the next rung carries on from. So a trial is stopped only
+between stages, when it has no Ray Train workers to leave behind, and trials with the same GAN train it once.
+"""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import torch
+from ray import tune
+
+from nlo_core.devices import pick_device
+from nlo_core.errors import DivergedError, NloError, explain
+from nlo_core.events import ignore
+from nlo_core.stages.builder import Builder
+from nlo_core.stages.plan import Plan
+from nlo_core.stages.runner import LocalRunner
+from nlo_core.sweeps.journal import Objective, Rung, Score
+from nlo_core.sweeps.judge import Judge
+from nlo_core.training.adversarial import collapse
+from ray_jobs.capacity import Capacity, Layout
+from ray_jobs.runner import RayRunner
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What all trials have in common."""
+
+    plan: Plan
+    objective: Objective
+    rungs: list[int]
+    capacity: Capacity
+    layout: Layout
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """Ray Train reserves a team's resources by itself. Its driver holds none, or two CPUs could not fit two."""
+        return self.layout.bundle if self.layout.workers == 1 else {"memory": 2**20}
+
+
+class TrialActor(tune.Trainable):
+    """Its `config` has the trial's `number`, its `settings` as JSON, and how many rungs it has `done`."""
+
+    def setup(self, config: dict[str, Any], assignment: Assignment) -> None:  # type: ignore[override]
+        self._assignment = assignment
+        self._judge: Judge | None = None
+        torch.set_num_threads(assignment.layout.threads)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """The process serves the next trial too, which saves importing torch and fitting the scorer."""
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            return self._next_rung()
+        except DivergedError as error:
+            return {"state": "diverged", "reason": str(error).partition(". ")[0]}
+        except NloError as error:
+            return {"halt": str(error)}
+        except OSError as error:
+            return {"halt": explain(error)}
+
+    def _next_rung(self) -> dict[str, Any]:
+        assignment, layout = self._assignment, self._assignment.layout
+        steps = assignment.rungs[self.config["done"] + self.iteration]
+        plan = assignment.plan.with_changes(json.loads(self.config["settings"]) | {"gan.steps": steps})
+        began = time.monotonic()
+        alone = layout.workers == 1
+        runner = LocalRunner(_device(layout)) if alone else RayRunner(assignment.capacity, ignore, layout)
+        Builder(plan, runner).build(plan.gan)
+        rung = Rung(steps=steps, **self._score(plan).model_dump(), seconds=time.monotonic() - began)
+        evidence = collapse(plan.gan.summary()["last"])
+        return rung.model_dump() | ({"state": "collapsed", "reason": evidence} if evidence else {})
+
+    def _score(self, plan: Plan) -> Score:
+        objective, layout = self._assignment.objective, self._assignment.layout
+        if layout.workers > 1 and layout.gpus:  # this process has no GPU, and the team has just given its own back
+            task = ray.remote(_score_apart).options(num_gpus=layout.gpus, scheduling_strategy="DEFAULT")
+            try:
+                score: Score = ray.get(task.remote(plan, objective, layout))
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause from None
+            return score
+        self._judge = self._judge or Judge(plan, objective, _device(layout))
+        return self._judge.score(plan, plan.gan)
+
+
+def _score_apart(plan: Plan, objective: Objective, layout: Layout) -> Score:
+    return Judge(plan, objective, _device(layout)).score(plan, plan.gan)
+
+
+def _device(layout: Layout) -> torch.device:
+    return pick_device("auto" if layout.gpus else "cpu")

@@ -1,0 +1,102 @@
+"""Running trials on Ray Tune, with a `Referee` as its searcher and its scheduler."""
+
+import json
+import os
+import tempfile
+import time
+from contextlib import redirect_stdout
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from nlo_core.errors import RunFailedError, last_line
+from ray_jobs.runner import ATTEMPTS
+from ray_jobs.sweep.referee import Referee
+from ray_jobs.sweep.trial import Assignment, TrialActor
+
+_ENVIRONMENT = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would swallow Ctrl-C, and the sweep would pass for finished
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a diverged trial has no score
+    "TUNE_RESULT_BUFFER_LENGTH": "1",  # or a trial would train on before it is judged
+}
+_START_SECONDS = 120
+
+
+def run_trials(referee: Referee, assignment: Assignment, concurrent: int) -> None:
+    os.environ.update(_ENVIRONMENT)
+    trainable = tune.with_resources(
+        tune.with_parameters(TrialActor, assignment=assignment), tune.PlacementGroupFactory([assignment.resources])
+    )
+    patience = assignment.plan.settings.compute.wait_seconds + _START_SECONDS
+    with tempfile.TemporaryDirectory(prefix="nlo-tune-") as scratch, open(os.devnull, "w") as nowhere:
+        tuner = tune.Tuner(
+            trainable,
+            tune_config=tune.TuneConfig(
+                search_alg=_Proposals(referee),
+                scheduler=_Verdicts(referee),
+                num_samples=-1,
+                max_concurrent_trials=concurrent,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="nlo",
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[_Losses(referee, patience)],
+                failure_config=tune.FailureConfig(max_failures=ATTEMPTS - 1),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            with redirect_stdout(nowhere):
+                tuner.fit()
+        except tune.TuneError as error:  # which wraps whatever the referee raised
+            raise error.__context__ or error from None
+
+
+class _Refereed:
+    def __init__(self, referee: Referee) -> None:
+        super().__init__()
+        self._referee = referee
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its helpers, for a restore that is never asked for."""
+        return {}
+
+
+class _Proposals(_Refereed, Searcher):
+    def suggest(self, trial_id: str) -> Any:
+        if (trial := self._referee.next_trial()) is None:
+            return Searcher.FINISHED
+        return {"number": trial.number, "settings": json.dumps(trial.settings), "done": len(trial.rungs)}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        """The referee has been told already."""
+
+
+class _Verdicts(_Refereed, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return self.CONTINUE if self._referee.goes_on(trial.config["number"], result) else self.STOP
+
+
+class _Losses(_Refereed, tune.Callback):
+    """Trials whose processes keep dying, and a cluster that has lost the room for any."""
+
+    def __init__(self, referee: Referee, patience: float) -> None:
+        super().__init__(referee)
+        self._patience, self._busy_at = patience, time.monotonic()
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._referee.lost(trial.config["number"], last_line(trial.get_error()))
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if any(trial.status == "RUNNING" for trial in trials):
+            self._busy_at = time.monotonic()
+        elif time.monotonic() - self._busy_at > self._patience:
+            raise RunFailedError(
+                f"The cluster has had no room for a trial for {self._patience:g} s. Repeat the command to resume."
+            )

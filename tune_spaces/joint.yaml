@@ -1,0 +1,15 @@
+# The noise radius and the GAN together, at a temperature where both show.
+version: 1
+search: optuna
+objective: {samples: 10000, temperature: 0.85}
+halving: {rungs: 3, factor: 2}
+settings:
+  decoder.noise: {values: [0.75, 1, 1.25], relative: true}
+  gan.generator_learning_rate: {low: 0.25, high: 4, log: true, relative: true}
+  gan.critic_learning_rate: {low: 0.25, high: 4, log: true, relative: true}
+  gan.critic_steps: [2, 3, 5]
+  gan.penalty: {low: 0.1, high: 10, log: true}
+  gan.hidden: {values: [0.5, 1, 2], relative: true}
+  gan.layers: [3, 4, 5]
+  gan.noise_size: {values: [0.5, 1, 2], relative: true}
+  gan.batch_size: {values: [0.5, 1, 2], relative: true}

@@ -1,0 +1,145 @@
+"""A search space: as its file states it, and made concrete for the settings that a sweep starts from."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from nlo_core import presets
+from nlo_core.config import Section, Settings
+from nlo_core.errors import NloError
+from nlo_core.presets import Flat
+from nlo_core.sweeps.journal import Objective
+
+SPACE_VERSION = 1
+MAX_DECODERS = 64
+
+_SEARCHABLE = ("tokeniser.", "encoder.", "vectors.", "decoder.", "gan.")
+
+
+class Dimension(Section):
+    """A list of values or a range. With `relative`, they are multiples of the setting's starting value."""
+
+    values: Annotated[list[Any], Field(min_length=1, max_length=1000)] | None = None
+    low: float | None = None
+    high: float | None = None
+    log: bool = False
+    relative: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_list(cls, given: object) -> object:
+        if isinstance(given, dict):
+            return given
+        return {"values": given if isinstance(given, list) else [given]}
+
+    @model_validator(mode="after")
+    def _list_or_range(self) -> Self:
+        if self.values is not None and (self.low, self.high, self.log) == (None, None, False):
+            return self
+        if self.values is not None or self.low is None or self.high is None:
+            raise ValueError("give a list of values, or `low` and `high`")
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("`low` must be below `high`, and above 0 with `log`")
+        return self
+
+
+class Halving(Section):
+    """ASHA: a trial is scored `rungs` times, and about one in `factor` goes on to `factor` times the steps."""
+
+    rungs: Annotated[int, Field(ge=1, le=10)] = 3
+    factor: Annotated[int, Field(ge=2, le=10)] = 2
+
+    def steps(self, full: int) -> list[int]:
+        first = full // self.factor ** (self.rungs - 1)
+        earlier = [first * self.factor**rung for rung in range(self.rungs - 1)] if first else []
+        return [*earlier, full]
+
+
+class Span(Section):
+    low: float
+    high: float
+    log: bool
+    whole: bool
+
+
+class Space(Section):
+    """Every value in it is absolute, and valid for its setting."""
+
+    search: Literal["optuna", "grid"]
+    objective: Objective
+    halving: Halving
+    choices: dict[str, list[Any]]
+    spans: dict[str, Span]
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.choices, *self.spans]
+
+    @property
+    def size(self) -> float:
+        return math.inf if self.spans else math.prod(map(len, self.choices.values()))
+
+    def holds(self, point: Flat) -> bool:
+        return all(point[key] in values for key, values in self.choices.items()) and all(
+            span.low <= point[key] <= span.high for key, span in self.spans.items()
+        )
+
+    def grid(self) -> Iterator[Flat]:
+        return _product(self.choices)
+
+    def decoders(self) -> list[Flat]:
+        """Each combination of the settings that are not the GAN's needs a decoder of its own."""
+        combinations = _product(without_gan(self.choices))
+        return list(itertools.islice(combinations, MAX_DECODERS + 1))
+
+
+class SpaceFile(Section):
+    version: Literal[1] = 1
+    search: Literal["optuna", "grid"] = "optuna"
+    objective: Objective = Objective()
+    halving: Halving = Halving()
+    settings: Annotated[dict[str, Dimension], Field(min_length=1)]
+
+    def around(self, start: Settings) -> Space:
+        choices, spans = {}, {}
+        for key, dimension in self.settings.items():
+            current = _checked(start, key, presets.flatten(start.model_dump(mode="json")).get(key))
+            if not key.startswith(_SEARCHABLE) or key == "gan.steps":
+                raise NloError(f"A space cannot search {key}, as its trials would not be comparable. Use --set.")
+            if dimension.values is not None:
+                values = [_absolute(start, key, dimension, value, current) for value in dimension.values]
+                choices[key] = [value for at, value in enumerate(values) if value not in values[:at]]
+                continue
+            if self.search == "grid" or not key.startswith("gan."):
+                reason = "this search is a grid" if self.search == "grid" else "each value trains a whole decoder"
+                raise NloError(f"{key} needs a list of values and not a range, because {reason}.")
+            low, high = (_absolute(start, key, dimension, end, current) for end in (dimension.low, dimension.high))
+            spans[key] = Span(low=low, high=high, log=dimension.log, whole=isinstance(current, int))
+        space = Space(search=self.search, objective=self.objective, halving=self.halving, choices=choices, spans=spans)
+        if len(space.decoders()) > MAX_DECODERS:
+            raise NloError(f"This space needs more than {MAX_DECODERS} decoders. Shorten its lists outside `gan`.")
+        return space
+
+
+def without_gan(point: Flat) -> Flat:
+    return {key: value for key, value in point.items() if not key.startswith("gan.")}
+
+
+def _product(choices: dict[str, list[Any]]) -> Iterator[Flat]:
+    return (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
+
+
+def _absolute(start: Settings, key: str, dimension: Dimension, value: Any, current: Any) -> Any:
+    if dimension.relative:
+        if not (current and all(type(number) in (int, float) for number in (value, current))):
+            raise NloError(f"The space asks for {value!r} times {key}, which is {current!r}. List plain values.")
+        value = max(1, round(value * current)) if isinstance(current, int) else float(f"{value * current:.12g}")
+    return _checked(start, key, value)
+
+
+def _checked(start: Settings, key: str, value: Any) -> Any:
+    """The value as the settings hold it, so that `1e-3`, `0.001` and `"0.001"` are one."""
+    return presets.flatten(presets.change(start, {key: value}).model_dump(mode="json"))[key]
