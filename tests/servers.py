@@ -15,7 +15,14 @@ from processes import watched
 
 from ray_jobs.private import LOOPBACK, private_environment
 
-RAY = [sys.executable, "-u", "-m", "ray.scripts.scripts"]
+# The switch that keeps Ray on loopback also makes `ray start` refuse a second node. Only that check sees it undone.
+_RAY_ON_LOOPBACK = """
+import types
+from ray.scripts import scripts
+scripts.ray_constants = types.SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
+scripts.main()
+"""
+RAY = [sys.executable, "-u", "-c", _RAY_ON_LOOPBACK]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _UNSHARE = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 

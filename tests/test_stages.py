@@ -30,7 +30,7 @@ def built(file, cache):
     [
         ({"compute.workers": 4, "compute.device": "cpu", "compute.checkpoint_seconds": 1}, set()),
         ({"evaluation.samples": 7}, {"evaluation"}),
-        ({"gan.penalty": 1}, {"gan", "evaluation"}),
+        ({"gan.penalty": 3}, {"gan", "evaluation"}),
         ({"decoder.noise": 0.3}, {"decoder", "evaluation"}),
         ({"decoder.steps": 3}, {"decoder", "evaluation"}),
         ({"vectors.standardise": False}, AFTER_VECTORS),
