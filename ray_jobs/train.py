@@ -11,8 +11,9 @@ import ray.train.torch
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer
 
+from nlo_core.devices import gpu_count
 from nlo_core.errors import NloError, RunFailedError
-from nlo_core.events import Listener, ignore
+from nlo_core.events import Listener, Notice, ignore
 from nlo_core.training.team import Team
 from ray_jobs.capacity import Layout
 from ray_jobs.private import LOOPBACK
@@ -45,9 +46,11 @@ def _fit(stage: str, work: Work, layout: Layout, send: Listener) -> None:
     def on_each_worker() -> None:
         context = ray.train.get_context()
         torch.set_num_threads(layout.threads)
-        device = ray.train.torch.get_device() if layout.gpus else torch.device("cpu")
+        device = ray.train.torch.get_device() if layout.gpus and gpu_count() else torch.device("cpu")
         if device.type == "cuda":
             torch.cuda.set_device(device)
+        elif layout.gpus:
+            send(Notice(f"PyTorch cannot use the GPU that Ray gave it, so the {stage} trains on a CPU.", warning=True))
         team = Team(context.get_world_rank(), context.get_world_size(), device)
         work(team, send if team.leads else ignore)
 
