@@ -67,6 +67,10 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
 
+    def size(self) -> int:
+        """In bytes; 0 for a folder or a pipe."""
+        return int(self.filesystem.get_file_info(self.path).size or 0)
+
     def children(self) -> list["Location"]:
         """What this folder holds, by name; nothing if it does not exist."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))

@@ -11,6 +11,7 @@ from nlo_core.corpus.survey import Corpus
 from nlo_core.devices import pick_device
 from nlo_core.errors import NloError
 from nlo_core.events import Event, Listener, Notice, Started
+from nlo_core.reading.source import describe_dropped
 from nlo_core.report import Metrics, write_report
 from nlo_core.run_folder import RunFolder, Tracking
 from nlo_core.stages.builder import Builder
@@ -117,10 +118,9 @@ def both(first: Listener, second: Listener) -> Listener:
 
 def _describe_corpus(plan: Plan) -> str:
     summary = plan.corpus.summary()
-    kept, dropped = summary["sentences"], summary["dropped"]
-    overlap = f", {dropped['held_out']:,} that a held-out file has too" if dropped["held_out"] else ""
+    kept, dropped = summary["sentences"], plan.survey.dropped | summary["dropped"]
     return (
         f"  {kept['train']:,} sentences for training, {kept['valid']:,} for validation, {kept['reference']:,} for "
         f"reference ({summary['duplicates']:,} duplicates kept)\n"
-        f"  dropped {plan.survey.empty:,} empty, {dropped['too_long']:,} too long{overlap}"
+        f"  dropped {describe_dropped(dropped.items())}"
     )

@@ -7,6 +7,8 @@ import torch
 from harness import Outcome, demo_lines, train_here, write_lines
 from hypothesis import settings
 
+from nlo_core.reading.options import ReadOptions
+from nlo_core.reading.source import Source
 from ray_jobs import store
 from ray_jobs.cli import main
 
@@ -41,6 +43,18 @@ def trained(corpus, tmp_path_factory):
 def run(trained, tmp_path):
     """A copy of it that a test may change."""
     return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Saves text or bytes under a name, and reads its records."""
+
+    def call(name, content, **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        call.source = Source(str(tmp_path / name), options=ReadOptions(**options))
+        return [record for _, record, _ in call.source.positioned()]
+
+    return call
 
 
 @pytest.fixture

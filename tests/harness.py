@@ -11,9 +11,9 @@ import torch
 
 from nlo_core import presets
 from nlo_core.corpus import demo
-from nlo_core.corpus.reading import Source
 from nlo_core.corpus.survey import Corpus, survey
 from nlo_core.events import ignore
+from nlo_core.reading.source import Source
 from nlo_core.report import write_report
 from nlo_core.run_folder import RunFolder
 from nlo_core.stages.builder import Builder
@@ -70,7 +70,7 @@ def real_corpus(name):
 
 def builder_for(file, cache, changes=None, *, listener=ignore, device="cpu", preset="demo", base=TINY, **own_splits):
     settings = presets.resolve(preset, base | (changes or {}))
-    corpus = Corpus((Source(str(file)),), **{split: Source(str(path)) for split, path in own_splits.items()})
+    corpus = Corpus(Source(str(file)), **{split: Source(str(path)) for split, path in own_splits.items()})
     surveyed = survey(corpus, settings.corpus)
     plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), Location.parse(cache))
     return Builder(plan, LocalRunner(torch.device(device), listener), listener, corpus)

@@ -4,10 +4,10 @@ import itertools
 import random
 from collections.abc import Sequence
 
-from nlo_core.corpus.reading import Source
 from nlo_core.errors import NloError
 from nlo_core.metrics.overlap import Hashes, copied_from, copy_rates, union
 from nlo_core.metrics.scorer import Scorer, Scores
+from nlo_core.reading.source import Source
 
 MAX_SAMPLES = 1_000_000
 _CHUNK = 20_000
@@ -21,7 +21,7 @@ def read_samples(source: Source, count: int | None, seed: int) -> list[str]:
     elif count <= MAX_SAMPLES:
         samples = _reservoir(source, count, seed)
         if len(samples) < count:
-            raise NloError(f"--samples asks for {count:,} sentences, and {source.address} has {len(samples):,}.")
+            raise NloError(f"--samples asks for {count:,} sentences, and {source} has {len(samples):,}.")
     else:
         raise too_many
     if len(samples) > MAX_SAMPLES:

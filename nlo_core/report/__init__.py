@@ -3,6 +3,7 @@
 from typing import Any
 
 from nlo_core import presets
+from nlo_core.reading.source import describe_dropped
 from nlo_core.report import plots
 from nlo_core.report.page import embed, render
 from nlo_core.stages.fit import read_curve
@@ -33,7 +34,7 @@ def collect_metrics(plan: Plan) -> Metrics:
             "files": plan.survey.names,
             "synthetic": plan.survey.synthetic,
             "sentences": corpus["sentences"],
-            "dropped": {"empty": plan.survey.empty} | corpus["dropped"],
+            "dropped": plan.survey.dropped | corpus["dropped"],
             "duplicates": corpus["duplicates"],
         },
         "seconds": {stage.name: stage.summary()["seconds"] for stage in [*plan.training_stages(), plan.evaluation]},
@@ -48,6 +49,7 @@ def write_report(plan: Plan, folder: Location, title: str) -> Metrics:
         "report.html.jinja",
         title=title,
         metrics=metrics,
+        dropped=describe_dropped(metrics["corpus"]["dropped"].items()),
         settings=presets.to_yaml(plan.settings),
         trade_off=embed(trade_off),
         training=embed(plots.training_curves(curves)),

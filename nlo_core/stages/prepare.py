@@ -28,8 +28,8 @@ SHARD_ROWS = 16_384
 _MIN_TRAIN = 50
 _UNSPLIT = ""
 
-_Row = tuple[str, str, str, str | None]
-"""text, split, source, label"""
+_Row = tuple[str, str, str, int | None, int | None, str | None, str | None]
+"""The columns of `ROWS` after `id`."""
 
 
 def build_corpus(plan: Plan, corpus: Corpus, runner: "Runner") -> Summary:
@@ -39,10 +39,9 @@ def build_corpus(plan: Plan, corpus: Corpus, runner: "Runner") -> Summary:
     rows = _rows(plan, corpus, brought)
     names = []
     for number, chunk in enumerate(iter(lambda: list(itertools.islice(rows, SHARD_ROWS)), [])):
-        columns = dict(zip(("text", "split", "source", "label"), zip(*chunk, strict=True), strict=True))
-        columns["id"] = tuple(range(number * SHARD_ROWS, number * SHARD_ROWS + len(chunk)))
+        ids = range(number * SHARD_ROWS, number * SHARD_ROWS + len(chunk))
         names.append(f"{number:05}.parquet")
-        table = pa.table({name: columns.get(name, [None] * len(chunk)) for name in ROWS.names}, ROWS)
+        table = pa.table([list(column) for column in (ids, *zip(*chunk, strict=True))], schema=ROWS)
         write_shard(folder / "raw" / names[-1], table)
 
     sentences = min(plan.survey.sentences, settings.limit or plan.survey.sentences)
@@ -70,17 +69,16 @@ def _rows(plan: Plan, corpus: Corpus, brought: dict[str, set[int]]) -> Iterator[
     """The corpus's sentences, or a seeded `limit` of them. Notes in `brought` those with a split of their own."""
     limit = plan.settings.corpus.limit
     chosen = set(choose(plan.survey.sentences, limit, plan.settings.seed, "limit").tolist()) if limit else None
-    number = itertools.count()
+    number, documents = itertools.count(), -1
     for source, split in corpus.with_splits():
-        name = source.name
-        for text, label in source.records():
-            if not text:
-                continue
+        for file, (text, label, given, _), position in source.positioned():
+            documents += position == 0
             if split:
                 brought.setdefault(split, set()).add(identity(text))
             elif chosen is not None and next(number) not in chosen:
                 continue
-            yield text, split or _UNSPLIT, name, label
+            document = None if position is None else documents
+            yield text, split or _UNSPLIT, file.shown.rpartition("/")[2], document, position, label, given
 
 
 def split_shard(

@@ -1,12 +1,13 @@
 """The command line. Each command imports what it needs when it runs, so that `nlo --help` is quick."""
 
+import io
 import sys
 from typing import NoReturn
 
 import typer
 
 from nlo_core.errors import NloError, RunFailedError, explain
-from ray_jobs.cli import generate, score, sweep, train, ui
+from ray_jobs.cli import generate, inspect, score, sweep, train, ui
 
 app = typer.Typer(
     help="Learn a sentence generator from a corpus. Try: nlo train demo --preset demo --out runs/demo",
@@ -15,12 +16,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train.train, sweep.sweep, generate.sample, generate.reconstruct, score.score, train.evaluate, ui.ui):
+for command in (
+    inspect.inspect,
+    train.train,
+    sweep.sweep,
+    generate.sample,
+    generate.reconstruct,
+    score.score,
+    train.evaluate,
+    ui.ui,
+):
     app.command()(command)
 
 
 def main() -> None:
     """Exits with 2 for a mistake in the input, 1 for work that failed, and 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as corpora are read, whatever the locale
     try:
         app(prog_name="nlo")
     except NloError as error:

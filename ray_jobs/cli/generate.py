@@ -38,15 +38,19 @@ def sample(
 
 def reconstruct(
     run: options.Run,
-    file: Annotated[str, Argument(metavar="FILE", help="One sentence a line.")],
+    file: Annotated[str, Argument(metavar="FILE", help="Sentences, in any form that a corpus may have.")],
     beam: Beam = None,
+    column: options.Column = None,
+    label_column: options.LabelColumn = None,
+    given_column: options.GivenColumn = None,
+    prose: options.Prose = False,
     encoding: options.Encoding = "utf-8",
     device: Device = "auto",
 ) -> None:
     """Encode each sentence of a file and decode it again: one line out for each sentence in."""
-    from nlo_core.corpus.reading import Source
-
-    sentences = list(Source(file, encoding).sentences())
+    source = options.source_opener(locals())(file)
+    sentences = list(source.sentences())
+    source.require_columns()
     from nlo_core import OutlineModel
 
     model = OutlineModel.load(run, device=device)

@@ -1,11 +1,18 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from nlo_core.events import Event, Notice
+
+if TYPE_CHECKING:
+    from nlo_core.reading.source import Source
+
 Run = Annotated[str, Argument(metavar="RUN", help="A run folder, or a model folder.")]
-Encoding = Annotated[str, Option(metavar="NAME", help="The text files' encoding.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
 ]
@@ -15,8 +22,19 @@ TrackingUri = Annotated[
 ]
 
 Corpora = Annotated[
-    list[str], Argument(metavar="CORPUS...", help="Files with one sentence a line, or `demo` (synthetic).")
+    list[str],
+    Argument(metavar="CORPUS...", help="Files, folders, patterns, hf:// data sets, snli, wmt15 or demo (synthetic)."),
 ]
+Column = Annotated[
+    list[str] | None, Option(metavar="NAME", help="A table's column of sentences, by name or number. May be repeated.")
+]
+LabelColumn = Annotated[
+    str | None, Option(metavar="NAME", help="Its column of labels; or @file, @folder, @suffix or @none.")
+]
+GivenColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of sentences that the others answer.")]
+Prose = Annotated[bool, Option("--prose", help="Cut running text into sentences.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The text files' encoding.")]
+
 Out = Annotated[str, Option(metavar="RUN", help="The folder for the model, the report and the stages.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="demo, cpu, gpu or paper. Default: by the hardware.")]
 Config = Annotated[str | None, Option(metavar="FILE", help="YAML settings, applied over the preset.")]
@@ -34,3 +52,17 @@ Cache = Annotated[str | None, Option(metavar="DIR", help="Keep stages here, to s
 Address = Annotated[
     str | None, Option(metavar="RAY", help="A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")
 ]
+
+
+def source_opener(arguments: Mapping[str, Any]) -> Callable[..., "Source"]:
+    """From a command's arguments, what turns addresses into a `Source` that reads them as those say."""
+    from nlo_core.reading.options import ReadOptions
+    from nlo_core.reading.source import Source
+
+    others = {name: arguments[name] for name in ("label_column", "given_column", "prose", "encoding")}
+    return partial(Source, options=ReadOptions(tuple(arguments["column"] or ()), **others), listener=_tell)
+
+
+def _tell(event: Event) -> None:
+    if isinstance(event, Notice):
+        print("Warning: " * event.warning + event.text, file=sys.stderr)

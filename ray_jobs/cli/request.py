@@ -1,18 +1,19 @@
 """From a training command's options to a checked plan, before Ray starts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from nlo_core import presets
 from nlo_core.config import Settings
-from nlo_core.corpus.reading import Source
 from nlo_core.corpus.survey import Corpus, survey
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice
+from nlo_core.reading.source import Source
 from nlo_core.run_folder import RunFolder
 from nlo_core.stages.plan import Plan, identify_pretrained
 from nlo_core.storage import Location
+from ray_jobs.cli.options import source_opener
 from ray_jobs.cluster import cluster_address, connected
 from ray_jobs.destination import Destination
 from ray_jobs.store import store_uri
@@ -29,7 +30,7 @@ class Request:
     encoder: str | None
     valid: str | None
     reference: str | None
-    encoding: str
+    source: Callable[..., Source]
     seed: int | None
     limit: int | None
     cache: str | None
@@ -39,7 +40,8 @@ class Request:
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """From a command's arguments, which have the names of these fields."""
-        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
+        given = {**arguments, "source": source_opener(arguments)}
+        return cls(**{field.name: given[field.name] for field in fields(cls)})
 
     def prepare(self, show: Listener) -> tuple[Plan, Corpus, Destination]:
         folder = RunFolder(Location.parse(self.out))
@@ -52,11 +54,8 @@ class Request:
         overrides = self._overrides()
         preset = self.preset or overrides.get("preset")
         settings = presets.resolve(preset or "cpu", overrides)
-        corpus = Corpus(
-            tuple(Source(name, self.encoding) for name in self.corpus),
-            Source(self.valid, self.encoding) if self.valid else None,
-            Source(self.reference, self.encoding) if self.reference else None,
-        )
+        valid, reference = (self.source(name) if name else None for name in (self.valid, self.reference))
+        corpus = Corpus(self.source(*self.corpus), valid, reference)
         surveyed = survey(corpus, settings.corpus)
         if preset is None:
             preset, reason = self._by_hardware(settings, destination.address)

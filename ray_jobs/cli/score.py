@@ -21,18 +21,22 @@ def score(
     ] = None,
     max_reference: Annotated[int, Option(metavar="N", min=1, help="Use a seeded N of a larger reference.")] = 200_000,
     seed: Annotated[int, Option(metavar="S", help="The seed of --samples.")] = 0,
+    column: options.Column = None,
+    label_column: options.LabelColumn = None,
+    given_column: options.GivenColumn = None,
+    prose: options.Prose = False,
     encoding: options.Encoding = "utf-8",
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
 ) -> None:
     """Score a text file by forward and reverse perplexity, variety and copying."""
-    from nlo_core.corpus.reading import Source
+    source = options.source_opener(locals())
     from nlo_core.metrics.files import read_reference, read_samples, score_text
     from nlo_core.metrics.scorer import Scorer
 
-    texts = read_samples(Source(file, encoding), samples, seed)
-    held_out = read_reference(Source(reference, encoding), max_reference)
+    texts = read_samples(source(file), samples, seed)
+    held_out = read_reference(source(reference), max_reference)
     scorer = Scorer(held_out, tokenized=tokenized, order=order, vocab_pad=vocab_pad)
-    scores = score_text(scorer, texts, Source(train, encoding) if train else None)
+    scores = score_text(scorer, texts, source(train) if train else None)
     protocol = scorer.protocol(len(texts)) | {"max_reference": max_reference, "seed": seed}
     if as_json:
         print(json.dumps(scores | {"protocol": protocol}, indent=2))

@@ -1,0 +1,42 @@
+"""What the readers of CSV, JSON and Parquet have in common."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from nlo_core.corpus.text import clean
+
+HEAD_ROWS = 1000
+"""Rows that are looked at to choose columns."""
+
+Row = Mapping[str, object]
+"""Cells by `key`."""
+
+
+def key(name: str) -> str:
+    """Column names match whatever their case and stray spaces."""
+    return clean(name).casefold()
+
+
+@dataclass(frozen=True)
+class Table:
+    format: str
+    names: list[str]
+    """Nested fields are joined with dots, and columns with no name have their number."""
+    head: list[Row]
+    rows: Callable[[list[str]], Iterator[tuple[int, Row | None]]]
+    """Numbered rows that have at least the cells with these keys; `None` for a title or a repeated header."""
+    unit: str = "Line"
+    """What the rows' numbers count."""
+    classes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For a column's key, the names of its numbered labels. An empty name is no label."""
+    label: str | None = None
+    """The column that this format always has its labels in."""
+
+    @classmethod
+    def of(cls, format: str, names: list[str], rows: Iterable[tuple[int, Row | None]], unit: str = "Line") -> Self:
+        """From rows that can be read only once. `names` may grow while the first are read."""
+        ahead, whole = itertools.tee(rows)
+        head = [row for _, row in itertools.islice(ahead, HEAD_ROWS) if row]
+        return cls(format, list(names), head, lambda _: whole, unit)
