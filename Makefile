@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALL := $(PIP) install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 CORPUS ?= demo
 PRESET ?= demo
@@ -13,13 +14,13 @@ demo: install
 	$(BIN)/nlo train "$(CORPUS)" --preset "$(PRESET)" --out "$(OUT)" --overwrite
 
 test: install-dev
-	$(BIN)/pytest -m "not fault or everyday"
+	$(PYTEST) -m "not fault or everyday"
 
 test-faults: install-dev
-	$(BIN)/pytest -m fault
+	$(BIN)/pytest -m fault -n 2
 
 test-quick: install-dev
-	$(BIN)/pytest -m "not ray and not hub"
+	$(PYTEST) -m "not ray and not hub"
 
 lint: install-dev
 	$(BIN)/ruff check .

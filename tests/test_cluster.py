@@ -113,8 +113,9 @@ def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site, job):
 
 def test_a_job_that_would_write_into_its_own_copy_fails(site):
     outcome = submit(site, "train", "runs/lost", *flags())
-    outcome.refused("--out is inside the job's temporary copy", status=1)
-    assert "failed" in outcome.err
+    assert outcome.status == 1
+    assert "Error: --out is inside the job's temporary copy" in outcome.out
+    assert re.search("Job '.*' failed", outcome.out)
 
 
 @pytest.mark.parametrize("place", ["--out", "the MLflow store"])

@@ -120,7 +120,7 @@ def test_the_driver_is_stopped_in_every_stage(corpus, tmp_path):
                 running.process.kill()
             assert running.finish().status in (130, -9)
             psutil.wait_procs(running.alive(), timeout=60)
-            assert not running.alive()
+            assert [process.cmdline()[:3] for process in running.alive()] == []
         assert not list(run.glob(f"stages/{stage}-*/stage.json"))
     run_nlo(*command).ok()
     assert weights(run) == expected
