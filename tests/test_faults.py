@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -42,7 +43,7 @@ def checkpoints(run, stage, after=0):
 
 
 def kill(running, title):
-    running.titled(title)[0].kill()
+    running.until(lambda: running.titled(title), every=0.05)[0].kill()
 
 
 def test_an_encoding_actor_dies(tmp_path):
@@ -109,20 +110,23 @@ def test_the_driver_is_stopped_in_every_stage(corpus, tmp_path):
     changes = OFTEN | {"encoder.steps": 500, "decoder.steps": 600, "gan.steps": 600, "evaluation.samples": 400}
     expected = unbroken(corpus, run, changes)
     command = ["train", corpus, "--out", run, *flags(changes)]
-    for number, stage in enumerate(["corpus", "tokens", "encoder", "vectors", "decoder", "gan", "evaluation"]):
-        trains = stage in ("encoder", "decoder", "gan")
-        sign = f"stages/checkpoints/{stage}-*/v1-*" if trains else f"stages/{stage}-*/started.json"
-        with watched_nlo(tmp_path / stage, *command) as running:
+    with ExitStack() as stack:
+        stopped = []
+        for number, stage in enumerate(["corpus", "tokens", "encoder", "vectors", "decoder", "gan", "evaluation"]):
+            trains = stage in ("encoder", "decoder", "gan")
+            sign = f"stages/checkpoints/{stage}-*/v1-*" if trains else f"stages/{stage}-*/started.json"
+            stopped.append(running := stack.enter_context(watched_nlo(tmp_path / stage, *command)))
             running.until(lambda sign=sign: list(run.glob(sign)), every=0.02)
             if number % 2:
                 running.press_ctrl_c()
             else:
                 running.process.kill()
             assert running.finish().status in (130, -9)
-            psutil.wait_procs(running.alive(), timeout=60)
-            assert [process.cmdline()[:3] for process in running.alive()] == []
-        assert not list(run.glob(f"stages/{stage}-*/stage.json"))
-    run_nlo(*command).ok()
+            assert not list(run.glob(f"stages/{stage}-*/stage.json"))
+        run_nlo(*command).ok()
+        # A killed driver's Ray ends by itself, but its agents first wait a minute for the head to come back.
+        psutil.wait_procs([process for running in stopped for process in running.alive()], timeout=90)
+        assert [running.alive() for running in stopped] == [[]] * 7
     assert weights(run) == expected
 
 
