@@ -80,6 +80,7 @@ SAVED = {
     "list.jsonl": json.dumps(OBJECTS),
     "wrapped.json": json.dumps({"version": 1, "data": OBJECTS}),
     "columns.json": json.dumps(COLUMNS),
+    "pandas.json": json.dumps({name: dict(enumerate(cells)) for name, cells in COLUMNS.items()}),
     "rows.parquet": parquet(COLUMNS),
     "packed.PARQUET.gz": gzip.compress(parquet(COLUMNS)),
 }

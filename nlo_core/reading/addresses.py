@@ -47,10 +47,10 @@ def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
             raise NloError(f"{name} is a {named.suffix} file, which nlo does not read. {advice}.")
         else:
             files.append(named)
-    if root.is_file() and path:  # a path into an archive
+    if root.is_file() and path and root.name.lower().endswith(".zip"):  # a path into an archive
         members = File(root, shown, root.size()).members()
         inside = [file for file in members if any(fnmatch.fnmatch(file.member or "", p) for p in (path, f"{path}/*"))]
-        files = _corpus_files(_in_order(inside), skipped)
+        files = _corpus_files(inside, skipped)
     if not files:
         if not path:
             raise NloError(f"{address} holds no text, CSV, JSON or Parquet file.")
@@ -101,16 +101,12 @@ def _corpus_files(files: list[File], skipped: Callable[[str], None]) -> list[Fil
         if file.member and _HIDDEN.search(file.member):
             continue
         if file.suffix == ".zip" and not file.member:
-            kept += _corpus_files(_in_order(file.members()), skipped)
+            kept += _corpus_files(file.members(), skipped)
         elif file.suffix[1:] in _UNREADABLE or _ABOUT.fullmatch(file.path.name):
             skipped(file.shown)
         else:
             kept.append(file)
     return kept
-
-
-def _in_order(files: list[File]) -> list[File]:
-    return sorted(files, key=lambda file: file.shown)
 
 
 def _is_run(folder: Location) -> bool:

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -30,15 +31,16 @@ _UNPACK: dict[str, Callable[[IO[bytes]], Any]] = {
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class File:
     location: Location
     shown: str
     """Its path, as messages give it."""
     size: int
     """In bytes, before it is decompressed."""
+    archive: "File | None" = None
     member: str | None = None
-    """Its name in the zip archive at `location`."""
+    """Its name in that zip archive."""
 
     @property
     def path(self) -> PurePosixPath:
@@ -56,23 +58,27 @@ class File:
 
     def members(self) -> list["File"]:
         """Of a zip archive."""
-        with self.opened(seekable=True) as stream, zipfile.ZipFile(stream) as archive:
-            found = [info for info in archive.infolist() if not info.is_dir()]
+        with self._naming_damage():
+            found = [info for info in _open_zip(self).infolist() if not info.is_dir()]
         if any(info.flag_bits & 1 for info in found):
             raise NloError(f"{self.shown} needs a password. Unpack it first.")
-        return [File(self.location, f"{self.shown}/{info.filename}", info.file_size, info.filename) for info in found]
+        sizes = sorted((info.filename, info.file_size) for info in found)
+        return [File(self.location, f"{self.shown}/{name}", size, self, name) for name, size in sizes]
 
     @contextmanager
     def opened(self, *, seekable: bool = False, place: Callable[[], str] = str) -> Iterator[IO[bytes]]:
         """Its content. An error in reading it is reported with its name, and with `place`."""
+        with self._naming_damage(place), ExitStack() as stack:
+            inside = _open_zip(self.archive).open(self.member) if self.archive and self.member else None
+            stream = stack.enter_context(inside or self.location.reading())
+            if self._unpack:
+                stream = stack.enter_context(self._unpack(stream))
+            yield io.BytesIO(stream.read()) if seekable and (inside or self._unpack) else stream
+
+    @contextmanager
+    def _naming_damage(self, place: Callable[[], str] = str) -> Iterator[None]:
         try:
-            with ExitStack() as stack:
-                stream = stack.enter_context(self.location.reading())
-                if self.member:
-                    stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(self.member))
-                if self._unpack:
-                    stream = stack.enter_context(self._unpack(stream))
-                yield io.BytesIO(stream.read()) if seekable and (self.member or self._unpack) else stream
+            yield
         except (*_DAMAGE, NotImplementedError) as error:  # the last is for a zip's unknown compression
             reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({str(error).rstrip('.')})"
             raise NloError(f"Cannot read {self.shown}{place()}: {reason}.") from error
@@ -99,3 +105,9 @@ class File:
 
     def error(self, place: str, problem: str) -> NloError:
         return NloError(f"{place} of {self.shown} {problem}.")
+
+
+@lru_cache(maxsize=1)
+def _open_zip(file: File) -> zipfile.ZipFile:
+    """Kept open, or an archive of many small files would have its directory parsed once for each."""
+    return zipfile.ZipFile(file.location.filesystem.open_input_file(file.location.path))

@@ -3,7 +3,6 @@
 import itertools
 from array import array
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,6 @@ WHOLE_BYTES, WHOLE_SENTENCES = 64_000_000, 1_000_000
 """A corpus past either is sampled."""
 SAMPLE_FILES, SAMPLE_SENTENCES = 500, 200_000
 _EXAMPLES = 5
-
-
-def kept_sentences(source: Source, settings: CorpusSettings) -> Iterator[str]:
-    yield from (text for text in source.sentences() if not too_long(text, settings))
-    source.require_columns()
 
 
 def inspect(source: Source, settings: CorpusSettings) -> dict[str, Any]:

@@ -70,6 +70,8 @@ def _rows(whole: Any) -> list[Any]:
     """A list of rows; or an object with one such list, or with a list for each column; or one row."""
     if not isinstance(whole, dict):
         return whole if isinstance(whole, list) else [whole]
+    if all(isinstance(column, dict) and all(map(str.isdecimal, column)) for column in whole.values()):
+        whole = {name: list(column.values()) for name, column in whole.items()}  # as pandas writes a table
     lists = [value for value in whole.values() if isinstance(value, list)]
     if len(lists) == 1:
         return lists[0]

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from nlo_core.config import CorpusSettings
 from nlo_core.corpus import demo
+from nlo_core.corpus.splits import too_long
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice, ignore
 from nlo_core.reading import prose
@@ -109,23 +111,30 @@ class Source:
         if empty:
             raise self.empty_error()
 
-    def sentences(self) -> Iterator[str]:
-        """For commands that have no other place to say what was left out."""
-        yield from (record.text for _, record, _ in self.positioned())
-        lost = self.dropped - Counter(empty=sum(r.dropped["empty"] for r in self.readings if not r.columns))
-        if lost:  # a blank line is no sentence, so it goes unmentioned
+    def sentences(self, limits: CorpusSettings | None = None) -> Iterator[str]:
+        """For commands that have no other place to say what was left out. With no `limits`, none is too long."""
+        lost = Counter[str]()
+        for _, record, _ in self.positioned():
+            if limits and too_long(record.text, limits):
+                lost["too_long"] += 1
+            else:
+                yield record.text
+        # A text file's blank lines are no sentences, so they go unmentioned.
+        lost = sum((reading.dropped for reading in self.readings if reading.columns), lost)
+        if lost:
             self._listener(Notice(f"Left out of {self}: {describe_dropped(lost.items())}."))
 
     def require_columns(self) -> None:
         """After a pass: refuse options for tables that some file has had no use for."""
-        for reading in self.readings:
-            needed = self.options.label_in_table or self.options.given_column
-            unused = self.options.columns and not any(each.columns for each in self.readings)
-            if reading.rows and not reading.columns and (needed or unused) and reading.file is not _DEMO_FILE:
-                raise NloError(
-                    f"{reading.file.shown} is read as {reading.format}, which has no column "
-                    f"{needed or self.options.columns[0]!r}. Name a table .csv or .tsv, or leave the option out."
-                )
+        plain = [each for each in self.readings if each.rows and not each.columns and each.file is not _DEMO_FILE]
+        wanted = self.options.label_in_table or self.options.given_column
+        if not wanted and not any(reading.columns for reading in self.readings):
+            wanted = next(iter(self.options.columns), None)
+        if plain and wanted:
+            raise NloError(
+                f"{plain[0].file.shown} is read as {plain[0].format}, which has no column {wanted!r}. Name a table "
+                ".csv or .tsv, or leave the option out."
+            )
 
     def require_files(self) -> None:
         for file in self.files:

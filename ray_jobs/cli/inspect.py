@@ -35,8 +35,9 @@ def inspect(
     written = presets.read_file(Location.parse(config)) if config else {}
     settings = presets.validate(written | presets.parse_assignments(assignments or [])).corpus
     if sentences:
-        for text in inspection.kept_sentences(source, settings):
+        for text in source.sentences(settings):
             print(text)
+        source.require_columns()
         return
     found = inspection.inspect(source, settings)
     if as_json:

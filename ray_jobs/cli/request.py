@@ -57,6 +57,8 @@ class Request:
         valid, reference = (self.source(name) if name else None for name in (self.valid, self.reference))
         corpus = Corpus(self.source(*self.corpus), valid, reference)
         surveyed = survey(corpus, settings.corpus)
+        if corpus.text.options.label_column not in (None, "@none") or corpus.text.options.given_column:
+            show(Notice("Labels and given sentences are stored with the corpus. They do not steer the generator."))
         if preset is None:
             preset, reason = self._by_hardware(settings, destination.address)
             settings = presets.resolve(preset, overrides)
