@@ -96,8 +96,8 @@ class Reading:
         if not table.head:
             return
         chosen = choose(self.file, table, self.options)
-        roles = {"text": chosen.text, "label": [chosen.label], "given": [chosen.given]}
-        self.columns = {"found": table.names} | {role: list(filter(None, names)) for role, names in roles.items()}
+        roles: dict[str, list[str | None]] = {"text": [*chosen.text], "label": [chosen.label], "given": [chosen.given]}
+        self.columns = {"found": table.names} | {role: [n for n in names if n] for role, names in roles.items()}
         texts, labels, givens = ([key(name) for name in self.columns[role]] for role in roles)
         classes = (_NO_CONSENSUS if chosen.pair else {}) | dict(table.classes.get(labels[0], {}) if labels else {})
 
