@@ -102,6 +102,7 @@ class EncoderSettings(Optimisation):
     bottleneck: Annotated[int, Field(ge=2)] | None = None
     token_drop: Share = 0.1
     noise: NonNegative = 0
+    label_weight: NonNegative = 0
 
 
 class VectorSettings(Section):
@@ -133,6 +134,50 @@ class GanSettings(Section):
     batch_size: Count = 64
     steps: Count = 100_000
     average: Share = 0.999
+    label_embedding: Count = 128
+    regression: NonNegative = 0
+    codes: Annotated[int, Field(ge=2, le=100)] | None = None
+    code_weight: NonNegative = 1
+    code_noise: NonNegative = 0
+
+
+LABEL_SETTINGS, PAIR_SETTINGS = {"label_embedding"}, {"regression"}
+CODE_SETTINGS = {"codes", "code_weight", "code_noise"}
+"""The GAN's settings that count only with labels, with pairs, and with a code."""
+
+
+class LstmSettings(Optimisation):
+    """The sizes and dropouts are those of Merity et al. (2018)."""
+
+    embedding: Count = 400
+    hidden: Count = 1150
+    layers: Count = 3
+    embedding_drop: Share = 0.1
+    input_drop: Share = 0.4
+    hidden_drop: Share = 0.3
+    output_drop: Share = 0.4
+    weight_drop: Share = 0.5
+
+
+class AraeSettings(Optimisation):
+    """The sizes and the noise are those of Zhao et al. (2018), whose 0.2 on a unit sphere is 3.5 in our units."""
+
+    embedding: Count = 300
+    hidden: Count = 300
+    width: Annotated[int, Field(ge=2)] = 300
+    tied: bool = False
+    dropout: Share = 0
+    noise: NonNegative = 3.5
+    noise_half_life: Count = 13_800
+    adversarial_weight: NonNegative = 1
+    gan_steps: Count = 1
+
+
+class Seq2seqSettings(Optimisation):
+    embedding: Count = 512
+    hidden: Annotated[int, Field(ge=2)] = 1024
+    tied: bool = False
+    dropout: Share = 0
 
 
 class EvaluationSettings(Section):
@@ -141,6 +186,11 @@ class EvaluationSettings(Section):
     beam: Annotated[int, Field(ge=2, le=100)] | None = 5
     max_reference: Count = 200_000
     reconstructions: Count = 2000
+    interpolations: Annotated[int, Field(ge=0)] = 0
+    neighbours: Annotated[int, Field(ge=0, le=10_000)] = 0
+    steered_samples: Count = 3200
+    pairs: Annotated[int, Field(ge=2)] = 600
+    judge: Annotated[str, Field(min_length=1)] | None = None
 
 
 class ComputeSettings(Section):
@@ -157,15 +207,25 @@ class ComputeSettings(Section):
     checkpoint_seconds: NonNegative = 60
 
 
+def _as_names(value: object) -> object:
+    """`lstm,arae` or a list, in any order."""
+    names = value.split(",") if isinstance(value, str) else value
+    return sorted({str(name).strip().lower() for name in names} - {""}) if isinstance(names, list | tuple) else names
+
+
 class Settings(Section):
     version: Literal[1] = 1
     preset: str = "paper"
     seed: Annotated[int, Field(ge=0, le=MAX_SEED), _Number] = 0
+    systems: Annotated[tuple[Literal["arae", "lstm", "seq2seq"], ...], BeforeValidator(_as_names)] = ()
     corpus: CorpusSettings = CorpusSettings()
     tokeniser: TokeniserSettings = TokeniserSettings()
     encoder: EncoderSettings = EncoderSettings()
     vectors: VectorSettings = VectorSettings()
     decoder: DecoderSettings = DecoderSettings()
     gan: GanSettings = GanSettings()
+    lstm: LstmSettings = LstmSettings()
+    arae: AraeSettings = AraeSettings()
+    seq2seq: Seq2seqSettings = Seq2seqSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     compute: ComputeSettings = ComputeSettings()

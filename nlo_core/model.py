@@ -3,25 +3,24 @@
 import os
 import secrets
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
+from nlo_core.baselines.protocol import System
 from nlo_core.corpus.text import clean
 from nlo_core.decoding.strategy import DEFAULT_TEMPERATURE, Strategy
-from nlo_core.decoding.writer import Writer
 from nlo_core.devices import pick_device
-from nlo_core.encoders import Encoder, load_encoder
 from nlo_core.errors import NloError
 from nlo_core.model_folder import ModelFolder
-from nlo_core.priors import load_prior
+from nlo_core.reading.labels import spell
 from nlo_core.seeds import derive_seed
+from nlo_core.steering import Steering
 from nlo_core.storage import Location
-from nlo_core.transform import Transform
+from nlo_core.systems import Outlines, open_baseline
 
-MAX_SAMPLES = 10_000_000
+MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
 
 
 class OutlineModel:
@@ -29,9 +28,8 @@ class OutlineModel:
 
     def __init__(self, folder: ModelFolder, device: torch.device) -> None:
         self._folder, self._device = folder, device
-        self._transform = Transform.load(folder.part("transform"))
-        self._writer = Writer.load(folder.part("decoder"), folder.part("tokeniser"), device)
-        self._prior = load_prior(folder.part(f"prior/{folder.manifest.default_prior}"), device)
+        self._outlines = Outlines(folder.part, folder.manifest.default_prior, device)
+        self._opened: dict[str, System] = {"outlines": self._outlines}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> "OutlineModel":
@@ -41,7 +39,18 @@ class OutlineModel:
     @property
     def width(self) -> int:
         """The length of this model's vectors."""
-        return self._transform.width
+        return self._outlines.transform.width
+
+    @property
+    def labels(self) -> list[str]:
+        """Those that `sample` takes. Empty for a model that was trained without."""
+        return list(self._outlines.prior.controls.labels)
+
+    @property
+    def systems(self) -> list[str]:
+        """`outlines`, and any baselines that were trained beside it."""
+        parts = self._folder.manifest.parts
+        return ["outlines", *(name.removeprefix("system/") for name in parts if name.startswith("system/"))]
 
     def sample(
         self,
@@ -52,16 +61,21 @@ class OutlineModel:
         top_p: float | None = None,
         beam: int | None = None,
         seed: int | None = None,
+        label: str | None = None,
+        given: str | None = None,
+        code: int | None = None,
+        system: str = "outlines",
     ) -> list[str]:
         """`n` new sentences, each one non-empty line.
 
         The temperature is 0.7 unless given, and 0 is greedy. `beam` searches instead of sampling. The same
-        seed draws the same outlines however they are decoded; with none, every call differs.
+        seed draws the same outlines however they are decoded; with none, every call differs. A model that was
+        trained with labels, given sentences or a code draws whichever of those is left out.
         """
         if not 0 <= n <= MAX_SAMPLES:
             raise NloError(f"The number of samples must be from 0 to {MAX_SAMPLES:,}; got {n}.")
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=DEFAULT_TEMPERATURE)
-        return self._writer.sample(self._prior, n, strategy, _or_random(seed))
+        return self._system(system).sample(n, strategy, _or_random(seed), _steering(label, given, code))
 
     def encode(self, sentences: Iterable[str]) -> npt.NDArray[np.float32]:
         """The frozen encoder's vectors, [sentences, width]."""
@@ -69,7 +83,7 @@ class OutlineModel:
         if isinstance(sentences, str) or not all(isinstance(text, str) for text in texts):
             raise NloError("encode takes a list of strings, one for each sentence.")
         cleaned = [clean(text) for text in texts]
-        return self._encoder.encode(cleaned) if cleaned else np.empty((0, self.width), np.float32)
+        return self._outlines.encoder.encode(cleaned) if cleaned else np.empty((0, self.width), np.float32)
 
     def decode(
         self,
@@ -92,12 +106,63 @@ class OutlineModel:
         if not rows.isfinite().all():
             raise NloError(f"Row {int((~rows.isfinite()).nonzero()[0, 0])} of the vectors is not finite.")
         generator = torch.Generator().manual_seed(derive_seed(_or_random(seed), "tokens"))
-        return self._writer.write(self._transform(rows), strategy, generator)
+        return self._outlines.writer.write(self._outlines.transform(rows), strategy, generator)
 
-    @cached_property
-    def _encoder(self) -> Encoder:
-        # A pretrained encoder is slow to load and needs an extra package, and sampling does without it.
-        return load_encoder(self._folder.part("encoder"), self._device)
+    def interpolate(
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        *,
+        method: str | None = None,
+        steps: int = 10,
+        beam: int | None = None,
+        seed: int | None = None,
+        label: str | None = None,
+        given: str | None = None,
+        code: int | None = None,
+    ) -> list[str]:
+        """`steps` sentences along a path, its two ends among them, decoded greedily or by `beam`.
+
+        `linear` is the line between two sentences' vectors. `gradient`, the default for two sentences, climbs from
+        the first one's vector until the second is written. `noise`, the default for none, is a line between two of
+        the generator's random inputs; `seed`, `label`, `given` and `code` are for it alone.
+        """
+        sentences = [clean(text) for text in (start, end) if text is not None]
+        method, steering = method or ("gradient" if sentences else "noise"), _steering(label, given, code)
+        strategy = Strategy.of(None, None, None, beam, default_temperature=0)
+        if method not in ("noise", "linear", "gradient"):
+            raise NloError(f"There is no method {method!r}. Choose noise, linear or gradient.")
+        if not 2 <= steps <= MAX_STEPS:
+            raise NloError(f"The number of steps must be from 2 to {MAX_STEPS:,}; got {steps}.")
+        if method == "noise":
+            if sentences:
+                raise NloError("The noise method takes no sentences. Leave them out, or choose linear or gradient.")
+            path = self._outlines.noise_path(steps, _or_random(seed), steering)
+        else:
+            if len(sentences) != 2 or not all(sentences):
+                raise NloError(f"The {method} method needs two sentences, neither of them empty.")
+            if any(steering):
+                raise NloError("A label, a given sentence and a code steer only the noise method.")
+            path = self._outlines.paths(sentences[:1], sentences[1:], method, steps)[0]
+        return self._outlines.writer.write(path, strategy, torch.Generator())
+
+    def _system(self, name: str) -> System:
+        if name not in self.systems:
+            raise NloError(
+                f"This model has no system {name!r}; it has {', '.join(self.systems)}. Add baselines by repeating "
+                "its `nlo train` command with --systems lstm,arae."
+            )
+        if name not in self._opened:
+            self._opened[name] = open_baseline(name, self._folder.part, self._device)
+        return self._opened[name]
+
+
+def _steering(label: str | None, given: str | None, code: int | None) -> Steering:
+    return Steering(
+        [] if label is None else [spell(str(label))],
+        [] if given is None else [clean(given)],
+        [] if code is None else [code],
+    )
 
 
 def _or_random(seed: int | None) -> int:

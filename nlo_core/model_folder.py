@@ -29,7 +29,7 @@ class Manifest(BaseModel):
     version: int = MODEL_VERSION
     default_prior: str
     parts: dict[str, Entry]
-    """`tokeniser`, `encoder` (optional), `transform`, `decoder` and `prior/NAME`."""
+    """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME` and any `system/NAME`."""
 
 
 @dataclass(frozen=True)

@@ -110,16 +110,22 @@ class RunFolder:
             yield
 
     def replaced_parts(self, plan: Plan) -> list[str]:
-        """The parts of the finished model that this plan would train anew."""
+        """The parts of the finished model that this plan would train anew, or leave out."""
         try:
             held = ModelFolder.open(self.model).manifest.parts
         except NloError:
             return []
-        planned = plan.parts().items()
-        return [name for name, stage in planned if name in held and (held[name].key != stage.key or not stage.intact())]
+        kept = {name: stage.key for name, stage in plan.parts().items() if stage.intact()}
+        return [name for name, entry in held.items() if kept.get(name) != entry.key]
 
     def check_overwrite(self, plan: Plan, overwrite: bool) -> None:
         if not overwrite and (parts := self.replaced_parts(plan)):
+            systems = [name.removeprefix("system/") for name in parts if name not in plan.parts()]
+            if len(systems) == len(parts):
+                raise NloError(
+                    f"{self.root} holds baselines that this would remove: {', '.join(systems)}. Keep them by naming "
+                    "them in --systems, or add --overwrite."
+                )
             raise NloError(
                 f"{self.root} holds a finished model, and this would replace its {', '.join(parts)}. Add "
                 "--overwrite, or choose another --out (with --cache to share stages)."

@@ -31,6 +31,9 @@ class Transform(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         return (vectors.to(self.mean) - self.mean) / self.scale
 
+    def undo(self, vectors: Tensor) -> Tensor:
+        return vectors * self.scale + self.mean
+
     def save(self, folder: Location) -> None:
         save_part(folder, self.kind, {"width": self.width}, self)
 

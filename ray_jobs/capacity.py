@@ -44,7 +44,7 @@ class Capacity:
         return self.compute.device == "cuda" or (self.compute.device == "auto" and total("GPU") > 0)
 
     def for_training(self, stage: str) -> Layout:
-        asked: int | None = getattr(self.compute, f"{stage}_workers") or self.compute.workers
+        asked: int | None = getattr(self.compute, f"{stage}_workers", None) or self.compute.workers
         # A GAN's steps are so short that exchanging gradients would slow them, so by default it has one worker.
         if self.uses_gpus():
             return Layout(asked or (1 if stage == "gan" else max(1, total("GPU"))), self.compute.threads or 1, 1)

@@ -43,9 +43,8 @@ def train(plan: Plan, corpus: Corpus, to: Destination, overwrite: bool, show: Li
         with ExitStack() as cluster:
             runner: Runner = LocalRunner(torch.device("cpu"))
             if not plan.finished():
-                capacity = cluster.enter_context(
-                    on_cluster(plan, [plan.encoder, plan.decoder, plan.gan], to.address, show)
-                )
+                networks = [plan.encoder, plan.decoder, plan.gan, *plan.baselines.values()]
+                capacity = cluster.enter_context(on_cluster(plan, networks, to.address, show))
                 to.check_shared(plan)
                 runner = ray_runner(capacity, listener)
             folder.begin(plan)

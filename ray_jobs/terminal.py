@@ -18,6 +18,9 @@ _TITLES = {
     "gaussian": "Fit the Gaussian",
     "decoder": "Train the decoder",
     "gan": "Train the GAN",
+    "lstm": "Train the LSTM",
+    "arae": "Train the ARAE",
+    "seq2seq": "Train seq2seq",
     "evaluation": "Evaluate",
 }
 _LOG_SECONDS = 20

@@ -1,6 +1,8 @@
 """Logging a run to MLflow. All of it can be done again from the run folder, so an outage costs no training."""
 
 import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from nlo_core import presets
 from nlo_core.events import Event, Listener, Measured
@@ -12,6 +14,13 @@ from ray_jobs import store
 from ray_jobs.mlflow_run import Follower, MlflowRun
 
 _HEADLINE = ("fppl", "rppl", "copy_rate")
+_STUDIES = {
+    "labels": ("accuracy", "fppl"),
+    "pairs": ("accuracy", "fppl"),
+    "interpolation": ("arrives", "fppl"),
+    "neighbours": ("median",),
+    "comparison": ("rppl_at_real_fppl", "rppl_at_half_fppl"),
+}
 
 
 class Tracker(Follower):
@@ -66,12 +75,25 @@ def run_tags(folder: RunFolder, plan: Plan) -> dict[str, str]:
 def log_results(run: MlflowRun, metrics: Metrics, folder: RunFolder, step: int = 0) -> None:
     scores = {"step": step, "reconstruction_bleu": metrics["reconstruction_bleu"]}
     for row in metrics["rows"]:
-        name = "real" if row["system"] == "real" else f"{row['system']}/{row['decoding'].replace('=', '_')}"
+        name = _row_name(row)
         scores |= {f"{name}/{key}": row[key] for key in _HEADLINE}
         if name == "outlines/T_1.0":
             scores |= {key: row[key] for key in _HEADLINE}
-    run.log_curve([scores])
+    run.log_curve([scores | dict(_study_scores(metrics))])
     run.log_table("scores.json", metrics["rows"])
     run.log_table("samples.json", metrics["samples"])
     for file in [*folder.report.children(), folder.config]:
         run.log_file(file)
+
+
+def _study_scores(metrics: Metrics) -> Iterator[tuple[str, float]]:
+    for study, keys in _STUDIES.items():
+        for row in metrics[study]["rows"] if study in metrics else []:
+            yield from ((f"{study}/{_row_name(row)}/{key}", row[key]) for key in keys if row.get(key) is not None)
+    if "codes" in metrics:
+        yield "codes/accuracy", metrics["codes"]["accuracy"]
+
+
+def _row_name(row: Mapping[str, Any]) -> str:
+    names = [row[key] for key in ("system", "method", "decoding") if row.get(key, "none") != "none"]
+    return "/".join(names).replace("=", "_")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from harness import Outcome, demo_lines, train_here, write_lines
+from harness import EVERYTHING, Outcome, demo_lines, train_here, write_lines, write_pairs
 from hypothesis import settings
 
 from nlo_core.reading.options import ReadOptions
@@ -36,6 +36,19 @@ def trained(corpus, tmp_path_factory):
     """A finished tiny run, to be read and not changed."""
     out = tmp_path_factory.mktemp("trained") / "run"
     train_here(corpus, out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    return write_pairs(tmp_path_factory.mktemp("pairs"), 800)
+
+
+@pytest.fixture(scope="session")
+def everything(pairs, tmp_path_factory):
+    """A finished tiny run with labels, pairs, a code and every baseline, to be read and not changed."""
+    out = tmp_path_factory.mktemp("everything") / "run"
+    train_here(pairs, out, EVERYTHING)
     return out
 
 

@@ -1,5 +1,6 @@
 """Tiny settings, and ways to run the product on them."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from nlo_core import presets
 from nlo_core.corpus import demo
 from nlo_core.corpus.survey import Corpus, survey
 from nlo_core.events import ignore
+from nlo_core.reading.options import ReadOptions
 from nlo_core.reading.source import Source
 from nlo_core.report import write_report
 from nlo_core.run_folder import RunFolder
@@ -44,7 +46,19 @@ TINY = {
     "evaluation.samples": 100,
     "evaluation.temperatures": [0.7, 1.0],
     "evaluation.reconstructions": 50,
+    "evaluation.interpolations": 2,
+    "evaluation.neighbours": 10,
+    "evaluation.steered_samples": 60,
+    "evaluation.pairs": 30,
+    "arae.width": 8,
+} | {
+    f"{name}.{key}": value
+    for name in ("lstm", "arae", "seq2seq")
+    for key, value in {"embedding": 16, "hidden": 24, "steps": 50, "batch_size": 16}.items()
 }
+EVERYTHING = {"systems": "lstm,arae,seq2seq", "gan.codes": 3}
+PAIRS = ReadOptions(label_column="label", given_column="given")
+PAIR_FLAGS = ["--label-column", "label", "--given-column", "given"]
 
 
 def flags(changes=None):
@@ -62,6 +76,16 @@ def write_lines(path, lines):
     return path
 
 
+def write_pairs(folder, count):
+    """A table whose `text` repeats its `given` sentence, or is another one, as its `label` says."""
+    lines = demo_lines(count)
+    rows = (
+        {"text": lines[row - row % 2], "given": line, "label": "other" if row % 2 else "same"}
+        for row, line in enumerate(lines)
+    )
+    return write_lines(folder / "pairs.jsonl", map(json.dumps, rows))
+
+
 def real_corpus(name):
     if not (CORPORA / name).exists():
         pytest.skip(f"needs {name} under NLO_TEST_CORPORA")
@@ -70,7 +94,8 @@ def real_corpus(name):
 
 def builder_for(file, cache, changes=None, *, listener=ignore, device="cpu", preset="demo", base=TINY, **own_splits):
     settings = presets.resolve(preset, base | (changes or {}))
-    corpus = Corpus(Source(str(file)), **{split: Source(str(path)) for split, path in own_splits.items()})
+    text = Source(str(file), options=PAIRS if Path(file).name == "pairs.jsonl" else None)
+    corpus = Corpus(text, **{split: Source(str(path)) for split, path in own_splits.items()})
     surveyed = survey(corpus, settings.corpus)
     plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), Location.parse(cache))
     return Builder(plan, LocalRunner(torch.device(device), listener), listener, corpus)

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from nlo_core.kernels.critic import set_critic_gradients
 from nlo_core.kernels.cross_entropy import linear_cross_entropy
 from nlo_core.kernels.gru import run_gru
+from nlo_core.kernels.products import fastest_products
 from nlo_core.priors.wgan import LEAK, GanShape, mlp
 
 
@@ -42,17 +43,28 @@ def test_the_output_loss_equals_cross_entropy(rows):
 
 
 @pytest.mark.parametrize("layers", [2, 5])
-def test_the_critics_gradient_equals_autograds(layers):
-    real, fake = leaves((7, 3), (7, 3))
-    critic, mix = mlp(3, 1, GanShape(3, 2, 6, layers)).double(), torch.rand(7, 1).double()
-    between = torch.lerp(fake, real, mix)
-    (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
-    distance, penalty = critic(real).mean() - critic(fake).mean(), (slope.norm(dim=1) - 1).square().mean()
-    plain = torch.autograd.grad(10 * penalty - distance, list(critic.parameters()))
+@pytest.mark.parametrize("told", [0, 4])
+def test_the_critics_gradient_equals_autograds(layers, told):
+    real, fake, context = leaves((7, 3), (7, 3), (7, told))
+    critic, mix = mlp(3 + told, 1, GanShape(3, 2, 6, layers)).double(), torch.rand(7, 1).double()
+    between, wanted = torch.lerp(fake, real, mix), [*critic.parameters(), *[context] * bool(told)]
+    on_real, on_fake, on_between = (critic(torch.cat([rows, context], 1)) for rows in (real, fake, between))
+    (slope,) = torch.autograd.grad(on_between.sum(), between, create_graph=True)
+    distance, penalty = on_real.mean() - on_fake.mean(), (slope.norm(dim=1) - 1).square().mean()
+    plain = torch.autograd.grad(10 * penalty - distance, wanted)
 
-    terms = set_critic_gradients(critic, LEAK, real, fake, mix, penalty=10, batch=7)
+    terms = set_critic_gradients(critic, LEAK, real, fake, mix, penalty=10, batch=7, context=context if told else None)
     assert_close(terms, torch.stack([distance, penalty]))
-    assert_close([parameter.grad for parameter in critic.parameters()], list(plain))
+    assert_close([parameter.grad for parameter in wanted], list(plain))
+
+
+def test_the_fastest_products_keep_full_precision():
+    left, right = leaves((300, 256), (256, 700))
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    with fastest_products():
+        product = left.float() @ right.float()
+    assert_close(product.double(), left @ right, atol=2e-4, rtol=0)  # bfloat16 would be off by 0.2
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
 @pytest.mark.parametrize("rows", [1, 2, 64])

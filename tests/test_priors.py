@@ -37,7 +37,7 @@ def share_at_each_mode(prior):
 def test_the_gan_covers_every_mode_of_a_mixture_that_a_gaussian_cannot_fit(tmp_path):
     gan = gan_on_the_mixture(Location.parse(tmp_path), steps=1000, average=0.99)
     curve = train(gan, Team(), Location.parse(tmp_path / "checkpoints"), ignore)
-    shares = share_at_each_mode(gan.average)
+    shares = share_at_each_mode(gan.game.average)
     assert shares.min() > 0.08
     assert shares.sum() > 0.75
     assert share_at_each_mode(Gaussian.fit(Moments.of([MIXTURE]))).sum() < 0.2
@@ -47,16 +47,17 @@ def test_the_gan_covers_every_mode_of_a_mixture_that_a_gaussian_cannot_fit(tmp_p
 @pytest.mark.parametrize("modes", [1, 6])
 def test_a_generator_that_repeats_a_few_vectors_draws_a_warning(tmp_path, modes):
     gan = gan_on_the_mixture(Location.parse(tmp_path))
-    gan.average.sample = lambda count, _: CENTRES[torch.arange(count) % modes] + 1e-3 * torch.rand(count, 2)
+    gan.game.average.sample = lambda count, _: CENTRES[torch.arange(count) % modes] + 1e-3 * torch.rand(count, 2)
     assert "collapsing" in gan.warning({"step": 500} | gan.validate())
 
 
 def test_the_kept_generator_is_a_moving_average(tmp_path):
     gan = gan_on_the_mixture(Location.parse(tmp_path), average=0.9)
-    before = gan.average.layers[0].weight.clone()
+    kept, current = gan.game.average.layers[0].weight, gan.game.generator.layers[0].weight
+    before = kept.clone()
     gan.step(1000, next(gan.batches(0)))
-    assert not torch.equal(gan.generator.layers[0].weight, before)
-    assert_close(gan.average.layers[0].weight, 0.9 * before + 0.1 * gan.generator.layers[0].weight)
+    assert not torch.equal(current, before)
+    assert_close(kept, 0.9 * before + 0.1 * current)
 
 
 def test_the_gaussian_keeps_a_singular_covariance():

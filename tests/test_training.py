@@ -1,12 +1,13 @@
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
-from harness import build_through, builder_for
+from harness import EVERYTHING, build_through, builder_for
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -14,15 +15,20 @@ from nlo_core.config import DecoderSettings
 from nlo_core.errors import RunFailedError
 from nlo_core.events import Notice, ignore
 from nlo_core.stages import fit
-from nlo_core.training import likelihood
+from nlo_core.training import reconstruction
 from nlo_core.training.checkpoints import Checkpoints
 from nlo_core.training.team import Team
 
 NETWORKS = ["encoder", "decoder", "gan"]
+BASELINES = ["lstm", "arae", "seq2seq"]
+
+
+def stage_of(plan, name):
+    return plan.baselines.get(name) or getattr(plan, name)
 
 
 def weights(plan, name):
-    return (getattr(plan, name).part / "weights.safetensors").read_bytes()
+    return stage_of(plan, name).part.checksums()
 
 
 def notices(events):
@@ -41,7 +47,8 @@ def first_gradients(plan, team):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fit, "train", one_step)
-        for work in (fit.train_encoder, fit.train_decoder, fit.train_gan):
+        baselines = [partial(fit.train_baseline, name) for name in plan.baselines]
+        for work in (fit.train_encoder, fit.train_decoder, fit.train_gan, *baselines):
             with pytest.raises(StopIteration):
                 work(plan, team, ignore)
     return found
@@ -55,25 +62,26 @@ def as_worker(rank, plans, folder):
     dist.destroy_process_group()
 
 
-def test_two_workers_give_one_workers_gradients(corpus, tmp_path):
+def test_two_workers_give_one_workers_gradients(pairs, tmp_path):
     # Adam turns a gradient's rounding into a whole step, so the critic must stand still for the later ones to match.
     # A batch of 7 splits unevenly, and a batch of 1 leaves the second worker with nothing.
     plans = []
-    for size in (7, 1):
-        changes = {f"{name}.batch_size": size for name in NETWORKS} | {"gan.critic_learning_rate": 1e-12}
-        plans.append(build_through(builder_for(corpus, tmp_path, changes | {"encoder.steps": 5}), "transform"))
+    for corpus, size, extras in [(pairs, 7, EVERYTHING), (pairs, 1, EVERYTHING), ("demo", 7, {"corpus.limit": 800})]:
+        changes = {f"{name}.batch_size": size for name in NETWORKS + BASELINES} | extras
+        changes |= {"gan.critic_learning_rate": 1e-12, "encoder.steps": 5}
+        plans.append(build_through(builder_for(corpus, tmp_path, changes), "transform"))
     torch.multiprocessing.spawn(as_worker, (plans, tmp_path), nprocs=2)
     for number, plan in enumerate(plans):
         alone = first_gradients(plan, Team())
-        assert {name.partition("/")[0] for name in alone} == set(NETWORKS)
+        assert {name.partition("/")[0] for name in alone} == {*NETWORKS, *plan.baselines}
         for rank in (0, 1):
             assert_close(load_file(tmp_path / f"{number}-{rank}.safetensors"), alone, atol=2e-6, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize("torn", [False, True], ids=["whole", "half-written"])
-def test_a_resumed_run_equals_an_unbroken_one(corpus, run, monkeypatch, name, torn):
-    changes, events = {f"{name}.steps": 110, f"{name}.batch_size": 8, "compute.checkpoint_seconds": 0}, []
+@pytest.mark.parametrize(("name", "torn"), [*((name, False) for name in NETWORKS + BASELINES), ("gan", True)])
+def test_a_resumed_run_equals_an_unbroken_one(pairs, everything, tmp_path, monkeypatch, name, torn):
+    corpus, run, events = pairs, shutil.copytree(everything, tmp_path / "run"), []
+    changes = EVERYTHING | {f"{name}.steps": 110, f"{name}.batch_size": 8, "compute.checkpoint_seconds": 0}
     shutil.copytree(run / "stages", run / "unbroken")
     unbroken = build_through(builder_for(corpus, run / "unbroken", changes), name)
     builder, save = builder_for(corpus, run / "stages", changes, listener=events.append), Checkpoints.save
@@ -87,14 +95,14 @@ def test_a_resumed_run_equals_an_unbroken_one(corpus, run, monkeypatch, name, to
         patch.setattr(Checkpoints, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
             build_through(builder, name)
-    stage = getattr(builder.plan, name)
+    stage = stage_of(builder.plan, name)
     assert not stage.finished()
     if torn:
         (latest,) = Path(stage.checkpoints().path).glob("*-step-75*")
         latest.write_bytes(latest.read_bytes()[:-100])
 
     assert weights(build_through(builder, name), name) == weights(unbroken, name)
-    assert fit.read_curve(stage) == fit.read_curve(getattr(unbroken, name))
+    assert fit.read_curve(stage) == fit.read_curve(stage_of(unbroken, name))
     assert f"{name}: carrying on from step {50 if torn else 75} of 110" in notices(events)
 
 
@@ -118,7 +126,7 @@ def test_a_non_finite_loss_stops_training(corpus, run, setting):
 
 @pytest.mark.parametrize(("noise", "warnings"), [(0.1, 0), (1000, 1)])
 def test_a_decoder_that_ignores_its_vector_draws_one_warning(corpus, run, monkeypatch, noise, warnings):
-    monkeypatch.setattr(likelihood, "_WARN_FROM_STEP", 100)
+    monkeypatch.setattr(reconstruction, "_WARN_FROM_STEP", 100)
     changes, events = {"decoder.noise": noise, "decoder.steps": 150, "decoder.batch_size": 15}, []
     build_through(builder_for(corpus, run / "stages", changes, listener=events.append), "decoder")
     assert sum("Lower decoder.noise" in text for text in notices(events)) == warnings

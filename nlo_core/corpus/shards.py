@@ -53,17 +53,21 @@ def group_sizes(file: Location) -> list[int]:
 
 
 def sample_column(stage: Location, split: str, column: str, count: int, seed: int) -> pa.ChunkedArray:
+    return sample_rows(stage, split, [column], count, seed)[column]
+
+
+def sample_rows(stage: Location, split: str, columns: list[str], count: int, seed: int) -> pa.Table:
     """A seeded sample of at most `count` rows of a split, read a shard at a time."""
     files = [stage / name for name in shard_names(stage, split)]
     starts = np.cumsum([0, *(sum(group_sizes(file)) for file in files)])
     chosen = choose(int(starts[-1]), count, seed, split)
     by_file = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
     pieces = [
-        read_shard(file, [column]).take(rows - start)
+        read_shard(file, columns).take(rows - start)
         for file, start, rows in zip(files, starts[:-1], by_file, strict=True)
         if len(rows)
     ]
-    return pa.concat_tables(pieces)[column]
+    return pa.concat_tables(pieces)
 
 
 def token_column(sentences: Sequence[Sequence[int]]) -> pa.Array:

@@ -9,8 +9,11 @@ from nlo_core.config import CorpusSettings
 SPLITS = ("train", "valid", "reference")
 
 
-def too_long(sentence: str, settings: CorpusSettings) -> bool:
-    return len(sentence) > settings.max_characters or sentence.count(" ") >= settings.max_words
+def too_long(sentence: str, settings: CorpusSettings, given: str | None = None) -> bool:
+    """A pair is too long if either side is."""
+    if len(sentence) > settings.max_characters or sentence.count(" ") >= settings.max_words:
+        return True
+    return given is not None and too_long(given, settings)
 
 
 @dataclass(frozen=True)

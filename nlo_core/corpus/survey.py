@@ -41,6 +41,15 @@ class Survey:
     synthetic: bool
     skipped: dict[str, int] = field(default_factory=dict)
     """What reading left out besides the empty, by reason."""
+    labels: list[str] = field(default_factory=list)
+    """Those of the sentences that are to be split, if there are two or more."""
+    unlabelled: int = 0
+    paired: bool = False
+    """Whether every sentence has a given one."""
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.labels) and not self.unlabelled
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -50,15 +59,19 @@ class Survey:
 def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     digest, sentences, dropped = hashlib.sha256(), 0, Counter[str]()
     usable: set[int] = set()
+    labels, paired = Counter[str | None](), bool(corpus.text.options.given_column)
     for source, split in corpus.with_splits():
         source.require_files()
         if split:
             digest.update(f"\0{split}\0".encode())
-        for _, (text, label, given, _), position in source.positioned():
+        for file, (text, label, given, _), position in source.positioned():
+            if paired and given is None:
+                raise NloError(f"{file.shown} is not a table, so it has no column for --given-column.")
             extras = f"\t{given or ''}\t{position}" if given or position is not None else ""
             digest.update(f"{text}\t{label or ''}{extras}\n".encode())
             sentences += not split
-            if not split and len(usable) < MIN_SENTENCES and not too_long(text, settings):
+            labels[label] += not split
+            if not split and len(usable) < MIN_SENTENCES and not too_long(text, settings, given):
                 usable.add(identity(text))
         dropped += source.dropped
     corpus.text.require_columns()
@@ -72,4 +85,6 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
         raise NloError(f"--limit {settings.limit} is too small: training needs {MIN_SENTENCES} sentences.")
     synthetic = set(corpus.text.addresses) == {DEMO}
     empty = dropped.pop("empty", 0)
-    return Survey(digest.hexdigest(), sentences, empty, corpus.text.names, synthetic, dict(dropped))
+    found = sorted(label for label, count in labels.items() if label and count)
+    described = (found if len(found) > 1 else [], labels[None], paired)
+    return Survey(digest.hexdigest(), sentences, empty, corpus.text.names, synthetic, dict(dropped), *described)

@@ -48,15 +48,22 @@ class Decoder(nn.Module):
     def output_weight(self) -> Tensor:
         return self.embedding.weight if self.output is None else self.output.weight
 
+    @property
+    def max_tokens(self) -> int:
+        return self.shape.max_tokens
+
+    def read(self, vectors: Tensor, tokens: Tensor) -> Tensor:
+        """[T, B, features]: what the output layer predicts each of `tokens` [B, T] from."""
+        previous = F.pad(tokens.T[:-1], (0, 0, 1, 0), value=START)
+        features: Tensor = self.readout(run_gru(self.gru, self.embedding(previous), self.first_state(vectors), vectors))
+        return features
+
     def loss(self, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: Tensor | None = None) -> Tensor:
         """The summed negative log-likelihood of `tokens` [B, T], which end in END and are then padded.
 
         `dropout` [B, T, features] multiplies what the output layer reads.
         """
-        targets = tokens.T  # time first, as the GRU works
-        previous = F.pad(targets[:-1], (0, 0, 1, 0), value=START)
-        states = run_gru(self.gru, self.embedding(previous), self.first_state(vectors), vectors)
-        features = self.readout(states)
+        targets, features = tokens.T, self.read(vectors, tokens)  # time first, as the GRU works
         if dropout is not None:
             features = features * dropout.transpose(0, 1)
         real = torch.arange(len(targets), device=tokens.device).unsqueeze(1) < lengths

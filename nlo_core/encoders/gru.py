@@ -58,6 +58,22 @@ class GruNetwork(nn.Module):
         vectors: Tensor = self.bottleneck(torch.cat(finals, dim=1))
         return vectors
 
+    @torch.inference_mode()
+    def encode(self, ids: Sequence[list[int]]) -> np.ndarray:
+        """[B, width] for any number of sentences, in batches of like length."""
+        device = self.embedding.weight.device
+        longest_first = sorted(range(len(ids)), key=lambda row: -len(ids[row]))
+        vectors = np.empty((len(ids), self.shape.width), np.float32)
+        start = 0
+        while start < len(ids):
+            longest = len(ids[longest_first[start]])
+            rows = longest_first[start : start + max(1, _BATCH_TOKENS // longest)]
+            tokens = torch.tensor([ids[row] + [END] * (longest - len(ids[row])) for row in rows])
+            lengths = torch.tensor([len(ids[row]) for row in rows])
+            vectors[rows] = self(tokens.to(device), lengths.to(device)).cpu().numpy()
+            start += len(rows)
+        return vectors
+
 
 class GruEncoder:
     kind = "gru"
@@ -65,24 +81,11 @@ class GruEncoder:
     def __init__(self, part: Part, device: torch.device) -> None:
         self._network = part.restore(GruNetwork(GruShape(**part.config))).to(device)
         self._tokeniser = load_tokeniser(part.folder / "tokeniser")
-        self._device = device
 
     @classmethod
     def save(cls, folder: Location, network: GruNetwork, tokeniser: Tokeniser) -> None:
         tokeniser.save(folder / "tokeniser")
         save_part(folder, cls.kind, asdict(network.shape), network)
 
-    @torch.inference_mode()
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        ids = self._tokeniser.encode(sentences)
-        longest_first = sorted(range(len(ids)), key=lambda row: -len(ids[row]))
-        vectors = np.empty((len(ids), self._network.shape.width), np.float32)
-        start = 0
-        while start < len(ids):
-            longest = len(ids[longest_first[start]])
-            rows = longest_first[start : start + max(1, _BATCH_TOKENS // longest)]
-            tokens = torch.tensor([ids[row] + [END] * (longest - len(ids[row])) for row in rows])
-            lengths = torch.tensor([len(ids[row]) for row in rows])
-            vectors[rows] = self._network(tokens.to(self._device), lengths.to(self._device)).cpu().numpy()
-            start += len(rows)
-        return vectors
+        return self._network.encode(self._tokeniser.encode(sentences))

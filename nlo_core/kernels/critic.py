@@ -12,14 +12,22 @@ from torch.nn import functional as F
 
 @torch.no_grad()
 def set_critic_gradients(
-    critic: nn.Sequential, leak: float, real: Tensor, fake: Tensor, mix: Tensor, penalty: float, batch: int
+    critic: nn.Sequential,
+    leak: float,
+    real: Tensor,
+    fake: Tensor,
+    mix: Tensor,
+    penalty: float,
+    batch: int,
+    context: Tensor | None = None,
 ) -> Tensor:
     """Set each `.grad` to that of `penalty * P - W`, and return [W, P].
 
     W = sum(f(real) - f(fake)) / batch,  P = sum((|grad f(x)| - 1)^2) / batch  at  x = lerp(fake, real, mix).
+    `context` is joined to each input, and P leaves out the slope along it. Its gradient is passed back.
     """
     layers = [layer for layer in critic if isinstance(layer, nn.Linear)]
-    rows = len(real)
+    rows, width = real.shape
     mixed = slice(2 * rows, None)
 
     def through_leak(values: Tensor, activations: Tensor) -> Tensor:
@@ -27,6 +35,8 @@ def set_critic_gradients(
         return scaled
 
     inputs = [torch.cat([real, fake, torch.lerp(fake, real, mix)])]
+    if context is not None:
+        inputs[0] = torch.cat([inputs[0], context.repeat(3, 1)], 1)
     for layer in layers[:-1]:
         inputs.append(F.leaky_relu_(F.linear(inputs[-1], layer.weight, layer.bias), leak))
     scores = F.linear(inputs[-1], layers[-1].weight, layers[-1].bias)
@@ -35,10 +45,14 @@ def set_critic_gradients(
     deltas[0][:rows], deltas[0][rows : 2 * rows] = -1 / batch, 1 / batch
     for layer, activations in zip(layers[:0:-1], inputs[:0:-1], strict=True):
         deltas.insert(0, through_leak(deltas[0] @ layer.weight, activations))
-    gradient = deltas[0][mixed] @ layers[0].weight
+    gradient = deltas[0][mixed] @ layers[0].weight[:, :width]
     norm = gradient.norm(dim=1, keepdim=True)
 
-    inputs[0][mixed] = gradient * (2 * penalty / batch * (norm - 1) / norm.clamp(min=1e-12))
+    if context is not None and context.requires_grad:
+        context.backward((deltas[0][:rows] + deltas[0][rows : 2 * rows]) @ layers[0].weight[:, width:])
+
+    inputs[0][mixed, :width] = gradient * (2 * penalty / batch * (norm - 1) / norm.clamp(min=1e-12))
+    inputs[0][mixed, width:] = 0
     for layer, below, above in zip(layers, inputs, inputs[1:], strict=False):
         above[mixed] = through_leak(F.linear(below[mixed], layer.weight), above[mixed])
     for layer, delta, below in zip(layers, deltas, inputs, strict=True):

@@ -51,6 +51,10 @@ class Scorer:
             "route": self._route,
         }
 
+    def fppl(self, sentences: Sequence[str]) -> float:
+        """It does not depend on their number, so it suits a small sample."""
+        return language_model.perplexity(self._forward, self.words(sentences))
+
     def perplexities(self, samples: Sequence[Words]) -> dict[str, float]:
         return {
             "fppl": language_model.perplexity(self._forward, samples),

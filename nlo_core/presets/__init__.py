@@ -42,8 +42,10 @@ def read_file(file: Location) -> Flat:
             f"{file} has settings version {tree['version']}, and this release reads version "
             f"{SETTINGS_VERSION}. Upgrade nlo."
         )
+    # What nlo wrote lacks only the settings of later releases, whose defaults keep the behaviour that it had.
+    whole = flatten(Settings().model_dump(mode="json", exclude={"compute"})) if tree.pop("resolved", False) else {}
     sections = {key for key, value in Settings().model_dump().items() if isinstance(value, dict)}
-    return flatten({key: value for key, value in tree.items() if not (key in sections and value is None)})
+    return whole | flatten({key: value for key, value in tree.items() if not (key in sections and value is None)})
 
 
 def parse_assignments(assignments: Sequence[str]) -> Flat:
@@ -71,7 +73,7 @@ def change(settings: Settings, overrides: Flat) -> Settings:
 
 
 def _override(base: Flat, overrides: Flat) -> Settings:
-    for section in ("encoder", "decoder"):
+    for section in ("encoder", "decoder", "lstm", "arae", "seq2seq"):
         if f"{section}.epochs" in overrides:  # or the preset's step counts would silently overrule it
             base = {key: value for key, value in base.items() if key not in {f"{section}.{n}" for n in LENGTH_SETTINGS}}
     return validate(base | overrides)
@@ -89,13 +91,14 @@ def validate(flat: Flat) -> Settings:
         return Settings.model_validate(tree)
     except ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(str(part) for part in problem["loc"][:2])
+        key = ".".join(str(part) for part in problem["loc"][:2] if isinstance(part, str))
         given = f" = {flat[key]!r}" if key in flat else ""
         raise NloError(f"Bad setting {key}{given}: {problem['msg'].removeprefix('Value error, ')}.") from error
 
 
 def to_yaml(settings: Settings, without: set[str] | None = None) -> str:
-    return yaml.safe_dump(settings.model_dump(mode="json", exclude=without), sort_keys=False, allow_unicode=True)
+    tree = {"resolved": True} | settings.model_dump(mode="json", exclude=without)
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
 
 
 def _nearest(key: str, known: list[str]) -> str:

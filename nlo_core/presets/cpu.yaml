@@ -14,6 +14,7 @@ encoder:
   bottleneck: 64
   token_drop: 0.1
   noise: 0.4
+  label_weight: 3
   epochs: 2
   min_steps: 300
   max_steps: 1000
@@ -53,6 +54,66 @@ gan:
   batch_size: 128
   steps: 5000
   average: 0.995
+  regression: 3
+  code_weight: 3
+  code_noise: 0.5
+lstm:
+  embedding: 128
+  hidden: 256
+  layers: 1
+  embedding_drop: 0.05
+  input_drop: 0.1
+  hidden_drop: 0.1
+  output_drop: 0.2
+  weight_drop: 0.2
+  epochs: 14
+  min_steps: 800
+  max_steps: 6000
+  batch_size: 128
+  learning_rate: 0.006
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
+arae:
+  embedding: 128
+  hidden: 256
+  width: 64
+  tied: true
+  dropout: 0.1
+  noise: 1.5
+  noise_half_life: 6000
+  adversarial_weight: 1
+  gan_steps: 1
+  epochs: 8
+  min_steps: 700
+  max_steps: 3500
+  batch_size: 128
+  learning_rate: 0.004
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
+seq2seq:
+  embedding: 128
+  hidden: 256
+  tied: true
+  dropout: 0.3
+  epochs: 8
+  min_steps: 700
+  max_steps: 3500
+  batch_size: 128
+  learning_rate: 0.004
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
 evaluation:
   samples: 20000
+  temperatures: [0.5, 0.7, 0.85, 1.0, 1.2]
+  interpolations: 200
+  neighbours: 500
   max_reference: 50000

@@ -11,6 +11,7 @@ encoder:
   bottleneck: 32
   token_drop: 0.1
   noise: 0.4
+  label_weight: 3
   steps: 500
   batch_size: 48
   learning_rate: 0.012
@@ -45,9 +46,60 @@ gan:
   penalty: 1
   steps: 600
   average: 0.99
+  regression: 3
+  code_weight: 3
+  code_noise: 0.5
+lstm:
+  embedding: 64
+  hidden: 128
+  layers: 1
+  embedding_drop: 0.05
+  input_drop: 0.1
+  hidden_drop: 0.1
+  output_drop: 0.1
+  weight_drop: 0.1
+  steps: 2600
+  batch_size: 48
+  learning_rate: 0.012
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 50
+  decay_share: 0.6
+arae:
+  embedding: 64
+  hidden: 128
+  width: 32
+  tied: true
+  noise: 1.2
+  noise_half_life: 3000
+  steps: 1200
+  batch_size: 48
+  learning_rate: 0.008
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 50
+  decay_share: 0.6
+seq2seq:
+  embedding: 64
+  hidden: 128
+  tied: true
+  dropout: 0.2
+  steps: 1500
+  batch_size: 48
+  learning_rate: 0.008
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 50
+  decay_share: 0.6
 evaluation:
   samples: 2000
-  temperatures: [0.5, 0.7, 1.0]
+  temperatures: [0.5, 0.7, 1.0, 1.2]
+  interpolations: 10
+  neighbours: 100
+  steered_samples: 600
   max_reference: 10000
   reconstructions: 1000
 compute:

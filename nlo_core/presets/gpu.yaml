@@ -15,6 +15,7 @@ encoder:
   bottleneck: 128
   token_drop: 0.1
   noise: 0.4
+  label_weight: 3
   epochs: 3
   min_steps: 2000
   max_steps: 30000
@@ -53,6 +54,64 @@ gan:
   batch_size: 256
   steps: 20000
   average: 0.999
+  regression: 3
+  code_weight: 3
+  code_noise: 0.5
+lstm:
+  embedding: 512
+  hidden: 1024
+  layers: 2
+  embedding_drop: 0.05
+  input_drop: 0.2
+  hidden_drop: 0.2
+  output_drop: 0.2
+  weight_drop: 0.2
+  epochs: 15
+  min_steps: 3000
+  max_steps: 130000
+  batch_size: 512
+  learning_rate: 0.0015
+  betas: [0.9, 0.99]
+  weight_decay: 0.1
+  clip: 1
+  warmup_steps: 200
+  decay_share: 0.6
+arae:
+  embedding: 512
+  hidden: 1024
+  width: 128
+  tied: true
+  dropout: 0.2
+  noise: 2
+  noise_half_life: 100000
+  epochs: 12
+  min_steps: 3000
+  max_steps: 100000
+  batch_size: 512
+  learning_rate: 0.0015
+  betas: [0.9, 0.99]
+  weight_decay: 0.1
+  clip: 1
+  warmup_steps: 200
+  decay_share: 0.6
+seq2seq:
+  embedding: 512
+  hidden: 1024
+  tied: true
+  dropout: 0.3
+  epochs: 12
+  min_steps: 3000
+  max_steps: 100000
+  batch_size: 512
+  learning_rate: 0.0015
+  betas: [0.9, 0.99]
+  weight_decay: 0.1
+  clip: 1
+  warmup_steps: 200
+  decay_share: 0.6
 evaluation:
   samples: 100000
+  temperatures: [0.5, 0.7, 0.85, 1.0, 1.2]
+  interpolations: 200
+  neighbours: 1000
   max_reference: 200000

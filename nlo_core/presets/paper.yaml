@@ -42,7 +42,26 @@ gan:
   batch_size: 64           # ours
   steps: 100000            # ours
   average: 0.999           # ours
+  label_embedding: 128
+lstm:                      # Merity et al.'s sizes and dropouts are the defaults. Adam in place of SGD is ours.
+  learning_rate: 0.001
+  betas: [0.9, 0.999]
+  clip: 0.25
+  min_steps: 5000
+arae:                      # Zhao et al.'s sizes and noise are the defaults. Adam in place of SGD is ours.
+  learning_rate: 0.001
+  betas: [0.9, 0.999]
+  clip: 1
+  min_steps: 5000
+seq2seq:                   # ours
+  learning_rate: 0.001
+  betas: [0.9, 0.999]
+  clip: 1
+  min_steps: 5000
 evaluation:
-  temperatures: [0.5, 1.0]
+  temperatures: [0.5, 0.7, 0.85, 1.0, 1.2]  # the paper has 0.5 and 1.0
+  steered_samples: 3200
+  interpolations: 200      # ours
+  neighbours: 1000         # ours
   beam: 5
   samples: 100000          # ours

@@ -9,11 +9,16 @@ from torch import Tensor
 from nlo_core.parts import Part
 from nlo_core.priors.gaussian import Gaussian
 from nlo_core.priors.wgan import Generator
+from nlo_core.steering import UNCONDITIONAL, Condition, Controls
 from nlo_core.storage import Location
 
 
 class Prior(Protocol):
-    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+    @property
+    def controls(self) -> Controls:
+        """The conditions that it takes."""
+
+    def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
         """[count, width] in the decoder's units. `generator` is on the CPU, wherever the prior is."""
 
 

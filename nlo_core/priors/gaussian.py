@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 from nlo_core.metrics.moments import Moments
 from nlo_core.parts import Part, save_part
+from nlo_core.steering import UNCONDITIONAL, Condition, Controls
 from nlo_core.storage import Location
 
 
 class Gaussian(nn.Module):
     kind = "gaussian"
+    controls = Controls()
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -25,7 +27,7 @@ class Gaussian(nn.Module):
         gaussian.root.copy_(moments.root())
         return gaussian
 
-    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+    def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
         noise = torch.randn(count, len(self.mean), generator=generator).to(self.mean.device)
         return self.mean + noise @ self.root
 

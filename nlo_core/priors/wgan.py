@@ -1,12 +1,16 @@
-"""The WGAN-GP's networks (Gulrajani et al. 2017). `training/adversarial.py` trains them."""
+"""The WGAN-GP's networks (Gulrajani et al. 2017). `training/game.py` trains them."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from nlo_core.parts import Part, save_part
+from nlo_core.priors.gaussian import Gaussian
+from nlo_core.steering import UNCONDITIONAL, Condition, Controls
 from nlo_core.storage import Location
 
 LEAK = 0.2
@@ -19,6 +23,15 @@ class GanShape:
     hidden: int
     layers: int
     """Linear layers, the output layer among them."""
+    labels: Sequence[str] = ()
+    label_embedding: int = 0
+    given: bool = False
+    codes: int = 0
+
+    @property
+    def context(self) -> int:
+        """The width of what both networks are told."""
+        return self.label_embedding + self.width * self.given
 
 
 def mlp(inputs: int, outputs: int, shape: GanShape) -> nn.Sequential:
@@ -30,20 +43,50 @@ def mlp(inputs: int, outputs: int, shape: GanShape) -> nn.Sequential:
 
 
 class Generator(nn.Module):
+    """What a condition leaves open is drawn: a label by its share, a given vector from a Gaussian, a code evenly."""
+
     kind = "wgan"
 
     def __init__(self, shape: GanShape) -> None:
         super().__init__()
         self.shape = shape
-        self.layers = mlp(shape.noise_size, shape.width, shape)
+        self.controls = Controls(tuple(shape.labels), shape.given, shape.codes)
+        self.layers = mlp(shape.noise_size + shape.context + shape.codes, shape.width, shape)
+        if shape.labels:
+            self.embedding = nn.Embedding(len(shape.labels), shape.label_embedding)
+            self.label_counts = nn.Buffer(torch.ones(len(shape.labels)))
+        if shape.given:
+            self.givens = Gaussian(shape.width)
 
-    def forward(self, noise: Tensor) -> Tensor:
-        vectors: Tensor = self.layers(noise)
+    def context(self, condition: Condition) -> Tensor | None:
+        """The label's embedding and the given vector, which the critic sees too."""
+        parts = [] if condition.label is None else [self.embedding(condition.label)]
+        parts += [] if condition.given is None else [condition.given]
+        return torch.cat(parts, -1) if parts else None
+
+    def forward(self, noise: Tensor, condition: Condition = UNCONDITIONAL) -> Tensor:
+        parts = [noise]
+        if (context := self.context(condition)) is not None:
+            parts.append(context.detach())  # only the critic updates the embedding
+        if condition.code is not None:
+            parts.append(F.one_hot(condition.code, self.shape.codes).to(noise))
+        vectors: Tensor = self.layers(torch.cat(parts, -1))
         return vectors
 
-    def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        noise = torch.randn(count, self.shape.noise_size, generator=generator)
-        return self.forward(noise.to(next(self.parameters())))
+    def draw(self, count: int, generator: torch.Generator, asked: Condition) -> tuple[Tensor, Condition]:
+        """Noise and a whole condition. The draws do not depend on what is asked, so a seed keeps its noise."""
+        shape, weight = self.shape, next(self.parameters())
+        noise = torch.randn(count, shape.noise_size, generator=generator)
+        drawn = Condition(
+            torch.multinomial(self.label_counts.cpu(), count, True, generator=generator) if shape.labels else None,
+            self.givens.sample(count, generator) if shape.given else None,
+            torch.randint(shape.codes, (count,), generator=generator) if shape.codes else None,
+        )
+        whole = Condition(*(other if own is None else own for own, other in zip(asked, drawn, strict=True)))
+        return noise.to(weight), whole.each(lambda part: part.to(weight.device))
+
+    def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
+        return self.forward(*self.draw(count, generator, condition))
 
     def save(self, folder: Location) -> None:
         save_part(folder, self.kind, asdict(self.shape), self)

@@ -32,7 +32,7 @@ def inspect(source: Source, settings: CorpusSettings) -> dict[str, Any]:
         records, before = source.read(reading), len(hashes)
         for text, label, given, _ in itertools.islice(records, min(quota, WHOLE_SENTENCES - seen)):
             seen += 1
-            if too_long(text, settings):
+            if too_long(text, settings, given):
                 reading.dropped["too_long"] += 1
                 continue
             lengths[text.count(" ") + 1] += 1

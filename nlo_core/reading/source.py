@@ -115,7 +115,7 @@ class Source:
         """For commands that have no other place to say what was left out. With no `limits`, none is too long."""
         lost = Counter[str]()
         for _, record, _ in self.positioned():
-            if limits and too_long(record.text, limits):
+            if limits and too_long(record.text, limits, record.given):
                 lost["too_long"] += 1
             else:
                 yield record.text

@@ -5,6 +5,7 @@ from typing import Any
 from nlo_core import presets
 from nlo_core.reading.source import describe_dropped
 from nlo_core.report import plots
+from nlo_core.report.comparison import compare_systems
 from nlo_core.report.page import embed, render
 from nlo_core.stages.fit import read_curve
 from nlo_core.stages.plan import Plan
@@ -17,6 +18,7 @@ Metrics = dict[str, Any]
 
 def collect_metrics(plan: Plan) -> Metrics:
     evaluation, corpus = plan.evaluation.summary(), plan.corpus.summary()
+    seconds = {stage.name: stage.summary()["seconds"] for stage in [*plan.training_stages(), plan.evaluation]}
     return {
         "version": METRICS_VERSION,
         "protocol": evaluation["protocol"] | {"reconstructions": evaluation["reconstruction"]["sentences"]},
@@ -37,7 +39,9 @@ def collect_metrics(plan: Plan) -> Metrics:
             "dropped": plan.survey.dropped | corpus["dropped"],
             "duplicates": corpus["duplicates"],
         },
-        "seconds": {stage.name: stage.summary()["seconds"] for stage in [*plan.training_stages(), plan.evaluation]},
+        "seconds": seconds,
+        "comparison": compare_systems(evaluation["rows"], seconds),
+        **evaluation.get("studies", {}),
     }
 
 

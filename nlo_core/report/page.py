@@ -11,11 +11,16 @@ def render(template: str, **values: object) -> bytes:
     )
     environment.filters["percent"] = percent
     environment.filters["count"] = "{:,}".format
+    environment.filters["figure"] = figure
     return environment.get_template(template).render(values).encode()
 
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
+
+
+def figure(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1f}"
 
 
 def embed(png: bytes) -> str:

@@ -11,10 +11,12 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 from nlo_core.events import Point
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#009e73"
+BLUE, ORANGE, GREEN, PINK, YELLOW = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
 _SYSTEMS = {
     "real": ("real text (the goal)", "black", "*", 15),
     "outlines": ("outlines", BLUE, "o", 6),
+    "lstm": ("weight-dropped LSTM", PINK, "D", 5),
+    "arae": ("ARAE", YELLOW, "v", 6),
     "real_vectors": ("decoder on real vectors", GREEN, "s", 6),
     "gaussian": ("decoder on a Gaussian", ORANGE, "^", 6),
 }
@@ -23,18 +25,26 @@ _PANELS = [
     ("decoder", "Decoder", "nats a token", ("loss", "valid_loss")),
     ("gan", "GAN: the critic's view", "distance", ("wasserstein",)),
     ("gan", "GAN: against held-out vectors", "share of real vectors' variance", ("frechet",)),
+    ("lstm", "LSTM", "nats a token", ("loss", "valid_loss")),
+    ("arae", "ARAE: autoencoder", "nats a token", ("loss", "valid_loss")),
+    ("arae", "ARAE: against its codes", "share of the codes' variance", ("frechet",)),
+    ("seq2seq", "Seq2seq", "nats a token", ("loss", "valid_loss")),
 ]
+_PANELS_ACROSS = 4
 
 
 def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
     figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     axes = figure.subplots()
     for system, (label, colour, marker, size) in _SYSTEMS.items():
-        own = [row for row in rows if row["system"] == system]
+        if not (own := [row for row in rows if row["system"] == system]):
+            continue
         axes.plot(*_points(own), marker, color=colour, markersize=size, label=label)
-        if system == "outlines":
+        if system not in ("real", "real_vectors", "gaussian"):
             axes.plot(*_points([row for row in own if not row["decoding"].startswith("beam")]), color=colour)
-        for row in own if system != "real" else []:
+        crowded = any(row["system"] in ("lstm", "arae") for row in rows)
+        named = own if system == "outlines" or not crowded else [own[0], own[-1]] * (system in ("lstm", "arae"))
+        for row in named if system != "real" else []:
             leftward = system == "real_vectors" or row["decoding"].startswith("beam")
             offset, side = (-6 if leftward else 6, 5 if system == "outlines" else -10), "right" if leftward else "left"
             at = (row["fppl"], row["rppl"])
@@ -54,8 +64,10 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
 
 def training_curves(curves: Mapping[str, Sequence[Point]]) -> bytes:
     panels = [panel for panel in _PANELS if panel[0] in curves]
-    figure = Figure(figsize=(3.2 * len(panels), 3), layout="constrained")
-    for axes, (stage, title, unit, names) in zip(figure.subplots(1, len(panels)), panels, strict=True):
+    across, down = min(len(panels), _PANELS_ACROSS), -(-len(panels) // _PANELS_ACROSS)
+    figure = Figure(figsize=(3.2 * across, 3 * down), layout="constrained")
+    for number, (stage, title, unit, names) in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, number)
         for name, colour in zip(names, (BLUE, ORANGE), strict=False):
             points = [(point["step"], point[name]) for point in curves[stage] if name in point]
             style = ".-" if len(points) < 25 else "-"

@@ -53,6 +53,7 @@ class Builder:
             "gan": lambda: fit.build_gan(plan, runner),
             "evaluation": lambda: evaluate.build_evaluation(plan, runner),
         }
+        work |= dict.fromkeys(plan.baselines, lambda: fit.build_baseline(stage.name, plan, runner))
         self.listener(Started(stage.name))
         began = time.monotonic()
         stage.resume_or_clear()

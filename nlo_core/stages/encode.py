@@ -29,12 +29,16 @@ class ShardEncoder:
         target = self._plan.vectors.folder / name
         if target.exists():  # finished by a worker that died before it could say so
             return
-        rows = read_shard(self._plan.corpus.folder / name, ["id", "text"])
-        texts = rows["text"].combine_chunks().dictionary_encode()  # a repeated sentence is encoded once
+        rows = read_shard(self._plan.corpus.folder / name, ["id", "text", "given"])
+        given = {"given_vector": self._encode(rows["given"])} if self._plan.survey.paired else {}
+        write_shard(target, pa.table({"id": rows["id"], "vector": self._encode(rows["text"])} | given))
+
+    def _encode(self, column: pa.ChunkedArray) -> pa.Array:
+        texts = column.combine_chunks().dictionary_encode()  # a repeated sentence is encoded once
         vectors = self._encoder.encode(texts.dictionary.to_pylist())
         if not (np.abs(vectors) <= np.finfo(np.float16).max).all():
             raise RunFailedError("The encoder gave values that half precision cannot hold. Choose another.")
-        write_shard(target, pa.table({"id": rows["id"], "vector": vector_column(vectors[texts.indices.to_numpy()])}))
+        return vector_column(vectors[texts.indices.to_numpy()])
 
 
 def build_vectors(plan: Plan, runner: Runner) -> Summary:

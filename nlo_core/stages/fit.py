@@ -1,8 +1,10 @@
-"""The stages that train a network: the encoder, the decoder and the GAN."""
+"""The stages that train a network: the encoder, the decoder, the GAN and the baselines."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+from nlo_core.baselines import BASELINES
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.decoding.network import Decoder, DecoderShape
 from nlo_core.encoders.gru import GruEncoder, GruNetwork, GruShape
@@ -11,11 +13,10 @@ from nlo_core.events import Listener, Point
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import Runner
 from nlo_core.stages.stage import Stage, Summary
-from nlo_core.storage import Location
 from nlo_core.training.adversarial import Adversarial
-from nlo_core.training.batching import Shards
-from nlo_core.training.likelihood import Autoencoding, Decoding
+from nlo_core.training.batching import Labels, Shards
 from nlo_core.training.loop import Objective, train
+from nlo_core.training.reconstruction import Autoencoding, Decoding
 from nlo_core.training.team import Team, seeded_weights
 from nlo_core.transform import Transform
 
@@ -36,6 +37,10 @@ def build_gan(plan: Plan, runner: Runner) -> Summary:
     return _fit(train_gan, plan, plan.gan, runner)
 
 
+def build_baseline(name: str, plan: Plan, runner: Runner) -> Summary:
+    return _fit(partial(train_baseline, name), plan, plan.baselines[name], runner)
+
+
 def read_curve(stage: Stage) -> list[Point]:
     """Empty for a stage that trains nothing."""
     file = stage.folder / "curve.json"
@@ -46,7 +51,10 @@ def train_encoder(plan: Plan, team: Team, listener: Listener) -> None:
     shape = _encoder_shape(plan)
     with seeded_weights(plan.settings.seed, "encoder"):
         encoder, decoder = GruNetwork(shape), Decoder(_decoder_shape(plan, shape.width))
-    objective = Autoencoding(encoder, decoder, plan.settings, *_splits(tokens=plan.tokens.folder), team)
+    # A pair's label is about both sides, so neither predicts it.
+    labels = _labels(plan) if plan.settings.encoder.label_weight and not plan.survey.paired else None
+    splits = _splits(plan, "pooled", tokens=plan.tokens.folder, labels=labels)
+    objective = Autoencoding(encoder, decoder, plan.settings, *splits, team)
     _train(objective, plan, plan.encoder, team, listener)
     if team.leads:
         objective.restore_best()
@@ -60,7 +68,7 @@ def train_decoder(plan: Plan, team: Team, listener: Listener) -> None:
         decoder = Decoder(_decoder_shape(plan, transform.width))
     if plan.settings.decoder.warm_start and plan.pretrained is None:
         decoder.load_state_dict(Decoder.load(plan.encoder.folder / _AUTOENCODER_DECODER).state_dict())
-    splits = _splits(tokens=plan.tokens.folder, vectors=plan.vectors.folder)
+    splits = _splits(plan, "pooled", tokens=plan.tokens.folder, vectors=plan.vectors.folder)
     objective = Decoding(decoder, transform, plan.settings, *splits, team)
     _train(objective, plan, plan.decoder, team, listener)
     if team.leads:
@@ -69,11 +77,23 @@ def train_decoder(plan: Plan, team: Team, listener: Listener) -> None:
 
 
 def train_gan(plan: Plan, team: Team, listener: Listener) -> None:
-    transform, splits = Transform.load(plan.transform.part), _splits(vectors=plan.vectors.folder)
+    transform = Transform.load(plan.transform.part)
+    splits = _splits(plan, "paired", vectors=plan.vectors.folder, labels=_labels(plan))
     objective = Adversarial(plan.settings.gan, plan.settings.seed, transform, *splits, team)
     _train(objective, plan, plan.gan, team, listener)
     if team.leads:
-        objective.average.save(plan.gan.part)
+        objective.game.average.save(plan.gan.part)
+
+
+def train_baseline(name: str, plan: Plan, team: Team, listener: Listener) -> None:
+    baseline, stage, tokens = BASELINES[name], plan.baselines[name], plan.tokens.summary()
+    steered = {"given": "paired", "labels": _labels(plan)} if baseline.needs_given else {"given": None}
+    splits = _splits(plan, tokens=plan.tokens.folder, **steered)
+    with seeded_weights(plan.settings.seed, name):
+        objective = baseline.lesson(plan.settings, tokens["vocabulary"], tokens["longest"], *splits, team)
+    _train(objective, plan, stage, team, listener)
+    if team.leads:
+        objective.save(stage.part)
 
 
 def _fit(work: Callable[[Plan, Team, Listener], None], plan: Plan, stage: Stage, runner: Runner) -> Summary:
@@ -87,8 +107,14 @@ def _train(objective: Objective, plan: Plan, stage: Stage, team: Team, listener:
         (stage.folder / "curve.json").write_json(curve)
 
 
-def _splits(*, tokens: Location | None = None, vectors: Location | None = None) -> tuple[Shards, Shards]:
-    return Shards("train", tokens=tokens, vectors=vectors), Shards("valid", tokens=tokens, vectors=vectors)
+def _splits(plan: Plan, given: Any, **sources: Any) -> tuple[Shards, Shards]:
+    """`given` says what to do with the given sentences, if the corpus has any."""
+    sources["given"] = given if plan.survey.paired else None
+    return Shards("train", **sources), Shards("valid", **sources)
+
+
+def _labels(plan: Plan) -> Labels | None:
+    return Labels(plan.corpus.folder, plan.corpus.summary()["labels"]) if plan.survey.labelled else None
 
 
 def _encoder_shape(plan: Plan) -> GruShape:

@@ -4,8 +4,16 @@ from dataclasses import dataclass
 from typing import Self
 
 from nlo_core import presets
-from nlo_core.config import DECODER_SHAPE_SETTINGS, LENGTH_SETTINGS, Settings
+from nlo_core.config import (
+    CODE_SETTINGS,
+    DECODER_SHAPE_SETTINGS,
+    LABEL_SETTINGS,
+    LENGTH_SETTINGS,
+    PAIR_SETTINGS,
+    Settings,
+)
 from nlo_core.corpus.survey import Survey
+from nlo_core.errors import NloError
 from nlo_core.stages.stage import Stage
 from nlo_core.storage import Location
 
@@ -27,6 +35,7 @@ class Plan:
     gan: Stage
     gaussian: Stage
     evaluation: Stage
+    baselines: dict[str, Stage]
 
     @classmethod
     def of(cls, settings: Settings, survey: Survey, pretrained: dict[str, str] | None, cache: Location) -> Self:
@@ -35,7 +44,8 @@ class Plan:
         corpus = Stage.of(cache, "corpus", 1, (), {"text": survey.digest} | settings.corpus.changed() | sampled)
         tokens = Stage.of(cache, "tokens", 1, (corpus,), settings.tokeniser.changed())
         if pretrained is None:
-            own = settings.encoder.changed(without=LENGTH_SETTINGS)
+            unused = set() if survey.labelled and not survey.paired else {"label_weight"}
+            own = settings.encoder.changed(without=LENGTH_SETTINGS | unused)
             own["decoder"] = settings.decoder.changed(only=DECODER_SHAPE_SETTINGS)
             length = settings.encoder.changed(only=LENGTH_SETTINGS)
             encoder = Stage.of(cache, "encoder", 1, (tokens,), own | seed, length)
@@ -51,18 +61,24 @@ class Plan:
             settings.decoder.changed(without=LENGTH_SETTINGS) | seed,
             settings.decoder.changed(only=LENGTH_SETTINGS),
         )
+        uses = [(LABEL_SETTINGS, survey.labelled), (PAIR_SETTINGS, survey.paired), (CODE_SETTINGS, settings.gan.codes)]
+        unused = {key for keys, used in uses if not used for key in keys}
         gan = Stage.of(
             cache,
             "gan",
             1,
             (vectors, transform),
-            settings.gan.changed(without=LENGTH_SETTINGS) | seed,
+            settings.gan.changed(without=LENGTH_SETTINGS | unused) | seed,
             settings.gan.changed(only=LENGTH_SETTINGS),
         )
         gaussian = Stage.of(cache, "gaussian", 1, (vectors, transform), {})
-        evaluation = Stage.of(cache, "evaluation", 1, (decoder, gan, gaussian), settings.evaluation.changed() | seed)
+        if "seq2seq" in settings.systems and not survey.paired:
+            raise NloError("The seq2seq baseline writes for a given sentence. Add --given-column, or leave it out.")
+        baselines: dict[str, Stage] = {name: _baseline(name, settings, tokens) for name in settings.systems}
+        scored = (decoder, gan, gaussian, *baselines.values())
+        evaluation = Stage.of(cache, "evaluation", 1, scored, settings.evaluation.changed() | seed)
         stages = (corpus, tokens, encoder, vectors, transform, decoder, gan, gaussian, evaluation)
-        return cls(settings, survey, pretrained, *stages)
+        return cls(settings, survey, pretrained, *stages, baselines)
 
     def with_changes(self, changes: presets.Flat) -> "Plan":
         """The plan for other settings, on the same corpus and cache."""
@@ -75,10 +91,19 @@ class Plan:
         """In the order they run. A pretrained encoder is fetched first, so that a wrong name costs no work."""
         prepared = [self.corpus, self.tokens]
         first = [*prepared, self.encoder] if self.pretrained is None else [self.encoder, *prepared]
-        return [*first, self.vectors, self.transform, self.gaussian, self.decoder, self.gan]
+        return [*first, self.vectors, self.transform, self.gaussian, self.decoder, self.gan, *self.baselines.values()]
 
     def finished(self) -> bool:
         return all(stage.finished() for stage in [*self.training_stages(), self.evaluation])
+
+    def check_judge(self) -> None:
+        """Before any work, that a judge of pairs can be had and knows the corpus's labels."""
+        if (name := self.settings.evaluation.judge) and not self.evaluation.finished():
+            if not self.survey.paired:
+                raise NloError("evaluation.judge is for pairs. Train with --given-column, or leave it out.")
+            from nlo_core.metrics.nli import require_labels
+
+            require_labels(name, self.survey.labels if self.survey.labelled else [])
 
     def parts(self) -> dict[str, Stage]:
         """The stages that make the model, by the name of their part."""
@@ -89,7 +114,15 @@ class Plan:
             "decoder": self.decoder,
             "prior/wgan": self.gan,
             "prior/gaussian": self.gaussian,
-        }
+        } | {f"system/{name}": stage for name, stage in self.baselines.items()}
+
+
+def _baseline(name: str, settings: Settings, tokens: Stage) -> Stage:
+    section = getattr(settings, name)
+    own = section.changed(without=LENGTH_SETTINGS) | {"seed": settings.seed}
+    if name == "arae":  # its GAN has the run's own sizes and rates
+        own["gan"] = settings.gan.changed(without=LENGTH_SETTINGS | LABEL_SETTINGS | PAIR_SETTINGS | CODE_SETTINGS)
+    return Stage.of(tokens.cache, name, 1, (tokens,), own, section.changed(only=LENGTH_SETTINGS))
 
 
 def identify_pretrained(name: str) -> dict[str, str] | None:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from nlo_core.config import CorpusSettings
-from nlo_core.corpus.shards import ROWS, read_shard, sample_column, shard_names, token_column, write_shard
+from nlo_core.corpus.shards import ROWS, read_shard, sample_rows, shard_names, token_column, write_shard
 from nlo_core.corpus.splits import SPLITS, Splitter, too_long
 from nlo_core.corpus.survey import Corpus
 from nlo_core.corpus.text import identity
@@ -50,8 +50,9 @@ def build_corpus(plan: Plan, corpus: Corpus, runner: "Runner") -> Summary:
     results = runner.map(partial(split_shard, folder, settings, splitter, held_out), names)
     (folder / "raw").delete()
 
-    counts = sum((counts for counts, _ in results), Counter[str]())
-    distinct = len(np.unique(np.concatenate([identities for _, identities in results])))
+    counts = sum((counts for counts, _, _ in results), Counter[str]())
+    labels = sum((labels for _, labels, _ in results), Counter[str]()) if plan.survey.labelled else {}
+    distinct = len(np.unique(np.concatenate([identities for _, _, identities in results])))
     if counts["train"] < _MIN_TRAIN or not counts["valid"] or not counts["reference"]:
         raise NloError(
             f"The corpus is too small for its split: {counts['train']} training sentences ({_MIN_TRAIN} are "
@@ -62,6 +63,7 @@ def build_corpus(plan: Plan, corpus: Corpus, runner: "Runner") -> Summary:
         "sentences": {split: counts[split] for split in SPLITS},
         "dropped": {"too_long": counts["too_long"], "held_out": counts["held_out"]},
         "duplicates": sum(counts[split] for split in SPLITS) - distinct,
+        "labels": dict(sorted(labels.items())),
     }
 
 
@@ -83,17 +85,17 @@ def _rows(plan: Plan, corpus: Corpus, brought: dict[str, set[int]]) -> Iterator[
 
 def split_shard(
     folder: Location, settings: CorpusSettings, splitter: Splitter, held_out: dict[str, np.ndarray], name: str
-) -> tuple[Counter[str], np.ndarray]:
-    """Returns how many rows met each fate, and the identities of those kept."""
+) -> tuple[Counter[str], Counter[str], np.ndarray]:
+    """Returns how many rows met each fate, how many training rows have each label, and the identities of those kept."""
     table = read_shard(folder / "raw" / name)
-    texts = table["text"].to_pylist()
+    texts, givens = table["text"].to_pylist(), table["given"].to_pylist()
     identities = np.array([identity(text) for text in texts], np.uint64)
     held = {split: np.isin(identities, held_out.get(split, identities[:0])) for split in ("valid", "reference")}
 
     def fate(row: int, split: str) -> str:
         if split == "reference":
             return split
-        if too_long(texts[row], settings):
+        if too_long(texts[row], settings, givens[row]):
             return "too_long"
         if held["reference"][row] or (split == _UNSPLIT and held["valid"][row]):
             return "held_out"
@@ -104,12 +106,14 @@ def split_shard(
     for split in SPLITS:
         if (fates == split).any():
             write_shard(folder / split / name, table.filter(fates == split))
-    return Counter(fates.tolist()), identities[np.isin(fates, SPLITS)]
+    labels = Counter(table["label"].filter(fates == "train").to_pylist())
+    return Counter(fates.tolist()), labels, identities[np.isin(fates, SPLITS)]
 
 
 def build_tokens(plan: Plan, runner: "Runner") -> Summary:
     settings = plan.settings.tokeniser
-    sample = sample_column(plan.corpus.folder, "train", "text", settings.sample, seed=0).to_pylist()
+    sides = sample_rows(plan.corpus.folder, "train", ["text", "given"], settings.sample, seed=0).columns
+    sample = [text for side in sides for text in side.drop_null().to_pylist()]
     tokeniser = TOKENISERS[settings.kind].fit(sample, settings)
     tokeniser.save(plan.tokens.part)
     names = shard_names(plan.corpus.folder, "train", "valid")
@@ -120,7 +124,9 @@ def build_tokens(plan: Plan, runner: "Runner") -> Summary:
 
 def tokenise_shard(corpus: Location, tokeniser: Location, folder: Location, name: str) -> int:
     """Returns the most tokens in a sentence."""
-    rows = read_shard(corpus / name, ["id", "text"])
-    tokens = load_tokeniser(tokeniser).encode(rows["text"].to_pylist())
-    write_shard(folder / name, pa.table({"id": rows["id"], "tokens": token_column(tokens)}))
-    return max(map(len, tokens))
+    rows, encode = read_shard(corpus / name, ["id", "text", "given"]), load_tokeniser(tokeniser).encode
+    sides = {"tokens": encode(rows["text"].to_pylist())}
+    if not rows["given"].null_count:
+        sides["given_tokens"] = encode(rows["given"].to_pylist())
+    write_shard(folder / name, pa.table({"id": rows["id"]} | {side: token_column(ids) for side, ids in sides.items()}))
+    return max(len(ids) for side in sides.values() for ids in side)

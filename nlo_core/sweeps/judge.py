@@ -12,9 +12,10 @@ from nlo_core.metrics.moments import Moments, frechet_distance
 from nlo_core.metrics.scorer import Scorer
 from nlo_core.priors import load_prior
 from nlo_core.seeds import derive_seed
-from nlo_core.stages.evaluate import reconstruct, texts
+from nlo_core.stages.evaluate import reconstruct
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.stage import Stage
+from nlo_core.studies.bench import texts
 from nlo_core.sweeps.journal import Objective, Score
 from nlo_core.training.batching import Shards
 from nlo_core.transform import Transform

@@ -1,20 +1,21 @@
-"""Training the WGAN-GP. One step is `critic_steps` updates of the critic and one of the generator."""
+"""Training the WGAN-GP on a corpus's vectors, with its labels and given sentences if it has any."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam, Optimizer
+from torch.optim import Optimizer
 
 from nlo_core.config import GanSettings
 from nlo_core.events import Point
-from nlo_core.kernels.critic import set_critic_gradients
 from nlo_core.metrics.moments import Moments, frechet_distance, neighbour_distance
-from nlo_core.priors.wgan import LEAK, GanShape, Generator, mlp
+from nlo_core.priors.gaussian import Gaussian
+from nlo_core.priors.wgan import GanShape, Generator
 from nlo_core.seeds import derive_seed
-from nlo_core.training.batching import Batch, Shards
+from nlo_core.steering import Condition
+from nlo_core.training.batching import WINDOW_ROWS, Batch, Shards
+from nlo_core.training.game import Game
 from nlo_core.training.team import Draws, Team, seeded_weights
 from nlo_core.transform import Transform
 
@@ -24,8 +25,6 @@ _WARN_FROM_STEP = 500
 
 
 class Adversarial:
-    """`average` is the moving average of the generator's weights: the network that is kept."""
-
     name = "gan"
     validate_steps = 250
 
@@ -36,48 +35,37 @@ class Adversarial:
         self._seed = derive_seed(seed, self.name)
         self._transform = transform.to(team.device)
         self.steps = self.steady_steps = settings.steps
-        shape = GanShape(transform.width, settings.noise_size, settings.hidden, settings.layers)
         with seeded_weights(seed, self.name):
-            self.generator, self.critic = Generator(shape), mlp(shape.width, 1, shape)
-        self.average = copy.deepcopy(self.generator).requires_grad_(False)
-        self.networks: nn.Module = nn.ModuleDict(
-            {"generator": self.generator, "critic": self.critic, "average": self.average}
-        ).to(team.device)
-        self.optimisers: Sequence[Optimizer] = [
-            Adam(self.critic.parameters(), settings.critic_learning_rate, settings.betas, fused=True),
-            Adam(self.generator.parameters(), settings.generator_learning_rate, settings.betas, fused=True),
-        ]
+            self.game = Game(self._new_generator(), settings, team)
+        self.networks: nn.Module = self.game
+        self.optimisers: Sequence[Optimizer] = self.game.optimisers
+
+    def _new_generator(self) -> Generator:
+        settings, train = self._settings, self._train
+        counts = train.labels.counts if train.labels else {}
+        sizes = (self._transform.width, settings.noise_size, settings.hidden, settings.layers)
+        embedding = settings.label_embedding if counts else 0
+        generator = Generator(GanShape(*sizes, list(counts), embedding, bool(train.given), settings.codes or 0))
+        if counts:
+            generator.label_counts.copy_(torch.tensor(list(counts.values())))
+        if train.given:
+            vectors = (self._transform(rows.given.vectors).cpu() for rows in train.scan(WINDOW_ROWS) if rows.given)
+            generator.givens = Gaussian.fit(Moments.of(vectors))
+        return generator
 
     def batches(self, start: int) -> Iterator[Batch]:
         return self._train.batches(self._settings.batch_size * self._settings.critic_steps, self._seed, start)
 
     def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        settings, team, size = self._settings, self._team, self._settings.batch_size
-        critic_optimiser, generator_optimiser = self.optimisers
-        draws = Draws(team, size, self._seed, step)
-        # [rows, critic_steps, width]. The generator stands still while the critic learns, so one pass serves.
-        real = self._transform(team.share(batch.vectors.view(size, settings.critic_steps, -1)))
-        with torch.no_grad():
-            fake = self.generator(draws.normal(settings.critic_steps, settings.noise_size))
-        mix = draws.uniform(settings.critic_steps, 1)
+        def dealt(rows: Tensor) -> Tensor:
+            return self._team.share(rows.unflatten(0, (self._settings.batch_size, self._settings.critic_steps)))
 
-        for turn in range(settings.critic_steps):
-            terms = set_critic_gradients(
-                self.critic, LEAK, real[:, turn], fake[:, turn], mix[:, turn], settings.penalty, size
-            )
-            distance, penalty = team.add_up(self.critic.parameters(), terms)
-            critic_optimiser.step()
-
-        loss = -self.critic(self.generator(draws.normal(settings.noise_size))).sum() / size
-        generator_optimiser.zero_grad()
-        loss.backward(inputs=list(self.generator.parameters()))
-        (generator_loss,) = team.add_up(self.generator.parameters(), loss.unsqueeze(0))
-        generator_optimiser.step()
-
-        decay = min(settings.average, step / (step + 9))  # a young average forgets its random start
-        for kept, current in zip(self.average.parameters(), self.generator.parameters(), strict=True):
-            kept.lerp_(current.detach(), 1 - decay)
-        return {"wasserstein": distance, "penalty": penalty, "generator_loss": generator_loss}
+        condition = Condition(
+            dealt(batch.labels) if self._train.labels else None,
+            self._transform(dealt(batch.given.vectors)) if batch.given else None,
+        )
+        draws = Draws(self._team, self._settings.batch_size, self._seed, step)
+        return self.game.play(step, self._transform(dealt(batch.vectors)), condition, draws)
 
     @cached_property
     def _real(self) -> Tensor:
@@ -86,15 +74,7 @@ class Adversarial:
 
     @torch.no_grad()
     def validate(self) -> Point:
-        """`spread` is near 1 when generated vectors lie as far from each other as real ones do."""
-        real = self._real
-        fake = self.average.sample(len(real), torch.Generator().manual_seed(self._seed))
-        if not fake.isfinite().all():
-            return {"output": torch.nan}
-        point = {"frechet": frechet_distance(Moments.of([real]), Moments.of([fake]))}
-        if len(real) > 1 and (spacing := neighbour_distance(real)) > 0:
-            point["spread"] = neighbour_distance(fake) / spacing
-        return point
+        return compare(self._real, self.game.average, self._seed)
 
     def warning(self, point: Point) -> str | None:
         if not (evidence := collapse(point)):
@@ -103,6 +83,17 @@ class Adversarial:
             f"The GAN may be collapsing: {evidence}. Lower gan.generator_learning_rate, or raise gan.critic_steps "
             "or gan.noise_size."
         )
+
+
+def compare(real: Tensor, generator: Generator, seed: int) -> Point:
+    """`spread` is near 1 when generated vectors lie as far from each other as real ones do."""
+    fake = generator.sample(len(real), torch.Generator().manual_seed(seed))
+    if not fake.isfinite().all():
+        return {"output": torch.nan}
+    point = {"frechet": frechet_distance(Moments.of([real]), Moments.of([fake]))}
+    if len(real) > 1 and (spacing := neighbour_distance(real)) > 0:
+        point["spread"] = neighbour_distance(fake) / spacing
+    return point
 
 
 def collapse(point: Point) -> str | None:

@@ -5,12 +5,13 @@ An epoch shuffles the shards' row groups and deals them into windows. One window
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -29,6 +30,15 @@ class Batch(NamedTuple):
     """[B, T]: sentences that end in END and are then padded."""
     lengths: Tensor
     vectors: Tensor
+    labels: Tensor
+    given: "Batch | None" = None
+    """The other side of each pair."""
+
+
+class Labels(NamedTuple):
+    corpus: Location
+    counts: Mapping[str, int]
+    """In the training split. A label's number is its place here."""
 
 
 class Group(NamedTuple):
@@ -43,6 +53,8 @@ class Window:
     flat_tokens: np.ndarray | None
     offsets: np.ndarray | None
     vectors: np.ndarray | None
+    labels: np.ndarray | None = None
+    given: "Window | None" = None
 
     def cut(self, count: int, size: int, rng: np.random.Generator) -> list[np.ndarray]:
         """The rows of `count` batches, in random order.
@@ -63,7 +75,7 @@ class Window:
         return [batches[index] for index in rng.permutation(count)]
 
     def take(self, rows: np.ndarray) -> Batch:
-        tokens = lengths = vectors = torch.empty(0)
+        tokens = lengths = vectors = labels = torch.empty(0)
         if self.flat_tokens is not None and self.offsets is not None:
             starts, ends = self.offsets[rows], self.offsets[rows + 1]
             positions = starts[:, None] + np.arange((ends - starts).max())
@@ -71,18 +83,31 @@ class Window:
             tokens, lengths = torch.from_numpy(padded).long(), torch.from_numpy(ends - starts).long()
         if self.vectors is not None:
             vectors = torch.from_numpy(self.vectors[rows])
-        return Batch(tokens, lengths, vectors)
+        if self.labels is not None:
+            labels = torch.from_numpy(self.labels[rows]).long()
+        return Batch(tokens, lengths, vectors, labels, self.given.take(rows) if self.given else None)
 
 
 class Shards:
-    """One split's tokens, vectors or both, given the folders of the stages that wrote them."""
+    """One split's tokens, vectors or both, given the folders of the stages that wrote them.
 
-    def __init__(self, split: str, *, tokens: Location | None = None, vectors: Location | None = None) -> None:
-        self._tokens, self._vectors = tokens, vectors
+    In a corpus of pairs, the given sentences are ignored, `paired` with their rows, or `pooled` as more rows.
+    """
+
+    def __init__(
+        self,
+        split: str,
+        *,
+        tokens: Location | None = None,
+        vectors: Location | None = None,
+        labels: Labels | None = None,
+        given: Literal["paired", "pooled"] | None = None,
+    ) -> None:
+        self._tokens, self._vectors, self.labels, self.given = tokens, vectors, labels, given
         folder = tokens or vectors
         assert folder is not None
         self._groups = [
-            Group(shard, number, rows)
+            Group(shard, number, 2 * rows if given == "pooled" else rows)
             for shard in shard_names(folder, split)
             for number, rows in enumerate(group_sizes(folder / shard))
         ]
@@ -120,17 +145,26 @@ class Shards:
         return [sorted(self._groups[index] for index in window) for window in np.array_split(order, count)]
 
     def _read(self, groups: list[Group]) -> Window:
-        def column(folder: Location, name: str) -> pa.ChunkedArray:
+        def column(folder: Location, *names: str) -> pa.ChunkedArray:
             tables = [
-                read_shard(folder / shard, [name], [group.number for group in members])
+                read_shard(folder / shard, list(names), [group.number for group in members])
                 for shard, members in itertools.groupby(groups, key=lambda group: group.shard)
             ]
-            return pa.concat_tables(tables)[name]
+            return pa.chunked_array([chunk for name in names for table in tables for chunk in table[name].chunks])
 
-        flat = offsets = vectors = None
-        if self._tokens is not None:
-            lists = column(self._tokens, "tokens").combine_chunks()
-            flat, offsets = lists.values.to_numpy(), lists.offsets.to_numpy()
-        if self._vectors is not None:
-            vectors = vector_matrix(column(self._vectors, "vector"))
-        return Window(sum(group.rows for group in groups), flat, offsets, vectors)
+        def side(*prefixes: str) -> Window:
+            flat = offsets = vectors = None
+            if self._tokens is not None:
+                lists = column(self._tokens, *(f"{prefix}tokens" for prefix in prefixes)).combine_chunks()
+                flat, offsets = lists.values.to_numpy(), lists.offsets.to_numpy()
+            if self._vectors is not None:
+                vectors = vector_matrix(column(self._vectors, *(f"{prefix}vector" for prefix in prefixes)))
+            return Window(sum(group.rows for group in groups), flat, offsets, vectors)
+
+        if self.given == "pooled":
+            return side("", "given_")
+        labels = None
+        if self.labels is not None:  # a held-out row may have a label that training lacks
+            numbers = pc.index_in(column(self.labels.corpus, "label"), pa.array(list(self.labels.counts)))
+            labels = numbers.fill_null(0).to_numpy()
+        return replace(side(""), labels=labels, given=side("given_") if self.given else None)

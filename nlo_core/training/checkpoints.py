@@ -36,7 +36,8 @@ class Checkpoints:
                 tensors |= {f"optimiser{number}/{parameter}/{name}": value for name, value in state.items()}
         tensors["curve"] = torch.frombuffer(bytearray(json.dumps(curve).encode()), dtype=torch.uint8)
         length = f"-of-{self.steps}" if step > self.steady_steps else ""
-        data = save({name: value.cpu().contiguous() for name, value in tensors.items()})
+        # Copies, because safetensors refuses tied weights.
+        data = save({name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()})
         (self.folder / f"v1-step-{step}{length}.safetensors").write_bytes(data)
         self.prune(keep=2)
 

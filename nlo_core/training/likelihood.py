@@ -1,7 +1,8 @@
-"""Training by maximum likelihood: the autoencoder, and the decoder on noisy vectors."""
+"""Training any network that writes sentences by maximum likelihood."""
 
 import copy
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -10,23 +11,17 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nlo_core.config import Optimisation, Settings
-from nlo_core.decoding.network import Decoder
-from nlo_core.encoders.gru import GruNetwork
 from nlo_core.events import Point
 from nlo_core.seeds import derive_seed
 from nlo_core.training.batching import Batch, Shards
 from nlo_core.training.loop import LOG_STEPS
 from nlo_core.training.team import Draws, Team
-from nlo_core.transform import Transform
 
 _VALID_ROWS = 2048
-_IGNORED_BELOW = 0.02
-"""Nats a token. A decoder that gains less from the right vector is a plain language model."""
-_WARN_FROM_STEP = 300
 
 
 class Likelihood(ABC):
-    """Fits a decoder to sentences, given `outlines`. Remembers the weights of the lowest validation loss."""
+    """Remembers the weights of the lowest validation loss."""
 
     name: str
 
@@ -49,13 +44,14 @@ class Likelihood(ABC):
             trained.parameters(), betas=self._plan.betas, weight_decay=self._plan.weight_decay, fused=True
         )
         self.optimisers: Sequence[Optimizer] = [adam]
-        decoder = trained["decoder"]
-        assert isinstance(decoder, Decoder)
-        self._decoder = decoder
 
     @abstractmethod
-    def outlines(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
-        """The noisy vectors that the decoder is given, for this worker's rows."""
+    def loss(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
+        """Summed over this worker's rows."""
+
+    @abstractmethod
+    def measure(self, batch: Batch, team: Team, draws: Draws) -> Point:
+        """`valid_loss` and any other measure, summed over a held-out batch."""
 
     def batches(self, start: int) -> Iterator[Batch]:
         return self._train.batches(self._batch_size, self._seed, start)
@@ -67,13 +63,8 @@ class Likelihood(ABC):
         return self._plan.learning_rate * warm * decay
 
     def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        team, (optimiser,) = self._team, self.optimisers
-        draws = Draws(team, len(batch.tokens), self._seed, step)
-        vectors, dropout = self.outlines(batch, team, draws), None
-        if rate := self._settings.decoder.dropout:
-            dropout = (draws.uniform(batch.tokens.shape[1], self._decoder.features) >= rate) / (1 - rate)
-        summed = self._decoder.loss(vectors, team.share(batch.tokens), team.share(batch.lengths), dropout)
-        loss = summed / int(batch.lengths.sum())
+        team, optimiser = self._team, self.optimisers[0]
+        loss = self.loss(batch, team, Draws(team, len(batch.tokens), self._seed, step)) / int(batch.lengths.sum())
         optimiser.zero_grad()
         loss.backward()
         (total,) = team.add_up(self._trained.parameters(), loss.unsqueeze(0))
@@ -89,64 +80,21 @@ class Likelihood(ABC):
 
     @torch.no_grad()
     def validate(self) -> Point:
-        """The loss under training's noise, and how much worse it is with another sentence's vector."""
-        team = self._team.alone()
-        right = wrong = count = 0.0
+        """Each measure, per token."""
+        team, point = self._team.alone(), defaultdict[str, float](float)
+        tokens = sum(int(batch.lengths.sum()) for batch in self._valid_batches)
         for number, batch in enumerate(self._valid_batches):
-            vectors = self.outlines(batch, team, Draws(team, len(batch.tokens), self._seed, "valid", number))
-            tokens, lengths = team.share(batch.tokens), team.share(batch.lengths)
-            right += self._decoder.loss(vectors, tokens, lengths).item()
-            wrong += self._decoder.loss(vectors.roll(1, 0), tokens, lengths).item()
-            count += int(batch.lengths.sum())
-        if right / count < self._best_loss:
-            self._best_loss.fill_(right / count)
+            draws = Draws(team, len(batch.tokens), self._seed, "valid", number)
+            for name, value in self.measure(batch, team, draws).items():
+                point[name] += value / tokens
+        if point["valid_loss"] < self._best_loss:
+            self._best_loss.fill_(point["valid_loss"])
             self._best.load_state_dict(self._trained.state_dict())
-        return {"valid_loss": right / count, "outline_gain": (wrong - right) / count}
+        return dict(point)
 
     def restore_best(self) -> None:
         """Put those weights back into the networks that were given."""
         self._trained.load_state_dict(self._best.state_dict())
 
     def warning(self, point: Point) -> str | None:
-        if point["step"] < _WARN_FROM_STEP or point["outline_gain"] >= _IGNORED_BELOW:
-            return None
-        return (
-            f"The {self.name} may have collapsed: by step {point['step']:,.0f}, a sentence is no easier to "
-            f"predict from its own vector than from another's. Lower {self.name}.noise."
-        )
-
-
-class Autoencoding(Likelihood):
-    """Reconstruct a sentence from the noisy vector of a copy with some tokens deleted."""
-
-    name = "encoder"
-
-    def __init__(
-        self, encoder: GruNetwork, decoder: Decoder, settings: Settings, train: Shards, valid: Shards, team: Team
-    ) -> None:
-        super().__init__(nn.ModuleDict({"encoder": encoder, "decoder": decoder}), settings, train, valid, team)
-        self._encoder = encoder
-
-    def outlines(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
-        tokens, last = team.share(batch.tokens), team.share(batch.lengths).unsqueeze(1) - 1
-        position = torch.arange(tokens.shape[1], device=tokens.device)
-        spared = draws.uniform(tokens.shape[1]) >= self._settings.encoder.token_drop
-        kept = (spared & (position < last)) | (position == last)
-        vectors: Tensor = self._encoder(tokens.gather(1, (~kept).argsort(dim=1, stable=True)), kept.sum(1))
-        return vectors + self._settings.encoder.noise * draws.normal(vectors.shape[1])
-
-
-class Decoding(Likelihood):
-    """Reconstruct a sentence from the frozen encoder's vector, with isotropic Gaussian noise added."""
-
-    name = "decoder"
-
-    def __init__(
-        self, decoder: Decoder, transform: Transform, settings: Settings, train: Shards, valid: Shards, team: Team
-    ) -> None:
-        super().__init__(nn.ModuleDict({"decoder": decoder}), settings, train, valid, team)
-        self._transform = transform.to(team.device)
-
-    def outlines(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
-        vectors: Tensor = self._transform(team.share(batch.vectors))
-        return vectors + self._settings.decoder.noise * draws.normal(vectors.shape[1])
+        return None

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from nlo_core.errors import DivergedError
 from nlo_core.events import Advanced, Listener, Measured, Notice, Point
+from nlo_core.kernels.products import fastest_products
 from nlo_core.storage import Location
 from nlo_core.training.batching import Batch
 from nlo_core.training.checkpoints import Checkpoints
@@ -46,6 +47,7 @@ class Objective(Protocol):
         """What a validation says is going wrong, if anything."""
 
 
+@fastest_products()
 def train(
     objective: Objective, team: Team, folder: Location, listener: Listener, checkpoint_seconds: float = 60
 ) -> list[Point]:

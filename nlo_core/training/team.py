@@ -45,6 +45,14 @@ class Team:
             gradient.copy_(piece.view_as(gradient))
         return total.clone()
 
+    def join(self, shared: Tensor, rows: int) -> Tensor:
+        """The inverse of `share`: every worker gets all the rows, with no gradient."""
+        whole = shared.new_zeros(rows, *shared.shape[1:])
+        whole[self.rank :: self.size] = shared.detach()
+        if self.size > 1:
+            dist.all_reduce(whole)
+        return whole
+
     def wait(self) -> None:
         if self.size > 1:
             dist.barrier()
@@ -62,6 +70,14 @@ class Draws:
 
     def uniform(self, *shape: int) -> Tensor:
         return self._team.share(torch.rand(self._rows, *shape, generator=self._generator, device=self._team.device))
+
+    def dropout(self, rate: float, *shape: int) -> Tensor:
+        """A mask with a mean of 1."""
+        return (self.uniform(*shape) >= rate) / (1 - rate)
+
+    def common_dropout(self, rate: float, *shape: int) -> Tensor:
+        """One mask for the whole batch, as for a weight."""
+        return (torch.rand(shape, generator=self._generator, device=self._team.device) >= rate) / (1 - rate)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from nlo_core.errors import NloError, RunFailedError, explain
-from ray_jobs.cli import generate, inspect, score, sweep, train, ui
+from ray_jobs.cli import generate, inspect, rating, score, sweep, train, ui
 
 app = typer.Typer(
     help="Learn a sentence generator from a corpus. Try: nlo train demo --preset demo --out runs/demo",
@@ -22,7 +22,10 @@ for command in (
     sweep.sweep,
     generate.sample,
     generate.reconstruct,
+    generate.interpolate,
     score.score,
+    rating.ab,
+    rating.tally,
     train.evaluate,
     ui.ui,
 ):

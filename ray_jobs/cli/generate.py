@@ -1,4 +1,4 @@
-"""`nlo sample` and `nlo reconstruct`."""
+"""`nlo sample`, `nlo reconstruct` and `nlo interpolate`."""
 
 from typing import Annotated
 
@@ -9,6 +9,10 @@ from ray_jobs.cli import options
 
 Beam = Annotated[int | None, Option(metavar="B", help="Beam search of this width.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+Seed = Annotated[int | None, Option(metavar="S", help="The same seed gives the same text.")]
+Label = Annotated[str | None, Option(metavar="L", help="One of the labels that the model was trained with.")]
+Given = Annotated[str | None, Option(metavar="TEXT", help="The sentence to write for, if it was trained on pairs.")]
+Code = Annotated[int | None, Option(metavar="C", help="An InfoGAN code, from 0, if it was trained with gan.codes.")]
 
 _SENTENCES_AT_ONCE = 8192
 
@@ -21,7 +25,11 @@ def sample(
     top_p: Annotated[float | None, Option(metavar="P", help="Draw from the likeliest tokens that reach P.")] = None,
     greedy: Annotated[bool, Option("--greedy", help="Take the likeliest token.")] = False,
     beam: Beam = None,
-    seed: Annotated[int | None, Option(metavar="S", help="The same seed gives the same text.")] = None,
+    seed: Seed = None,
+    label: Label = None,
+    given: Given = None,
+    code: Code = None,
+    system: Annotated[str, Option(metavar="NAME", help="outlines, or a baseline from --systems.")] = "outlines",
     device: Device = "auto",
 ) -> None:
     """Write new sentences, one a line."""
@@ -32,7 +40,43 @@ def sample(
     from nlo_core import OutlineModel
 
     model = OutlineModel.load(run, device=device)
-    for line in model.sample(count, temperature=temperature, top_k=top_k, top_p=top_p, beam=beam, seed=seed):
+    for line in model.sample(
+        count,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        beam=beam,
+        seed=seed,
+        label=label,
+        given=given,
+        code=code,
+        system=system,
+    ):
+        print(line)
+
+
+def interpolate(
+    run: options.Run,
+    start: Annotated[str | None, Argument(metavar="[A]", help="The sentence to start from.")] = None,
+    end: Annotated[str | None, Argument(metavar="[B]", help="The sentence to reach.")] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="noise, linear or gradient. Default: gradient with A and B, or noise.")
+    ] = None,
+    steps: Annotated[int, Option(metavar="N", help="How many sentences, with both ends.")] = 10,
+    beam: Beam = None,
+    seed: Seed = None,
+    label: Label = None,
+    given: Given = None,
+    code: Code = None,
+    device: Device = "auto",
+) -> None:
+    """Write the sentences along a path between two outlines, one a line."""
+    from nlo_core import OutlineModel
+
+    model = OutlineModel.load(run, device=device)
+    for line in model.interpolate(
+        start, end, method=method, steps=steps, beam=beam, seed=seed, label=label, given=given, code=code
+    ):
         print(line)
 
 

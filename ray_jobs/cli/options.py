@@ -42,6 +42,7 @@ Workers = Annotated[int | None, Option(metavar="N", help="Training workers. Defa
 Encoder = Annotated[
     str | None, Option(metavar="NAME", help="gru, or a sentence-transformers model's hub name or folder.")
 ]
+Systems = Annotated[str | None, Option(metavar="A,B", help="Baselines to train too: lstm, arae; for pairs, seq2seq.")]
 Valid = Annotated[str | None, Option(metavar="FILE", help="The corpus's own validation split.")]
 Reference = Annotated[str | None, Option(metavar="FILE", help="The corpus's own test split, for scoring.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")]

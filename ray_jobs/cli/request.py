@@ -28,6 +28,7 @@ class Request:
     assignments: list[str] | None
     workers: int | None
     encoder: str | None
+    systems: str | None
     valid: str | None
     reference: str | None
     source: Callable[..., Source]
@@ -57,18 +58,21 @@ class Request:
         valid, reference = (self.source(name) if name else None for name in (self.valid, self.reference))
         corpus = Corpus(self.source(*self.corpus), valid, reference)
         surveyed = survey(corpus, settings.corpus)
-        if corpus.text.options.label_column not in (None, "@none") or corpus.text.options.given_column:
-            show(Notice("Labels and given sentences are stored with the corpus. They do not steer the generator."))
+        if surveyed.labels and surveyed.unlabelled:
+            show(Notice(f"{surveyed.unlabelled:,} sentences have no label, so the model takes none.", warning=True))
         if preset is None:
             preset, reason = self._by_hardware(settings, destination.address)
             settings = presets.resolve(preset, overrides)
             show(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
-        return Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), cache), corpus, destination
+        plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), cache)
+        plan.check_judge()
+        return plan, corpus, destination
 
     def _overrides(self) -> presets.Flat:
         options = {
             "compute.workers": self.workers,
             "encoder.name": self.encoder,
+            "systems": self.systems,
             "seed": self.seed,
             "corpus.limit": self.limit,
         }

@@ -1,9 +1,10 @@
 """What a finished run or sweep prints on standard output."""
 
-from collections.abc import Sequence
-
+from nlo_core.report import Metrics
+from nlo_core.report.page import figure, percent
 from nlo_core.sweeps import ranking
 from nlo_core.sweeps.journal import Journal
+from ray_jobs.cli.tables import print_table
 from ray_jobs.pipeline import Results
 from ray_jobs.sweep.study import describe
 
@@ -26,11 +27,35 @@ def print_results(results: Results) -> None:
         shares = [f"{row[key]:.1%}" for key in ["copy_rate", *["grammatical"] * synthetic]]
         table.append([row["system"], row["decoding"], f"{row['fppl']:.1f}", f"{row['rppl']:.1f}", *shares])
     print_table(table, text_columns=2)
+    _print_studies(metrics)
     print(f"\nReconstruction BLEU-4 on held-out sentences: {metrics['reconstruction_bleu']:.1f}\n")
     print(f"Model:  {folder.model}")
     print(f"Report: {folder.report / 'report.html'}")
     if tracking := results.tracking:
         print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {folder.root}`)")
+
+
+def _print_studies(metrics: Metrics) -> None:
+    """Those that the user asked for. The report has them all."""
+    if len((comparison := metrics["comparison"])["rows"]) > 1:
+        print("\nRPPL at matched FPPL. Lower is better, and n/a is off the system's curve.")
+        table = [["system", "at real text's", "at half of it", "training seconds"]]
+        for row in comparison["rows"]:
+            matched = map(figure, (row["rppl_at_real_fppl"], row["rppl_at_half_fppl"]))
+            table.append([row["system"], *matched, f"{row['seconds']:.0f}"])
+        print_table(table, text_columns=1)
+    titles = {
+        "labels": "Samples with the label asked for, by an n-gram classifier. The real row is its own accuracy.",
+        "pairs": "Sentences written for held-out given ones. Accuracy needs evaluation.judge.",
+    }
+    for study in titles.keys() & metrics.keys():
+        print(f"\n{titles[study]}")
+        table = [["system", "decoding", "accuracy", "FPPL"]]
+        for row in metrics[study]["rows"]:
+            table.append([row["system"], row["decoding"], percent(row.get("accuracy")), figure(row["fppl"])])
+        print_table(table, text_columns=2)
+    if codes := metrics.get("codes"):
+        print(f"\nThe text shows its code in {codes['accuracy']:.1%} of samples ({codes['chance']:.0%} by chance).")
 
 
 def print_leaderboard(journal: Journal) -> None:
@@ -59,13 +84,3 @@ def print_leaderboard(journal: Journal) -> None:
 
 def _short(key: str) -> str:
     return key.removeprefix("gan.").replace("learning_rate", "lr")
-
-
-def print_table(rows: Sequence[Sequence[str]], text_columns: int) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, widths, strict=True)
-        aligned = (
-            cell.ljust(width) if at < text_columns else cell.rjust(width) for at, (cell, width) in enumerate(cells)
-        )
-        print("  " + "  ".join(aligned).rstrip())

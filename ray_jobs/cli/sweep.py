@@ -34,6 +34,7 @@ def sweep(
     assignments: options.Assignments = None,
     workers: options.Workers = None,
     encoder: options.Encoder = None,
+    systems: options.Systems = None,
     valid: options.Valid = None,
     reference: options.Reference = None,
     column: options.Column = None,

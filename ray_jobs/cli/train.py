@@ -16,6 +16,7 @@ def train(
     assignments: options.Assignments = None,
     workers: options.Workers = None,
     encoder: options.Encoder = None,
+    systems: options.Systems = None,
     valid: options.Valid = None,
     reference: options.Reference = None,
     column: options.Column = None,
@@ -78,6 +79,7 @@ def evaluate(
     for key in overrides:
         if not key.startswith(("evaluation.", "compute.")):
             raise NloError(f"{key} is a training setting. Change it with `nlo train`.")
+    plan.check_judge()
     uri = store_uri(tracking_uri, tracking.uri if tracking else None)
     from ray_jobs import pipeline
     from ray_jobs.cli.summary import print_results

@@ -78,7 +78,8 @@ def _prepare_decoders(study: Study, corpus: Corpus, runner: Runner, show: Listen
             continue
         if settings:
             show(Notice(f"With {describe(settings)}:"))
-        stages = [stage for stage in plan.training_stages() if stage is not plan.gan and stage.key not in built]
+        later = {plan.gan.key, *(stage.key for stage in plan.baselines.values())}  # baselines are for the winner
+        stages = [stage for stage in plan.training_stages() if stage.key not in built | later]
         try:
             pipeline.build(Builder(plan, runner, show, corpus), stages)
         except DivergedError as error:

@@ -1,0 +1,23 @@
+"""Choosing the library that multiplies float32 matrices on a CPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def fastest_products() -> Iterator[None]:
+    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is twice as fast.
+
+    PyTorch hands products to oneDNN only if it may round them to bfloat16. oneDNN does that only with AMX, so
+    without it they stay in full precision. The choice holds for the whole process.
+    """
+    cpu, products = torch.cpu.get_capabilities(), torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = products.fp32_precision
+    if str(cpu.get("cpu_name")).startswith("AMD") and cpu.get("avx512_bf16") and not cpu.get("amx_bf16"):
+        products.fp32_precision = "bf16"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before

@@ -1,0 +1,46 @@
+"""The paper's Table 10: do samples have the label that was asked for?"""
+
+from statistics import fmean
+
+from nlo_core.decoding.strategy import DEFAULT_TEMPERATURE, Strategy
+from nlo_core.metrics.classifier import Classifier
+from nlo_core.stages.stage import Summary
+from nlo_core.steering import Steering
+from nlo_core.studies.bench import Bench
+
+_LEAST_EACH, _SHOWN_EACH, _REAL_ROWS = 10, 5, 20_000
+
+
+def study_labels(bench: Bench) -> Summary | None:
+    """The classifier learns from the reference, which the generator never saw, and is tested on training text.
+
+    `None` if the reference has fewer than two labels.
+    """
+    held_out = [row for row in bench.rows("reference", bench.settings.max_reference) if row["label"]]
+    if len({row["label"] for row in held_out}) < 2:
+        return None
+    classifier = Classifier([row["text"] for row in held_out], [row["label"] for row in held_out])
+
+    def measure(system: str, decoding: str, sentences: list[str], asked: list[str]) -> Summary:
+        groups: dict[str, list[tuple[str, bool]]] = {label: [] for label in sorted(set(asked))}
+        for text, label, found in zip(sentences, asked, classifier.predict(sentences), strict=True):
+            groups[label].append((text, found == label))
+        each: dict[str, Summary] = {
+            label: {
+                "accuracy": fmean(right for _, right in group),
+                "fppl": bench.scorer.fppl([text for text, _ in group]),
+                "samples": len(group),
+                "examples": [text for text, _ in group[:_SHOWN_EACH]],
+            }
+            for label, group in groups.items()
+        }
+        overall = {"accuracy": fmean(own["accuracy"] for own in each.values()), "fppl": bench.scorer.fppl(sentences)}
+        return {"system": system, "decoding": decoding, **overall, "labels": each}
+
+    real, labels = bench.rows("train", _REAL_ROWS), bench.outlines.prior.controls.labels
+    rows = [measure("real", "none", [row["text"] for row in real], [row["label"] for row in real])]
+    asked = list(labels) * max(_LEAST_EACH, bench.settings.steered_samples // len(labels))
+    for strategy in (Strategy(beam=bench.settings.beam), Strategy(DEFAULT_TEMPERATURE), Strategy(1.0)):
+        samples = bench.outlines.sample(len(asked), strategy, bench.seed, Steering(labels=asked))
+        rows.append(measure("outlines", strategy.label, samples, asked))
+    return {"classifier_sentences": len(held_out), "rows": rows}

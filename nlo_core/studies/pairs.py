@@ -1,0 +1,50 @@
+"""The paper's Tables 8 and 9: does a sentence written for a given one stand in the asked relation to it?"""
+
+from statistics import fmean
+
+from nlo_core.corpus.text import identity
+from nlo_core.decoding.strategy import Strategy
+from nlo_core.metrics import nli
+from nlo_core.metrics.intervals import wilson
+from nlo_core.seeds import random_stream
+from nlo_core.stages.plan import Plan
+from nlo_core.stages.stage import Summary
+from nlo_core.steering import Steering
+from nlo_core.studies.bench import SHOWN, Bench
+
+
+def pair_systems(plan: Plan) -> list[str]:
+    wrong = ["wrong_label"] if plan.survey.labelled and len(plan.corpus.summary()["labels"]) > 1 else []
+    return ["real", "outlines", *(name for name in plan.baselines if name == "seq2seq"), "shuffled", *wrong]
+
+
+def study_pairs(system: str, bench: Bench) -> Summary:
+    """Every system is judged on the same held-out pairs, against their true labels."""
+    known, pairs = bench.outlines.prior.controls.labels, bench.rows("reference", bench.settings.pairs)
+    pairs = [pair for pair in pairs if not known or pair["label"] in known]
+    givens, labels = [pair["given"] for pair in pairs], [pair["label"] for pair in pairs]
+    strategy, decoding = Strategy(beam=bench.settings.beam), "none"
+    if system in ("real", "shuffled"):  # the pairs are in random order
+        written = [pairs[row - (system == "shuffled")]["text"] for row in range(len(pairs))]
+    else:
+        asked, decoding = labels if known else [], strategy.label
+        if system == "wrong_label":
+            shifts = random_stream(bench.seed, "wrong").integers(1, len(known), len(pairs))
+            asked = [known[(known.index(label) + by) % len(known)] for label, by in zip(labels, shifts, strict=True)]
+        writer = bench.system("outlines" if system == "wrong_label" else system)
+        written = writer.sample(len(pairs), strategy, bench.seed, Steering(asked, givens))
+    row = {
+        "system": system,
+        "decoding": decoding,
+        "pairs": len(pairs),
+        "fppl": bench.scorer.fppl(written),
+        "distinct_sentences": len(set(map(identity, written))) / len(written),
+        "echoes": fmean(identity(text) == identity(given) for text, given in zip(written, givens, strict=True)),
+        "examples": [pair | {"text": text} for pair, text in zip(pairs[:SHOWN], written, strict=False)],
+    }
+    if bench.settings.judge is None:
+        return row
+    verdicts = list(zip(labels, nli.judge(bench.settings.judge, written, givens, bench.device), strict=True))
+    accuracy = fmean(label == found for label, found in verdicts)
+    each = {own: fmean(found == own for label, found in verdicts if label == own) for own in sorted(set(labels))}
+    return row | {"accuracy": accuracy, "interval": wilson(accuracy, len(pairs)), "labels": each}

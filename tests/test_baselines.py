@@ -1,0 +1,89 @@
+import json
+import shutil
+
+import pytest
+import torch
+from harness import EVERYTHING, PAIR_FLAGS, build_through, builder_for, flags
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from nlo_core import OutlineModel
+from nlo_core.baselines.lstm import LstmNetwork, LstmShape
+from nlo_core.config import LstmSettings
+from nlo_core.corpus.tokenisers import START
+from nlo_core.stages import fit
+from nlo_core.training.team import Draws, Team, seeded_weights
+
+DROPS = ["embedding_drop", "input_drop", "hidden_drop", "output_drop", "weight_drop"]
+TOKENS, LENGTHS = torch.arange(2, 20).view(3, 6), torch.tensor([6, 6, 6])
+
+
+def network(layers):
+    with seeded_weights(0, "lstm"):
+        return LstmNetwork(LstmShape(20, 4, 6, layers, 10))
+
+
+def dropped_loss(lstm, **rates):
+    return lstm.loss(TOKENS, LENGTHS, (LstmSettings(**dict.fromkeys(DROPS, 0) | rates), Draws(Team(), 3, 0)))
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_the_lstm_samples_from_the_distribution_that_it_trains(layers):
+    lstm, previous, total = network(layers), torch.full([3], START), 0
+    state, nothing = lstm.begin(torch.empty(3, 0))
+    for targets in TOKENS.T:
+        logits, state = lstm.step(previous, state, nothing)
+        previous, total = targets, total + F.cross_entropy(logits, targets, reduction="sum")
+    assert_close(total, lstm.loss(TOKENS, LENGTHS))
+    assert_close(total, dropped_loss(lstm))
+
+
+@pytest.mark.parametrize("name", DROPS)
+def test_each_dropout_acts(name):
+    lstm = network(2)
+    assert dropped_loss(lstm, **{name: 0.5}) != dropped_loss(lstm)
+
+
+def test_weight_drop_cuts_the_same_connections_for_a_whole_batch():
+    lstm = network(1)
+    dropped_loss(lstm, weight_drop=0.5).backward()
+    assert 0.35 < (lstm.lstms[0].weight_hh_l0.grad == 0).float().mean() < 0.65
+    assert (lstm.lstms[0].weight_ih_l0.grad != 0).all()
+
+
+def test_the_critic_trains_the_araes_encoder(corpus, run):
+    def last_loss(weight):
+        changes = {"systems": "arae", "arae.adversarial_weight": weight}
+        plan = build_through(builder_for(corpus, run / "stages", changes), "arae")
+        return fit.read_curve(plan.baselines["arae"])[-1]["valid_loss"]
+
+    assert last_loss(1) != last_loss(0)
+
+
+@pytest.mark.parametrize("system", ["lstm", "arae"])
+def test_a_baseline_is_sampled_from_a_moved_model(everything, nlo, tmp_path, system):
+    moved = shutil.copytree(everything / "model", tmp_path / "moved")
+    lines = nlo("sample", moved, "--system", system, "-n", 20, "--seed", 1).ok().lines
+    assert len(lines) == 20
+    assert lines == OutlineModel.load(everything).sample(20, seed=1, system=system)
+    assert lines != OutlineModel.load(everything).sample(20, seed=1)
+
+
+def test_the_report_compares_every_system(everything):
+    metrics = json.loads((everything / "report/metrics.json").read_text())
+    systems = [row["system"] for row in metrics["comparison"]["rows"]]
+    assert systems == ["outlines", "lstm", "arae"]
+    assert {(name, "T=1.0") for name in systems} <= {(row["system"], row["decoding"]) for row in metrics["rows"]}
+    assert "No baseline was trained" not in (everything / "report/report.html").read_text()
+
+
+def test_adding_a_baseline_trains_nothing_else(nlo, corpus, run):
+    lines = nlo("train", corpus, "--out", run, *flags(), "--systems", "LSTM", "--dry-run").ok().lines
+    assert [line for line in lines if "would run" in line] == ["# lstm: would run", "# evaluation: would run"]
+    assert not [line for line in lines if "--overwrite" in line]
+
+
+def test_leaving_a_baseline_out_needs_overwrite(nlo, pairs, everything, tmp_path):
+    run = shutil.copytree(everything, tmp_path / "run")
+    outcome = nlo("train", pairs, *PAIR_FLAGS, "--out", run, *flags(EVERYTHING | {"systems": "lstm,seq2seq"}))
+    outcome.refused("would remove: arae.", "--overwrite")
