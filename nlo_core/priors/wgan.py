@@ -57,6 +57,8 @@ class Generator(nn.Module):
             self.label_counts = nn.Buffer(torch.ones(len(shape.labels)))
         if shape.given:
             self.givens = Gaussian(shape.width)
+            # How much of the given vector goes straight through, for each label. Narrow layers could not carry it.
+            self.shortcut = nn.Parameter(torch.zeros(max(1, len(shape.labels)), shape.width))
 
     def context(self, condition: Condition) -> Tensor | None:
         """The label's embedding and the given vector, which the critic sees too."""
@@ -71,7 +73,10 @@ class Generator(nn.Module):
         if condition.code is not None:
             parts.append(F.one_hot(condition.code, self.shape.codes).to(noise))
         vectors: Tensor = self.layers(torch.cat(parts, -1))
-        return vectors
+        if condition.given is None:
+            return vectors
+        gains = self.shortcut[0] if condition.label is None else F.embedding(condition.label, self.shortcut)
+        return vectors + gains * condition.given
 
     def draw(self, count: int, generator: torch.Generator, asked: Condition) -> tuple[Tensor, Condition]:
         """Noise and a whole condition. The draws do not depend on what is asked, so a seed keeps its noise."""

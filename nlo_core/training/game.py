@@ -30,6 +30,7 @@ class Game(nn.Module):
         self.to(team.device)
         self._judging = [*self.critic.parameters(), *(generator.embedding.parameters() if shape.labels else ())]
         self._forging = [*generator.layers.parameters(), *self.recogniser.parameters()]
+        self._forging += [generator.shortcut] if shape.given else []
         self.optimisers = [
             Adam(self._judging, settings.critic_learning_rate, settings.betas, fused=True),
             Adam(self._forging, settings.generator_learning_rate, settings.betas, fused=True),
