@@ -169,7 +169,7 @@ class AraeSettings(Optimisation):
     dropout: Share = 0
     noise: NonNegative = 3.5
     noise_half_life: Count = 13_800
-    adversarial_weight: NonNegative = 1
+    adversarial_weight: NonNegative = 0.1
     gan_steps: Count = 1
 
 

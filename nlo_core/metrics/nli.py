@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from nlo_core.errors import NloError
+from nlo_core.kernels.products import fastest_products
 from nlo_core.reading.labels import spell
 
 _BATCH, _MAX_TOKENS = 32, 256
@@ -22,6 +23,7 @@ def require_labels(name: str, labels: Iterable[str]) -> None:
 
 
 @torch.inference_mode()
+@fastest_products()
 def judge(name: str, premises: Sequence[str], hypotheses: Sequence[str], device: torch.device) -> list[str]:
     tokeniser, model = _load("AutoTokenizer", name), _load("AutoModelForSequenceClassification", name).to(device).eval()
     order = sorted(range(len(premises)), key=lambda row: len(premises[row]) + len(hypotheses[row]))

@@ -57,20 +57,21 @@ gan:
   regression: 3
   code_weight: 3
   code_noise: 0.5
+# The baselines train for about as long as the encoder, the decoder and the GAN together.
 lstm:
   embedding: 128
   hidden: 256
   layers: 1
-  embedding_drop: 0.05
-  input_drop: 0.1
+  embedding_drop: 0.02
+  input_drop: 0.05
   hidden_drop: 0.1
-  output_drop: 0.2
+  output_drop: 0.1
   weight_drop: 0.2
-  epochs: 14
-  min_steps: 800
-  max_steps: 6000
+  epochs: 20
+  min_steps: 1000
+  max_steps: 8000
   batch_size: 128
-  learning_rate: 0.006
+  learning_rate: 0.012
   betas: [0.9, 0.99]
   weight_decay: 0.01
   clip: 1
@@ -83,14 +84,14 @@ arae:
   tied: true
   dropout: 0.1
   noise: 1.5
-  noise_half_life: 6000
-  adversarial_weight: 1
+  noise_half_life: 13800
+  adversarial_weight: 0.1  # at 1 the critic empties the code, and the decoder ignores it
   gan_steps: 1
-  epochs: 8
+  epochs: 10
   min_steps: 700
-  max_steps: 3500
+  max_steps: 4000
   batch_size: 128
-  learning_rate: 0.004
+  learning_rate: 0.008
   betas: [0.9, 0.99]
   weight_decay: 0.01
   clip: 1
