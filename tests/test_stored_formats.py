@@ -36,7 +36,16 @@ def test_a_version_1_run_is_finished_under_its_own_settings(nlo, stored):
 
 def test_a_version_1_sweep_is_finished_under_its_own_settings(nlo, stored):
     run = stored / "run"
-    options = ["--config", run / "best.yaml", "--set", "gan.hidden=16", "--space", stored / "space.yaml", "--min-bleu", 0]
+    options = [
+        "--config",
+        run / "best.yaml",
+        "--set",
+        "gan.hidden=16",
+        "--space",
+        stored / "space.yaml",
+        "--min-bleu",
+        0,
+    ]
     outcome = nlo("sweep", stored / "pairs.jsonl", *PAIR_FLAGS, "--out", run, *options).ok()
     assert "246.37" in outcome.out
 
