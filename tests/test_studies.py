@@ -64,6 +64,13 @@ def test_a_report_has_interpolation_and_neighbours(everything):
     assert all(f"<h2>{title}" in page for title in ("Pairs", "Codes", "Interpolation", "Nearest"))
 
 
+def test_no_study_scores_real_text_under_a_model_fitted_on_it(everything):
+    metrics = json.loads((everything / "report/metrics.json").read_text())
+    unseen = metrics["rows"][0]["fppl"]
+    assert 0.7 < metrics["interpolation"]["real_fppl"] / unseen < 1.5
+    assert 0.7 < metrics["pairs"]["rows"][0]["fppl"] / unseen < 1.5
+
+
 @pytest.fixture
 def judge():
     pytest.importorskip("transformers")

@@ -1,5 +1,6 @@
 """Choosing the library that multiplies float32 matrices on a CPU."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,9 @@ def fastest_products() -> Iterator[None]:
     before = products.fp32_precision
     if str(cpu.get("cpu_name")).startswith("AMD") and cpu.get("avx512_bf16") and not cpu.get("amx_bf16"):
         products.fp32_precision = "bf16"
+        # Each batch has shapes of its own. oneDNN and PyTorch each keep code for the last 1,024, which takes 700 MB.
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "64")
     try:
         yield
     finally:

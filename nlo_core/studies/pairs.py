@@ -6,11 +6,12 @@ from nlo_core.corpus.text import identity
 from nlo_core.decoding.strategy import Strategy
 from nlo_core.metrics import nli
 from nlo_core.metrics.intervals import wilson
+from nlo_core.metrics.scorer import Scorer
 from nlo_core.seeds import random_stream
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.stage import Summary
 from nlo_core.steering import Steering
-from nlo_core.studies.bench import SHOWN, Bench
+from nlo_core.studies.bench import SHOWN, Bench, texts
 
 
 def pair_systems(plan: Plan) -> list[str]:
@@ -37,7 +38,7 @@ def study_pairs(system: str, bench: Bench) -> Summary:
         "system": system,
         "decoding": decoding,
         "pairs": len(pairs),
-        "fppl": bench.scorer.fppl(written),
+        "fppl": _fppl(written, [pair["text"] for pair in pairs], bench),
         "distinct_sentences": len(set(map(identity, written))) / len(written),
         "echoes": fmean(identity(text) == identity(given) for text, given in zip(written, givens, strict=True)),
         "examples": [pair | {"text": text} for pair, text in zip(pairs[:SHOWN], written, strict=False)],
@@ -48,3 +49,13 @@ def study_pairs(system: str, bench: Bench) -> Summary:
     accuracy = fmean(label == found for label, found in verdicts)
     each = {own: fmean(found == own for label, found in verdicts if label == own) for own in sorted(set(labels))}
     return row | {"accuracy": accuracy, "interval": wilson(accuracy, len(pairs)), "labels": each}
+
+
+def _fppl(written: list[str], answers: list[str], bench: Bench) -> float | None:
+    """Under a model of the held-out text without the real answers, which it would otherwise know by heart."""
+    held_out = [
+        text for split in ("reference", "valid") for text in texts(bench.plan, split, bench.settings.max_reference)
+    ]
+    known = set(map(identity, answers))
+    others = [text for text in held_out if identity(text) not in known]
+    return Scorer(others).fppl(written) if others else None

@@ -15,9 +15,12 @@ _POINTS, _SHOWN = 7, 2
 
 
 def study_paths(bench: Bench) -> Summary | None:
-    """A path arrives if its last sentence has the target's words. `None` if there are no two sentences to join."""
+    """A path arrives if its last sentence has the target's words. `None` if there are no two sentences to join.
+
+    The ends are validation sentences: FPPL's model has learned the reference's by heart.
+    """
     outlines, wanted = bench.outlines, bench.settings.interpolations
-    usable = [row["text"] for row in bench.rows("reference", 3 * wanted) if outlines.can_write(row["text"])]
+    usable = [row["text"] for row in bench.rows("valid", 3 * wanted) if outlines.can_write(row["text"])]
     if not (count := min(wanted, len(usable) // 2)):
         return None
     starts, ends = usable[:count], usable[count : 2 * count]
