@@ -57,7 +57,7 @@ gan:
   regression: 3
   code_weight: 3
   code_noise: 0.5
-# The baselines train for about as long as the encoder, the decoder and the GAN together.
+# The baselines train for at least as long as the encoder, the decoder and the GAN together.
 lstm:
   embedding: 128
   hidden: 256
