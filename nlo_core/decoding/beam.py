@@ -5,6 +5,7 @@ from torch import Tensor
 
 from nlo_core.corpus.tokenisers import END, START
 from nlo_core.decoding.sampling import Step, without_ends
+from nlo_core.kernels.blocks import largest
 
 
 def beam_search(step: Step, state: Tensor, context: Tensor, width: int, max_tokens: int) -> list[list[int]]:
@@ -24,9 +25,9 @@ def beam_search(step: Step, state: Tensor, context: Tensor, width: int, max_toke
     for position in range(max_tokens):
         beams = scores.shape[1]
         logits, state = step(prefixes[:, :, -1].flatten(), state, context[rows].repeat_interleave(beams, 0))
-        totals = logits.log_softmax(1).add_(scores.reshape(-1, 1)).view(len(rows), -1)
-        scores, flat = totals.topk(min(width, totals.shape[1]))
-        parents, tokens = flat // logits.shape[1], flat % logits.shape[1]
+        likeliest, candidates = largest(torch.log_softmax(logits, 1, out=logits), width)
+        scores, flat = largest((likeliest + scores.reshape(-1, 1)).view(len(rows), -1), width)
+        parents, tokens = flat // candidates.shape[1], candidates.view(len(rows), -1).gather(1, flat)
         index = torch.arange(len(rows), device=device).unsqueeze(1)
         prefixes = torch.cat([prefixes[index, parents], tokens.unsqueeze(2)], dim=2)
         state = state.view(len(rows), beams, -1)[index, parents]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nlo_core.corpus.tokenisers import END, START
 from nlo_core.decoding.strategy import Strategy
+from nlo_core.kernels.blocks import invert_cdf, largest
 
 Step = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 """(previous tokens, state, context) -> (logits, new state). Each has one row for each open sentence."""
@@ -18,14 +19,15 @@ def draw(logits: Tensor, strategy: Strategy, uniform: Tensor) -> Tensor:
         return logits.argmax(1)
     order = None
     if strategy.top_k is not None or strategy.top_p is not None:
-        logits, order = logits.topk(min(strategy.top_k or logits.shape[1], logits.shape[1]))
-    cumulative = logits.div_(strategy.temperature).softmax(1).cumsum_(1)
-    mass = cumulative[:, -1:]
+        logits, order = largest(logits, strategy.top_k or logits.shape[1])
+    if strategy.temperature != 1:
+        logits.div_(strategy.temperature)
+    weights = torch.softmax(logits, 1, out=logits)
     if strategy.top_p is not None:  # the fewest likeliest tokens that reach top_p
-        mass = cumulative.gather(1, torch.searchsorted(cumulative, mass * strategy.top_p))
-    # The target is in (0, mass], so a token of probability zero is never the first to reach it.
-    chosen = torch.searchsorted(cumulative, (1 - uniform).unsqueeze(1) * mass)
-    return (chosen if order is None else order.gather(1, chosen)).squeeze(1)
+        cumulative = weights.cumsum(1)
+        weights[:, 1:].masked_fill_(cumulative[:, :-1] >= cumulative[:, -1:] * strategy.top_p, 0)
+    chosen = invert_cdf(weights, uniform)
+    return chosen if order is None else order.gather(1, chosen.unsqueeze(1)).squeeze(1)
 
 
 def sample_tokens(step: Step, state: Tensor, context: Tensor, strategy: Strategy, uniform: Tensor) -> list[list[int]]:
