@@ -8,10 +8,13 @@ CORPUS ?= demo
 PRESET ?= demo
 OUT ?= runs/$(shell basename "$(CORPUS)")
 
-.PHONY: demo test test-faults test-quick lint install install-dev install-all lmplz hub-models
+.PHONY: demo bench test test-faults test-quick lint install install-dev install-all lmplz hub-models
 
 demo: install
 	$(BIN)/nlo train "$(CORPUS)" --preset "$(PRESET)" --out "$(OUT)" --overwrite
+
+bench: install-all
+	$(BIN)/python -m benchmarks.speed "$(CORPUS)" $(if $(ONLY),--only $(ONLY))
 
 test: install-dev
 	$(PYTEST) -m "not fault or everyday"

@@ -47,8 +47,7 @@ def _climb(decoder: Decoder, start: Tensor, tokens: Tensor, strides: Tensor) -> 
     last, lowest = torch.zeros_like(rows), torch.full_like(start[:, 0], torch.inf)
     for step in range(_MAX_STEPS):
         vectors, wanted = trail[step, rows].requires_grad_(), tokens[rows]
-        # cuDNN gives no gradient for a network that is not training.
-        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
+        with torch.enable_grad():
             features = decoder.read(vectors, wanted.masked_fill(wanted < 0, END))
             logits = F.linear(features, decoder.output_weight, decoder.output_bias)
             losses = F.cross_entropy(logits.flatten(0, 1), wanted.T.flatten(), ignore_index=-1, reduction="none")

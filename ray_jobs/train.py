@@ -12,7 +12,7 @@ import torch
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from nlo_core.devices import gpu_count
-from nlo_core.errors import NloError, RunFailedError
+from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice, ignore
 from nlo_core.training.team import Team
 from ray_jobs.capacity import Layout
@@ -37,8 +37,6 @@ def on_workers(stage: str, work: Work, layout: Layout, listener: Listener) -> No
             for cause in error.worker_failures.values():
                 if isinstance(cause, NloError | OSError):
                     raise cause from None
-                if isinstance(cause, torch.OutOfMemoryError):
-                    raise RunFailedError(f"The GPU ran out of memory. Lower {stage}.batch_size.") from error
             raise
 
 

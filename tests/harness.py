@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from nlo_core.reading.options import ReadOptions
 from nlo_core.reading.source import Source
 from nlo_core.report import write_report
 from nlo_core.run_folder import RunFolder
+from nlo_core.stages import fit
 from nlo_core.stages.builder import Builder
 from nlo_core.stages.plan import Plan, identify_pretrained
 from nlo_core.stages.runner import LocalRunner
@@ -56,6 +58,7 @@ TINY = {
     for name in ("lstm", "arae", "seq2seq")
     for key, value in {"embedding": 16, "hidden": 24, "steps": 50, "batch_size": 16}.items()
 }
+NETWORKS, BASELINES = ["encoder", "decoder", "gan"], ["lstm", "arae", "seq2seq"]
 EVERYTHING = {"systems": "lstm,arae,seq2seq", "gan.codes": 3}
 PAIRS = ReadOptions(label_column="label", given_column="given")
 PAIR_FLAGS = ["--label-column", "label", "--given-column", "given"]
@@ -107,6 +110,33 @@ def build_through(builder, name):
         if stage.name == name:
             return builder.plan
     raise KeyError(name)
+
+
+def objective_of(plan, name, team):
+    """What the stage would train, before its first step."""
+    found = []
+
+    def intercept(objective, *_):
+        found.append(objective)
+        raise InterruptedError
+
+    own = {"encoder": fit.train_encoder, "decoder": fit.train_decoder, "gan": fit.train_gan}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fit, "train", intercept)
+        with pytest.raises(InterruptedError):
+            own.get(name, partial(fit.train_baseline, name))(plan, team, ignore)
+    return found[0]
+
+
+def first_gradients(plan, team):
+    """Of each network's first step, as its optimisers see them."""
+    found = {}
+    for network in [*NETWORKS, *plan.baselines]:
+        objective = objective_of(plan, network, team)
+        objective.step(1, next(objective.batches(0)))
+        parameters = objective.networks.named_parameters()
+        found |= {f"{network}/{name}": p.grad.clone() for name, p in parameters if p.grad is not None}
+    return found
 
 
 def train_here(file, out, changes=None, **options):

@@ -1,13 +1,63 @@
 """These need a CUDA device, and neither Ray, MLflow nor KenLM."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
-from harness import EVERYTHING, demo_lines, train_here
+from harness import BASELINES, EVERYTHING, NETWORKS, build_through, builder_for, demo_lines, objective_of, train_here
+from torch.testing import assert_close
 
 from nlo_core import OutlineModel
+from nlo_core.decoding.network import Decoder, DecoderShape
+from nlo_core.training import game
+from nlo_core.training.feeding import fed
+from nlo_core.training.team import Team
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+GPU = Team(device=torch.device("cuda"))
+
+
+@pytest.fixture(scope="module")
+def plan(pairs, tmp_path_factory):
+    return build_through(builder_for(pairs, tmp_path_factory.mktemp("stages"), EVERYTHING, device="cuda"), "transform")
+
+
+def steps(objective):
+    return (objective.step(*numbered) for numbered in enumerate(fed(objective.batches(0), GPU.device), 1))
+
+
+@pytest.mark.filterwarnings("error:RNN module weights")
+def test_the_decoders_gradient_is_the_cpus_up_to_bfloat16():
+    torch.manual_seed(0)
+    decoder = Decoder(DecoderShape(500, 16, 32, 64, True, 9))
+    vectors, tokens, lengths = torch.randn(40, 16), torch.randint(500, (40, 9)), torch.randint(1, 10, (40,))
+    on_cpu = torch.autograd.grad(decoder.loss(vectors, tokens, lengths), list(decoder.parameters()))
+    on_gpu = torch.autograd.grad(
+        decoder.cuda().loss(vectors.cuda(), tokens.cuda(), lengths), list(decoder.parameters())
+    )
+    for exact, rounded in zip(on_cpu, on_gpu, strict=True):
+        assert (rounded.cpu() - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize("name", ["gan", "arae"])
+def test_a_replayed_round_equals_an_eager_one(plan, monkeypatch, name):
+    replayed = list(itertools.islice(steps(objective_of(plan, name, GPU)), 12))
+    monkeypatch.setattr(game, "Replayed", lambda step: step)
+    assert_close(replayed, list(itertools.islice(steps(objective_of(plan, name, GPU)), 12)), atol=1e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", NETWORKS + BASELINES)
+def test_no_step_waits_for_the_gpu(plan, name):
+    later = steps(objective_of(plan, name, GPU))
+    list(itertools.islice(later, 5))  # recording a graph does wait
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = next(later)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(loss.isfinite() for loss in losses.values())
 
 
 def test_a_model_trained_on_a_gpu_works_on_both_devices(corpus, tmp_path):

@@ -6,9 +6,10 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from nlo_core.kernels import blocks
 from nlo_core.kernels.critic import set_critic_gradients
 from nlo_core.kernels.cross_entropy import linear_cross_entropy
-from nlo_core.kernels.gru import run_gru
+from nlo_core.kernels.gru import _stock, run_gru
 from nlo_core.kernels.products import fastest_products
 from nlo_core.priors.wgan import LEAK, GanShape, mlp
 
@@ -20,7 +21,10 @@ def leaves(*shapes):
 
 @pytest.mark.parametrize(("steps", "rows"), [(1, 1), (6, 4)])
 @pytest.mark.parametrize("conditioned", [True, False])
-def test_the_gru_equals_the_stock_one(steps, rows, conditioned):
+@pytest.mark.parametrize("as_on_a_gpu", [True, False])
+def test_the_gru_equals_the_stock_one(steps, rows, conditioned, as_on_a_gpu, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr("nlo_core.kernels.gru._own", _stock)
     inputs, state, constant, weights = leaves((steps, rows, 3), (rows, 5), (rows, 2), (steps, rows, 5))
     gru = nn.GRU(5 if conditioned else 3, 5).double()
     if conditioned:
@@ -56,6 +60,22 @@ def test_the_critics_gradient_equals_autograds(layers, told):
     terms = set_critic_gradients(critic, LEAK, real, fake, mix, penalty=10, batch=7, context=context if told else None)
     assert_close(terms, torch.stack([distance, penalty]))
     assert_close([parameter.grad for parameter in wanted], list(plain))
+
+
+@pytest.mark.parametrize("columns", [1, 63, 64, 65, 1280, 4002])
+def test_searching_by_blocks_equals_searching_whole_rows(columns):
+    torch.manual_seed(0)
+    scores, uniform = torch.randn(300, columns).double(), torch.rand(300).double()
+    scores[::2, -1] += 5
+    for count in (1, 5):
+        assert_close(tuple(blocks.largest(scores, count)), tuple(scores.topk(min(count, columns))))
+    weights = scores.exp() * (scores >= scores.amax(1, keepdim=True) - 2)
+    running = weights.cumsum(1)
+    plain = torch.searchsorted(running, (1 - uniform)[:, None] * running[:, -1:])[:, 0]
+    assert torch.equal(blocks.invert_cdf(weights, uniform), plain)
+    for extreme in (0, 1 - 2**-24):
+        chosen = blocks.invert_cdf(weights.float(), torch.full((300,), extreme))
+        assert (weights[torch.arange(300), chosen] > 0).all()
 
 
 def test_the_fastest_products_keep_full_precision():

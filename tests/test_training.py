@@ -1,26 +1,22 @@
 import os
 import shutil
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
-from harness import EVERYTHING, build_through, builder_for
+from harness import BASELINES, EVERYTHING, NETWORKS, build_through, builder_for, first_gradients
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from nlo_core.config import DecoderSettings
 from nlo_core.errors import RunFailedError
-from nlo_core.events import Notice, ignore
+from nlo_core.events import Notice
 from nlo_core.stages import fit
 from nlo_core.training import reconstruction
 from nlo_core.training.checkpoints import Checkpoints
 from nlo_core.training.team import Team
-
-NETWORKS = ["encoder", "decoder", "gan"]
-BASELINES = ["lstm", "arae", "seq2seq"]
 
 
 def stage_of(plan, name):
@@ -33,25 +29,6 @@ def weights(plan, name):
 
 def notices(events):
     return [event.text for event in events if isinstance(event, Notice)]
-
-
-def first_gradients(plan, team):
-    """Of each network's first step, as its optimisers see them."""
-    found = {}
-
-    def one_step(objective, *_):
-        objective.step(1, next(objective.batches(0)))
-        parameters = objective.networks.named_parameters()
-        found.update({f"{objective.name}/{name}": p.grad.clone() for name, p in parameters if p.grad is not None})
-        raise StopIteration
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fit, "train", one_step)
-        baselines = [partial(fit.train_baseline, name) for name in plan.baselines]
-        for work in (fit.train_encoder, fit.train_decoder, fit.train_gan, *baselines):
-            with pytest.raises(StopIteration):
-                work(plan, team, ignore)
-    return found
 
 
 def as_worker(rank, plans, folder):
@@ -130,6 +107,15 @@ def test_a_decoder_that_ignores_its_vector_draws_one_warning(corpus, run, monkey
     changes, events = {"decoder.noise": noise, "decoder.steps": 150, "decoder.batch_size": 15}, []
     build_through(builder_for(corpus, run / "stages", changes, listener=events.append), "decoder")
     assert sum("Lower decoder.noise" in text for text in notices(events)) == warnings
+
+
+def test_running_out_of_gpu_memory_names_the_setting_to_lower(corpus, run, monkeypatch):
+    def step(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(reconstruction.Decoding, "step", step)
+    with pytest.raises(RunFailedError, match=r"Lower decoder\.batch_size"):
+        build_through(builder_for(corpus, run / "stages", {"decoder.noise": 2}), "decoder")
 
 
 def test_the_length_of_training_follows_the_corpus_within_bounds():

@@ -12,7 +12,7 @@ from nlo_core.corpus.tokenisers import START, Tokeniser
 from nlo_core.decoding.strategy import Strategy
 from nlo_core.decoding.writer import Writer
 from nlo_core.events import Point
-from nlo_core.kernels.cross_entropy import linear_cross_entropy
+from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
 from nlo_core.parts import Part, save_part
 from nlo_core.seeds import derive_seed
 from nlo_core.steering import UNSTEERED, Controls, Steering
@@ -64,8 +64,8 @@ class LstmNetwork(nn.Module):
                 dropped = {"weight_hh_l0": lstm.get_parameter("weight_hh_l0") * mask}
                 values = functional_call(lstm, dropped, values)[0]
             values = values * draws.dropout(rates.output_drop, values.shape[2])
-        real = torch.arange(len(targets), device=tokens.device).unsqueeze(1) < lengths
-        return linear_cross_entropy(self.readout(values[real]), self.embedding.weight, self.output_bias, targets[real])
+        values, targets = without_padding(lengths, values, targets)
+        return linear_cross_entropy(self.readout(values), self.embedding.weight, self.output_bias, targets)
 
     def begin(self, nothing: Tensor) -> tuple[Tensor, Tensor]:
         """A state holds each layer's output and cell, side by side."""
@@ -90,10 +90,10 @@ class LstmLesson(Likelihood):
         super().__init__(nn.ModuleDict({"lstm": self._network}), settings, train, valid, team)
 
     def loss(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
-        return self._network.loss(team.share(batch.tokens), team.share(batch.lengths), (self._settings.lstm, draws))
+        return self._network.loss(team.share(batch.tokens), team.own(batch.lengths), (self._settings.lstm, draws))
 
     def measure(self, batch: Batch, team: Team, draws: Draws) -> Point:
-        return {"valid_loss": self._network.loss(team.share(batch.tokens), team.share(batch.lengths)).item()}
+        return {"valid_loss": self._network.loss(team.share(batch.tokens), team.own(batch.lengths)).item()}
 
     def save(self, folder: Location) -> None:
         self.restore_best()

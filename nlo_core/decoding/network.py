@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlo_core.corpus.tokenisers import START
-from nlo_core.kernels.cross_entropy import linear_cross_entropy
+from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
 from nlo_core.kernels.gru import run_gru
 from nlo_core.parts import Part, save_part
 from nlo_core.storage import Location
@@ -61,13 +61,13 @@ class Decoder(nn.Module):
     def loss(self, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: Tensor | None = None) -> Tensor:
         """The summed negative log-likelihood of `tokens` [B, T], which end in END and are then padded.
 
-        `dropout` [B, T, features] multiplies what the output layer reads.
+        `lengths` may stay on the host. `dropout` [B, T, features] multiplies what the output layer reads.
         """
         targets, features = tokens.T, self.read(vectors, tokens)  # time first, as the GRU works
         if dropout is not None:
             features = features * dropout.transpose(0, 1)
-        real = torch.arange(len(targets), device=tokens.device).unsqueeze(1) < lengths
-        return linear_cross_entropy(features[real], self.output_weight, self.output_bias, targets[real])
+        features, targets = without_padding(lengths, features, targets)
+        return linear_cross_entropy(features, self.output_weight, self.output_bias, targets)
 
     def begin(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The first state [B, H], and the vector's constant share of the gates [B, 3H], for `step`."""

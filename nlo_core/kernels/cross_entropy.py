@@ -8,13 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nlo_core.kernels.products import operand_type
+
 _CPU_LOGITS, _GPU_LOGITS = 2**20, 2**27
 _MIN_ROWS = 256
 
 
+def without_padding(lengths: Tensor, *padded: Tensor) -> list[Tensor]:
+    """The real positions of each [T, B, ...], as rows. With `lengths` [B] on the host, no GPU is waited for."""
+    real = (torch.arange(len(padded[0]), device=lengths.device).unsqueeze(1) < lengths).flatten()
+    if real.all():
+        return [each.flatten(0, 1) for each in padded]
+    rows = real.nonzero().squeeze(1).to(padded[0].device, non_blocking=True)
+    return [each.flatten(0, 1).index_select(0, rows) for each in padded]
+
+
 def linear_cross_entropy(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """`cross_entropy(linear(features, weight, bias), targets, reduction="sum")`."""
-    loss: Tensor = _LinearCrossEntropy.apply(features, weight, bias, targets, torch.is_grad_enabled())
+    """`cross_entropy(linear(features, weight, bias), targets, reduction="sum")`, in the type of `bias`."""
+    kind, learning = operand_type(weight), torch.is_grad_enabled()
+    loss: Tensor = _LinearCrossEntropy.apply(features.to(kind), weight.to(kind), bias, targets, learning)
     return loss
 
 
@@ -23,23 +35,24 @@ class _LinearCrossEntropy(torch.autograd.Function):
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, learning: bool) -> Tensor:
         size = max(_MIN_ROWS, (_GPU_LOGITS if features.is_cuda else _CPU_LOGITS) // len(weight))
         buffer = features.new_empty(min(size, len(features)), len(weight))
-        likelihoods = features.new_empty(len(features), 1)
+        likelihoods = bias.new_empty(len(features), 1)
         if learning:
             ctx.gradients = torch.empty_like(features), torch.zeros_like(weight), torch.zeros_like(bias)
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
             chunk, wanted = features[rows], targets[rows, None]
-            scores = torch.addmm(bias, chunk, weight.T, out=buffer[: len(chunk)])
+            scores = torch.addmm(bias.to(chunk.dtype), chunk, weight.T, out=buffer[: len(chunk)]).to(bias.dtype)
             torch.softmax(scores, 1, out=scores)
             torch.gather(scores, 1, wanted, out=likelihoods[rows])
             if learning:
                 d_features, d_weight, d_bias = ctx.gradients
                 scores.scatter_(1, wanted, likelihoods[rows] - 1)  # now the logits' gradient
+                d_bias += scores.sum(0)
+                scores = scores.to(chunk.dtype)
                 torch.mm(scores, weight, out=d_features[rows])
                 d_weight.addmm_(scores.T, chunk)
-                d_bias += scores.sum(0)
         # A likelihood that underflows caps that token's reported loss, at 87 in float32. Its gradient is exact.
-        return -likelihoods.clamp_(min=torch.finfo(features.dtype).tiny).log_().sum()
+        return -likelihoods.clamp_(min=torch.finfo(bias.dtype).tiny).log_().sum()
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:

@@ -10,15 +10,40 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nlo_core.kernels.products import operand_type
+
 
 def run_gru(gru: nn.GRU, inputs: Tensor, state: Tensor | None = None, constant: Tensor | None = None) -> Tensor:
     """The states [T, B, H] over `inputs` [T, B, E], with `constant` [B, C] joined to the input of every step."""
     if state is None:
         state = inputs.new_zeros(inputs.shape[1], gru.hidden_size)
-    if inputs.is_cuda:
-        if constant is not None:
-            inputs = torch.cat([inputs, constant.expand(len(inputs), -1, -1)], dim=2)
-        return gru(inputs, state.unsqueeze(0))[0]
+    return (_stock if inputs.is_cuda else _own)(gru, inputs, state, constant)
+
+
+def _stock(gru: nn.GRU, inputs: Tensor, state: Tensor, constant: Tensor | None) -> Tensor:
+    """Casts by hand: autocast may run cuDNN's GRU in float16, whose gradients underflow."""
+    weights = list(gru.parameters())
+    kind = operand_type(weights[0])
+    block = torch.cat([weight.flatten() for weight in weights]).to(kind)  # cuDNN reads them from one block
+    pieces = block.split([weight.numel() for weight in weights])
+    views = [piece.view_as(weight) for piece, weight in zip(pieces, weights, strict=True)]
+    if constant is not None:
+        inputs = torch.cat([inputs, constant.expand(len(inputs), -1, -1)], dim=2)
+    states, _ = torch.gru(
+        inputs.to(kind),
+        state.to(kind).unsqueeze(0).contiguous(),
+        views,
+        has_biases=True,
+        num_layers=1,
+        dropout=0.0,
+        train=torch.is_grad_enabled(),  # cuDNN gives no gradient otherwise, even for the input
+        bidirectional=False,
+        batch_first=False,
+    )
+    return states.to(inputs.dtype)
+
+
+def _own(gru: nn.GRU, inputs: Tensor, state: Tensor, constant: Tensor | None) -> Tensor:
     weights, size = dict(gru.named_parameters()), inputs.shape[2]
     offset: Tensor = weights["bias_ih_l0"]
     if constant is not None:

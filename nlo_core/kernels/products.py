@@ -1,10 +1,32 @@
-"""Choosing the library that multiplies float32 matrices on a CPU."""
+"""How matrices are multiplied in training: by which library on a CPU, and in what precision on a GPU."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def operand_type(weight: Tensor) -> torch.dtype:
+    """For the GRU's and the output layer's products. Only a weight that is learning is rounded."""
+    learning = weight.requires_grad and torch.is_grad_enabled()
+    return torch.bfloat16 if learning and has_bfloat16(weight.device) else weight.dtype
+
+
+@contextmanager
+def tensor_cores() -> Iterator[None]:
+    """Lets a GPU multiply float32 matrices as TF32."""
+    products = torch.backends.cuda.matmul
+    before, products.fp32_precision = products.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
 
 
 @contextmanager
@@ -22,6 +44,7 @@ def fastest_products() -> Iterator[None]:
         for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(cache, "64")
     try:
-        yield
+        with tensor_cores():
+            yield
     finally:
         products.fp32_precision = before

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
+
 from nlo_core.baselines import BASELINES
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.decoding.network import Decoder, DecoderShape
 from nlo_core.encoders.gru import GruEncoder, GruNetwork, GruShape
 from nlo_core.encoders.pretrained import PretrainedEncoder
+from nlo_core.errors import RunFailedError
 from nlo_core.events import Listener, Point
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import Runner
@@ -97,8 +100,18 @@ def train_baseline(name: str, plan: Plan, team: Team, listener: Listener) -> Non
 
 
 def _fit(work: Callable[[Plan, Team, Listener], None], plan: Plan, stage: Stage, runner: Runner) -> Summary:
-    runner.train(stage.name, partial(work, plan))
+    runner.train(stage.name, partial(_within_memory, stage.name, partial(work, plan)))
     return {"last": read_curve(stage)[-1]}
+
+
+def _within_memory(name: str, work: Callable[[Team, Listener], None], team: Team, listener: Listener) -> None:
+    try:
+        work(team, listener)
+    except torch.OutOfMemoryError as error:
+        raise RunFailedError(
+            f"The GPU ran out of memory while training the {name}. Lower {name}.batch_size, or {name}.hidden; "
+            "finished stages are kept."
+        ) from error
 
 
 def _train(objective: Objective, plan: Plan, stage: Stage, team: Team, listener: Listener) -> None:

@@ -33,23 +33,23 @@ class Adversarial:
     ) -> None:
         self._settings, self._train, self._valid, self._team = settings, train, valid, team
         self._seed = derive_seed(seed, self.name)
-        self._transform = transform.to(team.device)
         self.steps = self.steady_steps = settings.steps
         with seeded_weights(seed, self.name):
-            self.game = Game(self._new_generator(), settings, team)
+            self.game = Game(self._new_generator(transform), settings, team)
+        self._transform = transform.to(team.device)
         self.networks: nn.Module = self.game
         self.optimisers: Sequence[Optimizer] = self.game.optimisers
 
-    def _new_generator(self) -> Generator:
+    def _new_generator(self, transform: Transform) -> Generator:
         settings, train = self._settings, self._train
         counts = train.labels.counts if train.labels else {}
-        sizes = (self._transform.width, settings.noise_size, settings.hidden, settings.layers)
+        sizes = (transform.width, settings.noise_size, settings.hidden, settings.layers)
         embedding = settings.label_embedding if counts else 0
         generator = Generator(GanShape(*sizes, list(counts), embedding, bool(train.given), settings.codes or 0))
         if counts:
             generator.label_counts.copy_(torch.tensor(list(counts.values())))
         if train.given:
-            vectors = (self._transform(rows.given.vectors).cpu() for rows in train.scan(WINDOW_ROWS) if rows.given)
+            vectors = (transform(rows.given.vectors) for rows in train.scan(WINDOW_ROWS) if rows.given)
             generator.givens = Gaussian.fit(Moments.of(vectors))
         return generator
 

@@ -2,6 +2,7 @@
 
 import copy
 from operator import itemgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +11,26 @@ from torch.optim import Adam
 
 from nlo_core.config import GanSettings
 from nlo_core.kernels.critic import set_critic_gradients
+from nlo_core.kernels.replay import Replayed
 from nlo_core.priors.wgan import LEAK, Generator, mlp
 from nlo_core.steering import Condition
 from nlo_core.training.team import Draws, Team
+
+
+class Round(NamedTuple):
+    """All that differs from one round to the next. The first six are [rows, critic_steps, ...]."""
+
+    real: Tensor
+    label: Tensor | None
+    given: Tensor | None
+    critic_noise: Tensor
+    critic_code: Tensor | None
+    mix: Tensor
+    noise: Tensor
+    code: Tensor | None
+    blur: Tensor | None
+    pull: Tensor
+    """How far the average moves towards the generator."""
 
 
 class Game(nn.Module):
@@ -31,56 +49,64 @@ class Game(nn.Module):
         self._judging = [*self.critic.parameters(), *(generator.embedding.parameters() if shape.labels else ())]
         self._forging = [*generator.layers.parameters(), *self.recogniser.parameters()]
         self._forging += [generator.shortcut] if shape.given else []
+        recorded = team.device.type == "cuda" and team.size == 1  # a graph would have to hold the exchange too
         self.optimisers = [
-            Adam(self._judging, settings.critic_learning_rate, settings.betas, fused=True),
-            Adam(self._forging, settings.generator_learning_rate, settings.betas, fused=True),
+            Adam(self._judging, settings.critic_learning_rate, settings.betas, fused=True, capturable=recorded),
+            Adam(self._forging, settings.generator_learning_rate, settings.betas, fused=True, capturable=recorded),
         ]
+        self._play = Replayed(self._round) if recorded else self._round
 
     def play(self, number: int, real: Tensor, condition: Condition, draws: Draws) -> dict[str, Tensor]:
         """`real` is this worker's [rows, critic_steps, width], and `condition` has the same first two axes."""
-        losses = self._train_critic(real, condition, draws)
-        losses |= self._train_generator(real[:, 0], _turn(condition, 0), draws)
-        decay = min(self._settings.average, number / (number + 9))  # a young average forgets its random start
+        settings, shape, turns = self._settings, self.generator.shape, self._settings.critic_steps
+
+        def codes(*axes: int) -> Tensor | None:
+            return draws.uniform(*axes, shape.codes).argmax(-1) if shape.codes else None
+
+        judging = draws.normal(turns, settings.noise_size), codes(turns), draws.uniform(turns, 1)
+        forging = draws.normal(settings.noise_size), codes(), draws.normal(shape.width) if shape.codes else None
+        decay = min(settings.average, number / (number + 9))  # a young average forgets its random start
+        pull = real.new_full((), 1 - decay)
+        return self._play(Round(real, condition.label, condition.given, *judging, *forging, pull))
+
+    def _round(self, dealt: Round) -> dict[str, Tensor]:
+        losses = self._train_critic(dealt) | self._train_generator(dealt)
         for kept, current in zip(self.average.parameters(), self.generator.parameters(), strict=True):
-            kept.lerp_(current.detach(), 1 - decay)
+            kept.lerp_(current.detach(), dealt.pull)
         return losses
 
-    def _train_critic(self, real: Tensor, condition: Condition, draws: Draws) -> dict[str, Tensor]:
-        settings, optimiser, turns = self._settings, self.optimisers[0], self._settings.critic_steps
+    def _train_critic(self, dealt: Round) -> dict[str, Tensor]:
+        settings, optimiser = self._settings, self.optimisers[0]
+        condition = Condition(dealt.label, dealt.given, dealt.critic_code)
         with torch.no_grad():  # the generator stands still while the critic learns, so one pass serves
-            fake = self.generator(draws.normal(turns, settings.noise_size), self._with_code(condition, draws, turns))
-        mix = draws.uniform(turns, 1)
-        for turn in range(turns):
+            fake = self.generator(dealt.critic_noise, condition)
+        for turn in range(settings.critic_steps):
             optimiser.zero_grad()
             context = self.generator.context(_turn(condition, turn))
-            rows = real[:, turn], fake[:, turn], mix[:, turn]
+            rows = dealt.real[:, turn], fake[:, turn], dealt.mix[:, turn]
             terms = set_critic_gradients(self.critic, LEAK, *rows, settings.penalty, settings.batch_size, context)
             distance, penalty = self._team.add_up(self._judging, terms)
             optimiser.step()
         return {"wasserstein": distance, "penalty": penalty}
 
-    def _train_generator(self, real: Tensor, condition: Condition, draws: Draws) -> dict[str, Tensor]:
+    def _train_generator(self, dealt: Round) -> dict[str, Tensor]:
         settings, optimiser = self._settings, self.optimisers[1]
-        noise, condition = draws.normal(settings.noise_size), self._with_code(condition, draws)
-        fake, context = self.generator(noise, condition), self.generator.context(condition)
+        condition = _turn(Condition(dealt.label, dealt.given), 0)._replace(code=dealt.code)
+        fake, context = self.generator(dealt.noise, condition), self.generator.context(condition)
         scores = self.critic(fake if context is None else torch.cat([fake, context.detach()], 1))
         terms = {"generator_loss": (1.0, -scores.sum())}
-        if condition.given is not None:
-            terms["regression"] = settings.regression, (fake - real).square().mean(1).sum()
-        if condition.code is not None:
+        if dealt.given is not None:
+            terms["regression"] = settings.regression, (fake - dealt.real[:, 0]).square().mean(1).sum()
+        if dealt.code is not None and dealt.blur is not None:
             # Without noise, the code could hide in a change too small for the decoder to see.
-            logits = self.recogniser(fake + settings.code_noise * draws.normal(fake.shape[1]))
-            terms["code_loss"] = settings.code_weight, F.cross_entropy(logits, condition.code, reduction="sum")
+            logits = self.recogniser(fake + settings.code_noise * dealt.blur)
+            terms["code_loss"] = settings.code_weight, F.cross_entropy(logits, dealt.code, reduction="sum")
         optimiser.zero_grad()
         total = torch.stack([weight * term for weight, term in terms.values()]).sum()
         (total / settings.batch_size).backward(inputs=self._forging)
         values = self._team.add_up(self._forging, torch.stack([term for _, term in terms.values()]))
         optimiser.step()
         return dict(zip(terms, values / settings.batch_size, strict=True))
-
-    def _with_code(self, condition: Condition, draws: Draws, *shape: int) -> Condition:
-        codes = self.generator.shape.codes
-        return condition._replace(code=draws.uniform(*shape, codes).argmax(-1)) if codes else condition
 
 
 def _turn(condition: Condition, turn: int) -> Condition:

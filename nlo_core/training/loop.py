@@ -15,6 +15,7 @@ from nlo_core.kernels.products import fastest_products
 from nlo_core.storage import Location
 from nlo_core.training.batching import Batch
 from nlo_core.training.checkpoints import Checkpoints
+from nlo_core.training.feeding import fed
 from nlo_core.training.team import Team
 
 LOG_STEPS = 25
@@ -72,7 +73,8 @@ def train(
             listener(Notice(text, warning=True))
 
     listener(Advanced(start, objective.steps))
-    for step, batch in zip(range(start + 1, objective.steps + 1), objective.batches(start), strict=False):
+    batches = fed(objective.batches(start), team.device)
+    for step, batch in zip(range(start + 1, objective.steps + 1), batches, strict=False):
         recent.append(objective.step(step, batch))
         if time.monotonic() - shown_at > 0.5:
             shown_at = time.monotonic()

@@ -45,15 +45,11 @@ class Reconstruction(Likelihood):
 
     def writing_loss(self, vectors: Tensor, batch: Batch, team: Team, draws: Draws) -> Tensor:
         mask = draws.dropout(self._dropout, batch.tokens.shape[1], self._decoder.features) if self._dropout else None
-        return self._decoder.loss(vectors, team.share(batch.tokens), team.share(batch.lengths), mask)
+        return self._decoder.loss(vectors, team.share(batch.tokens), team.own(batch.lengths), mask)
 
     def measure(self, batch: Batch, team: Team, draws: Draws) -> Point:
         """The loss under training's noise, and how much worse it is with another sentence's vector."""
-        vectors, tokens, lengths = (
-            self.outlines(batch, team, draws),
-            team.share(batch.tokens),
-            team.share(batch.lengths),
-        )
+        vectors, tokens, lengths = self.outlines(batch, team, draws), team.share(batch.tokens), team.own(batch.lengths)
         right, wrong = (self._decoder.loss(each, tokens, lengths).item() for each in (vectors, vectors.roll(1, 0)))
         return {"valid_loss": right, "outline_gain": wrong - right}
 

@@ -30,8 +30,13 @@ class Team:
     def alone(self) -> "Team":
         return Team(device=self.device)
 
+    def own(self, rows: Tensor) -> Tensor:
+        """This worker's rows, left where they are."""
+        return rows[self.rank :: self.size]
+
     def share(self, rows: Tensor) -> Tensor:
-        return rows[self.rank :: self.size].to(self.device)
+        """This worker's rows, on its device. All are copied, since a strided slice of pinned memory would block."""
+        return self.own(rows.to(self.device, non_blocking=True))
 
     def add_up(self, parameters: Iterable[nn.Parameter], values: Tensor) -> Tensor:
         """Sum the parameters' gradients over the workers, in place. Returns the sum of `values` [N]."""

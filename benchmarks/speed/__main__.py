@@ -1,0 +1,62 @@
+"""Times nlo against plain PyTorch and against this machine's limit. Exits with 1 if a target is missed.
+
+Run it on an idle machine. `docs/performance.md` says what each row measures.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+from benchmarks.speed import training, writing
+from benchmarks.speed.subject import Subject
+from benchmarks.speed.timing import HEADER, Row
+from nlo_core.devices import pick_device
+from nlo_core.errors import NloError
+
+Benchmark = Callable[[Subject], Iterator[Row]]
+
+
+def benchmarks(device: torch.device) -> list[Benchmark]:
+    """Those for a GPU need no Ray, MLflow or KenLM."""
+    networks: list[Benchmark] = [training.decoder, training.gan, writing.sampling, writing.beam]
+    if device.type == "cuda":
+        from benchmarks.speed.full_width import full_width
+
+        return [*networks, full_width]
+    from benchmarks.speed import commands, on_ray
+
+    return [*networks, writing.scoring, commands.start_up, commands.overhead, on_ray.workers, on_ray.encoding]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("corpus", nargs="*", default=["demo"], help="as for `nlo train`; default: demo")
+    parser.add_argument("--device", default="cpu", help="cpu or cuda")
+    parser.add_argument("--only", metavar="NAMES", help="some of the benchmarks, such as decoder,gan")
+    parser.add_argument("--folder", type=Path, default=Path("runs/speed"), help="keeps the model that is timed")
+    options = parser.parse_args()
+    subject = Subject(options.corpus, options.folder, pick_device(options.device))
+    known = {benchmark.__name__: benchmark for benchmark in benchmarks(subject.device)}
+    chosen = options.only.split(",") if options.only else list(known)
+    if unknown := set(chosen) - set(known):
+        parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(known)}")
+
+    on_gpu = subject.device.type == "cuda"
+    hardware = torch.cuda.get_device_name(subject.device) if on_gpu else f"{torch.get_num_threads()} threads"
+    print(f"{hardware}, torch {torch.__version__}\n\n{HEADER}", flush=True)
+    missed = False
+    for name in chosen:
+        for row in known[name](subject):
+            print(row, flush=True)
+            missed |= row.missed
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except NloError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,29 @@
+"""A whole short run with the paper's widths: each network's rate, and the GPU's memory."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from benchmarks.speed.subject import Subject
+from benchmarks.speed.timing import Row
+
+_STEPS = {"encoder": 1000, "decoder": 1000, "gan": 2000}
+_EVALUATION = {"evaluation.samples": 2000, "evaluation.interpolations": 10, "evaluation.neighbours": 100}
+
+
+def full_width(subject: Subject) -> Iterator[Row]:
+    changes = {f"{name}.steps": steps for name, steps in _STEPS.items()} | _EVALUATION
+    torch.cuda.reset_peak_memory_stats()
+    with tempfile.TemporaryDirectory(prefix="nlo-speed-") as scratch:
+        builder = subject.builder(changes, "paper", Path(scratch))
+        for stage in [*builder.plan.training_stages(), builder.plan.evaluation]:
+            builder.build(stage)
+            if stage.name in _STEPS:
+                last, seconds = stage.summary()["last"], stage.summary()["seconds"]
+                measure = "frechet" if stage.name == "gan" else "valid_loss"
+                measured = f"{_STEPS[stage.name]:,} steps, to a {measure} of {last[measure]:.3g}"
+                yield Row(f"full width: {stage.name}", measured, _STEPS[stage.name] / seconds, "{:.0f} steps/s", None)
+        bleu = builder.plan.evaluation.summary()["reconstruction"]["bleu"]
+    yield Row("full width: peak memory", f"BLEU {bleu:.1f}", torch.cuda.max_memory_allocated() / 1e9, "{:.1f} GB", None)

@@ -1,0 +1,127 @@
+"""What Ray Train and Ray Data cost, and what a second worker gains. All of it shares one private Ray."""
+
+import atexit
+import itertools
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from benchmarks.speed.subject import Subject, decoder_training
+from benchmarks.speed.timing import SHARE, TIMES, Row, rate
+from nlo_core.corpus.shards import read_shard, shard_names
+from nlo_core.events import Listener, Measured, ignore
+from nlo_core.kernels.products import fastest_products
+from nlo_core.reading.source import Source
+from nlo_core.stages.encode import ShardEncoder
+from nlo_core.stages.plan import Plan
+from nlo_core.training.batching import Batch
+from nlo_core.training.loop import Objective
+from nlo_core.training.team import Team
+from ray_jobs.cluster import connected
+
+if TYPE_CHECKING:
+    from ray_jobs.runner import RayRunner
+
+_STEPS, _ROUNDS = 100, 3
+_ENCODER, _SENTENCES, _REPEATS = "sentence-transformers/all-MiniLM-L6-v2", 50_000, 3
+
+
+@cache
+def start() -> float:
+    """Ray can start once in a process. Returns the seconds that it took."""
+    began, cluster = time.perf_counter(), ExitStack()
+    cluster.enter_context(connected(None))
+    atexit.register(cluster.close)
+    return time.perf_counter() - began
+
+
+def runner(plan: Plan, workers: int = 1, listener: Listener = ignore) -> "RayRunner":
+    start()
+    from ray_jobs.capacity import Capacity, Layout
+    from ray_jobs.runner import RayRunner
+
+    return RayRunner(Capacity(plan.settings, can_grow=False), listener, Layout(workers, 1, 0))
+
+
+def workers(subject: Subject) -> Iterator[Row]:
+    plan, threads = subject.plan, torch.get_num_threads()
+    objective = decoder_training(plan, Team())
+    held = list(itertools.islice(objective.batches(0), _STEPS))
+
+    def from_memory() -> float:
+        torch.set_num_threads(1)
+        try:
+            return rate(partial(_train, objective, held))
+        finally:
+            torch.set_num_threads(threads)
+
+    def under_ray(count: int) -> float:
+        events: list[object] = []
+        runner(plan, count, events.append).train("decoder", partial(_time_worker, plan))
+        return next(event.curve[0]["rate"] for event in events if isinstance(event, Measured))
+
+    rounds = [(from_memory(), under_ray(1), under_ray(2)) for _ in range(_ROUNDS)]
+    memory, one, two = map(statistics.median, zip(*rounds, strict=True))
+    yield Row("two 1-thread workers against one", f"{two:,.0f} against {one:,.0f} tokens/s", two / one, TIMES, 1.6)
+    measured = f"{one:,.0f} against {memory:,.0f} tokens/s from memory"
+    yield Row("a step fed from Parquet under Ray Train", measured, one / memory, SHARE, 0.9)
+
+
+@fastest_products()
+def _train(objective: Objective, batches: Iterable[Batch]) -> float:
+    tokens = 0
+    for step, batch in enumerate(itertools.islice(batches, _STEPS), 1):
+        objective.step(step, batch)
+        tokens += int(batch.lengths.sum())
+    return tokens
+
+
+def _time_worker(plan: Plan, team: Team, listener: Listener) -> None:
+    objective = decoder_training(plan, team)
+    team.wait()
+    listener(Measured("decoder", [{"rate": rate(partial(_train, objective, objective.batches(0)))}]))
+
+
+def encoding(subject: Subject) -> Iterator[Row]:
+    sentences = list(itertools.islice(Source(*subject.files).sentences(), _SENTENCES))
+    repeated = [sentence for sentence in sentences[: _SENTENCES // _REPEATS] for _ in range(_REPEATS)]
+    for name, lines, target in (("", sentences, 0.9), (f", each {_REPEATS} times in a row", repeated, 1)):
+        with tempfile.TemporaryDirectory(prefix="nlo-speed-") as scratch:
+            ours, theirs = _encode(lines, Path(scratch))
+        measured = f"{ours:,.0f} against {theirs:,.0f} sentences/s"
+        yield Row(f"all-MiniLM-L6-v2 on Ray Data{name}", measured, ours / theirs, TIMES, target)
+
+
+def _encode(lines: list[str], folder: Path) -> tuple[float, float]:
+    """Our rate from the first shard's start to the last one's end, and that of `SentenceTransformer.encode`."""
+    from sentence_transformers import SentenceTransformer
+
+    (folder / "corpus.txt").write_text("\n".join(lines), encoding="utf-8")
+    changes = {"encoder.name": _ENCODER, "corpus.reference_share": 0.001}
+    builder = Subject([str(folder / "corpus.txt")], folder, torch.device("cpu")).builder(changes)
+    plan = builder.plan
+    for stage in (plan.corpus, plan.encoder):
+        builder.build(stage)
+    names = shard_names(plan.corpus.folder, "train", "valid")
+    texts = [text for name in names for text in read_shard(plan.corpus.folder / name, ["text"])["text"].to_pylist()]
+    spans = runner(plan).map_with(partial(_TimedEncoder, plan), names)
+    model = SentenceTransformer(_ENCODER, device="cpu")
+    seconds = max(end for _, end in spans) - min(began for began, _ in spans)
+    return len(texts) / seconds, rate(lambda: len(model.encode(texts, show_progress_bar=False)))
+
+
+class _TimedEncoder:
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self._encode = ShardEncoder(plan, device)
+
+    def __call__(self, name: str) -> tuple[float, float]:
+        began = time.time()
+        self._encode(name)
+        return began, time.time()
