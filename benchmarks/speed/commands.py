@@ -29,7 +29,9 @@ _SHORT = {
 
 def start_up(subject: Subject) -> Iterator[Row]:
     folder = RunFolder(Location.parse(subject.folder))
-    folder.publish_model(subject.plan)
+    with folder.locked():
+        folder.begin(subject.plan)
+        folder.publish_model(subject.plan)
     programs = _python(*_NLO, "--help"), _python(*_NLO, "sample", str(folder.root)), _python("-c", "import torch")
     helping, sampling, importing = (1 / runs for runs in race(*programs, rounds=5))
     yield Row("`nlo --help`", "", helping, SECONDS, 0.4, at_most=True)
