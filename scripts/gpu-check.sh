@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # The GPU tests, the training and decoding benchmarks, and a short run at the paper's widths.
 #   scripts/gpu-check.sh [CORPUS...]
-# Needs no Ray, MLflow or KenLM, and nlo need not be installed. PYTHON names the interpreter.
+# PYTHON names the interpreter. It needs pytest, hypothesis and the dependencies in pyproject.toml, apart from Ray,
+# MLflow, KenLM and Optuna. nlo itself need not be installed.
 set -uo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=${PYTHON:-python3}

@@ -44,8 +44,9 @@ def main() -> None:
     if unknown := set(chosen) - set(known):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(known)}")
 
-    on_gpu = subject.device.type == "cuda"
-    hardware = torch.cuda.get_device_name(subject.device) if on_gpu else f"{torch.get_num_threads()} threads"
+    hardware = f"{torch.get_num_threads()} threads"
+    if subject.device.type == "cuda":
+        hardware = f"{torch.cuda.get_device_name(subject.device)}, cuDNN {torch.backends.cudnn.version()}"
     print(f"{hardware}, torch {torch.__version__}\n\n{HEADER}", flush=True)
     missed = False
     for name in chosen:

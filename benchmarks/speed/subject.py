@@ -54,4 +54,5 @@ def splits(plan: Plan) -> list[Shards]:
 def decoder_training(plan: Plan, team: Team) -> Decoding:
     decoder = Decoder.load(plan.decoder.part).train().requires_grad_()
     train, valid = splits(plan)
-    return Decoding(decoder, Transform.load(plan.transform.part), plan.settings, train, valid, team)
+    unending = presets.change(plan.settings, {"decoder.steps": 10**6})  # the schedule must outlast any benchmark
+    return Decoding(decoder, Transform.load(plan.transform.part), unending, train, valid, team)

@@ -1,5 +1,6 @@
 """A training step as a CUDA graph: hundreds of small kernels for the price of one launch."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,7 @@ class Replayed:
             return self._eagerly(inputs)
         if self._calls == _EAGER_CALLS + 1:
             self._inputs = inputs._make(None if tensor is None else tensor.clone() for tensor in inputs)
+            gc.collect()  # an earlier graph that was freed during the recording would spoil it
             # Another thread is pinning batches meanwhile, which the default mode forbids.
             with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
                 self._outputs = self._step(self._inputs)
