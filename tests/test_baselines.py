@@ -74,7 +74,7 @@ def test_the_report_compares_every_system(everything):
     systems = [row["system"] for row in metrics["comparison"]["rows"]]
     assert systems == ["outlines", "lstm", "arae"]
     assert {(name, "T=1.0") for name in systems} <= {(row["system"], row["decoding"]) for row in metrics["rows"]}
-    assert "No baseline was trained" not in (everything / "report/report.html").read_text()
+    assert "No plain language model was trained" not in (everything / "report/report.html").read_text()
 
 
 def test_adding_a_baseline_trains_nothing_else(nlo, corpus, run):

@@ -46,7 +46,7 @@ def _print_studies(metrics: Metrics) -> None:
         print_table(table, text_columns=1)
     titles = {
         "labels": "Samples with the label asked for, by an n-gram classifier. The real row is its own accuracy.",
-        "pairs": "Sentences written for held-out given ones. Accuracy needs evaluation.judge.",
+        "pairs": "Sentences written for held-out given ones, with their accuracy under evaluation.judge.",
     }
     for study in titles.keys() & metrics.keys():
         print(f"\n{titles[study]}")
