@@ -11,11 +11,18 @@ import psutil
 from harness import NLO, Outcome
 
 
+def _heed_ctrl_c():
+    """A suite that a shell runs in the background ignores SIGINT, and its children would too."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Watched:
     def __init__(self, command, folder, **options):
         self._out, self._err = folder / "stdout.log", folder / "stderr.log"
         with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = psutil.Popen(command, stdout=out, stderr=err, start_new_session=True, **options)
+            self.process = psutil.Popen(
+                command, stdout=out, stderr=err, start_new_session=True, preexec_fn=_heed_ctrl_c, **options
+            )
         self.family = {self.process}
         self.listeners, self.peers = set(), set()
 
