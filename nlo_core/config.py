@@ -189,6 +189,8 @@ class EvaluationSettings(Section):
     interpolations: Annotated[int, Field(ge=0)] = 0
     neighbours: Annotated[int, Field(ge=0, le=10_000)] = 0
     steered_samples: Count = 3200
+    shifts: Annotated[int, Field(ge=0)] = 0
+    candidates: Annotated[int, Field(ge=1, le=1024), _Number] = 1
     pairs: Annotated[int, Field(ge=2)] = 600
     judge: Annotated[str, Field(min_length=1)] | None = None
 

@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -13,7 +14,9 @@ from nlo_core.corpus.text import clean
 from nlo_core.decoding.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.devices import pick_device
 from nlo_core.errors import NloError
+from nlo_core.inversion import check_candidates, rank_candidates
 from nlo_core.model_folder import ModelFolder
+from nlo_core.paraphrasing import Variation, paraphrase
 from nlo_core.reading.labels import spell
 from nlo_core.seeds import derive_seed
 from nlo_core.steering import Steering
@@ -79,10 +82,7 @@ class OutlineModel:
 
     def encode(self, sentences: Iterable[str]) -> npt.NDArray[np.float32]:
         """The frozen encoder's vectors, [sentences, width]."""
-        texts = list(sentences)
-        if isinstance(sentences, str) or not all(isinstance(text, str) for text in texts):
-            raise NloError("encode takes a list of strings, one for each sentence.")
-        cleaned = [clean(text) for text in texts]
+        cleaned = _cleaned(sentences, "encode")
         return self._outlines.encoder.encode(cleaned) if cleaned else np.empty((0, self.width), np.float32)
 
     def decode(
@@ -94,8 +94,13 @@ class OutlineModel:
         top_p: float | None = None,
         beam: int | None = None,
         seed: int | None = None,
+        candidates: int = 1,
     ) -> list[str]:
-        """A sentence for each row of `vectors`, which are as `encode` gives them. Greedy unless told otherwise."""
+        """A sentence for each row of `vectors`, which are as `encode` gives them. Greedy unless told otherwise.
+
+        With more `candidates`, the others are sampled, all are encoded again, and the closest is kept.
+        """
+        check_candidates(candidates)
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=0)
         try:
             rows = torch.from_numpy(np.asarray(vectors).astype(np.float32, order="C"))
@@ -106,7 +111,36 @@ class OutlineModel:
         if not rows.isfinite().all():
             raise NloError(f"Row {int((~rows.isfinite()).nonzero()[0, 0])} of the vectors is not finite.")
         generator = torch.Generator().manual_seed(derive_seed(_or_random(seed), "tokens"))
-        return self._outlines.writer.write(self._outlines.transform(rows), strategy, generator)
+        targets = self._outlines.transform(rows)
+        if candidates == 1:
+            return self._outlines.writer.write(targets, strategy, generator)
+        return [ranking[0] for ranking in rank_candidates(self._outlines, targets, candidates, strategy, generator)]
+
+    def paraphrase(
+        self,
+        sentences: Iterable[str],
+        n: int = 5,
+        *,
+        distance: float | None = None,
+        label: str | None = None,
+        shift: float | None = None,
+        candidates: int | None = None,
+        seed: int | None = None,
+    ) -> list[list[str]]:
+        """For each sentence, `n` distinct variants; fewer if the model finds no more at that distance.
+
+        A variant is the closest of some `candidates` (9) to an outline at `distance` (0.3) from the sentence's own.
+        With a `label`, the outline is first moved `shift` (1) of the way to where that label's outlines lie.
+        """
+        cleaned = _cleaned(sentences, "paraphrase")
+        if not all(cleaned):
+            raise NloError("A sentence to paraphrase is empty.")
+        if shift is not None and label is None:
+            raise NloError("A shift needs a label to shift toward.")
+        label = None if label is None else spell(str(label))
+        given: dict[str, Any] = {"distance": distance, "label": label, "shift": shift, "candidates": candidates}
+        variation = Variation(n, **{name: value for name, value in given.items() if value is not None})
+        return paraphrase(self._outlines, cleaned, variation, _or_random(seed))
 
     def interpolate(
         self,
@@ -155,6 +189,13 @@ class OutlineModel:
         if name not in self._opened:
             self._opened[name] = open_baseline(name, self._folder.part, self._device)
         return self._opened[name]
+
+
+def _cleaned(sentences: Iterable[str], method: str) -> list[str]:
+    texts = list(sentences)
+    if isinstance(sentences, str) or not all(isinstance(text, str) for text in texts):
+        raise NloError(f"{method} takes a list of strings, one for each sentence.")
+    return [clean(text) for text in texts]
 
 
 def _steering(label: str | None, given: str | None, code: int | None) -> Steering:

@@ -80,6 +80,10 @@ class RunFolder:
         except (ValueError, KeyError, TypeError) as error:
             raise NloError(f'{file} is damaged. Replace it with an empty run record: {{"version": 1}}') from error
 
+    def tracking(self) -> Tracking | None:
+        """`None` also for a bare model folder."""
+        return self.record().tracking if (self.root / "run.json").is_file() else None
+
     def update(self, **fields: object) -> None:
         self._write(self.record().model_copy(update=fields))
 

@@ -17,6 +17,7 @@ from nlo_core.encoders import Encoder, load_encoder
 from nlo_core.errors import NloError
 from nlo_core.parts import Part
 from nlo_core.priors import load_prior
+from nlo_core.priors.gaussian import Gaussian
 from nlo_core.priors.wgan import Generator
 from nlo_core.seeds import derive_seed
 from nlo_core.steering import UNSTEERED, Condition, Steering
@@ -42,6 +43,15 @@ class Outlines:
     def encoder(self) -> Encoder:
         # A pretrained encoder is slow to load and needs an extra package, and sampling does without it.
         return load_encoder(self._parts("encoder"), self._device)
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        """How real outlines are spread."""
+        return Gaussian.load(Part.open(self._parts("prior/gaussian")), self._device)
+
+    def draw(self, count: int, seed: int, steering: Steering = UNSTEERED) -> Tensor:
+        generator = torch.Generator().manual_seed(derive_seed(seed, "outlines"))
+        return self.prior.sample(count, generator, self._condition(steering).rows(0, count))
 
     def vectors(self, sentences: Sequence[str]) -> Tensor:
         vectors: Tensor = self.transform(torch.from_numpy(self.encoder.encode(sentences)))

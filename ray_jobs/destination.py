@@ -29,10 +29,10 @@ class Destination:
     """Of the Ray cluster; `None` for a private one."""
 
     def check_lasting(self, cache: Location) -> None:
-        _refuse_job_copy(self.folder.root, "--out")
-        _refuse_job_copy(cache, "--cache")
+        refuse_job_copy(self.folder.root, "--out")
+        refuse_job_copy(cache, "--cache")
         if file := store.sqlite_file(self.uri):
-            _refuse_job_copy(Location.parse(file), "The MLflow store")
+            refuse_job_copy(Location.parse(file), "The MLflow store")
 
     def check_shared(self, plan: Plan) -> None:
         """To be called once the workers' nodes are there."""
@@ -42,10 +42,10 @@ class Destination:
             folders[f"--cache {cache}. {advice}"] = cache
         if file := store.sqlite_file(self.uri):
             folders[f"the MLflow store {file}. Give a server with --tracking-uri."] = Location.parse(file.parent)
-        _refuse_unshared(folders)
+        refuse_unshared(folders)
 
 
-def _refuse_job_copy(place: Location, what: str) -> None:
+def refuse_job_copy(place: Location, what: str) -> None:
     parts = PurePosixPath(place.path).parts
     if place.is_local and _JOB_COPY in itertools.pairwise(parts):
         raise NloError(
@@ -54,7 +54,7 @@ def _refuse_job_copy(place: Location, what: str) -> None:
         )
 
 
-def _refuse_unshared(folders: Mapping[str, Location]) -> None:
+def refuse_unshared(folders: Mapping[str, Location]) -> None:
     """Leave a marker in each folder, and have every other node look for it. The keys are the messages."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

@@ -24,6 +24,7 @@ from ray_jobs.tracking import Tracker
 
 if TYPE_CHECKING:
     from ray_jobs.capacity import Capacity
+    from ray_jobs.runner import RayRunner
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,19 @@ def train(plan: Plan, corpus: Corpus, to: Destination, overwrite: bool, show: Li
     with folder.locked(), ExitStack() as tracking:
         folder.check_overwrite(plan, overwrite)
         stages = fetch_encoder(plan, show)
-        with ExitStack() as cluster:
+        with ExitStack() as cluster, ExitStack() as training:
             runner: Runner = LocalRunner(torch.device("cpu"))
             if not plan.finished():
-                networks = [plan.encoder, plan.decoder, plan.gan, *plan.baselines.values()]
+                networks = plan.networks()
                 capacity = cluster.enter_context(on_cluster(plan, networks, to.address, show))
                 to.check_shared(plan)
-                runner = ray_runner(capacity, listener)
+                runner = on_ray = ray_runner(capacity, listener)
+                training.enter_context(on_ray.keeping_workers(networks))
             folder.begin(plan)
             tracking.enter_context(tracker.following())
             builder = Builder(plan, runner, listener, corpus)
             build(builder, stages)
+            training.close()
             folder.publish_model(plan)
             builder.build(plan.evaluation)
         metrics = write_report(plan, folder.report, folder.root.name)
@@ -94,7 +97,7 @@ def on_cluster(plan: Plan, networks: Iterable[Stage], address: str | None, show:
         yield capacity
 
 
-def ray_runner(capacity: "Capacity", listener: Listener) -> Runner:
+def ray_runner(capacity: "Capacity", listener: Listener) -> "RayRunner":
     from ray_jobs.runner import RayRunner
 
     return RayRunner(capacity, listener)

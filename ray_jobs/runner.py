@@ -1,8 +1,9 @@
 """The `Runner` that spreads stages over the connected Ray cluster."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
 import ray.train
 import torch
@@ -10,18 +11,36 @@ import torch
 from nlo_core.errors import RunFailedError, last_line
 from nlo_core.events import Advanced, Listener, Notice
 from nlo_core.stages.runner import Item, Result
-from ray_jobs import data, train
+from nlo_core.stages.stage import Stage
+from ray_jobs import data
 from ray_jobs.capacity import Capacity, Layout
+from ray_jobs.train import Crew, Work
 
 ATTEMPTS = 4
 
 
-@dataclass(frozen=True)
+@dataclass
 class RayRunner:
     capacity: Capacity
     listener: Listener
     team: Layout | None = None
     """For training, in place of the layout that `capacity` would choose."""
+    _crew: Crew | None = field(default=None, init=False)
+    _keeps_crew: bool = field(default=False, init=False)
+
+    @contextmanager
+    def keeping_workers(self, networks: Iterable[Stage]) -> Iterator[None]:
+        """Inside, these networks share their training workers where they can."""
+        self._keeps_crew = True
+        try:
+            first = next((stage for stage in networks if not stage.finished()), None)
+            if first and not self._must_reserve(layout := self.capacity.for_training(first.name)):
+                self._hire(layout)  # they start while the corpus is prepared
+            yield
+            self._dismiss()
+        finally:
+            self._keeps_crew = False
+            self._abandon()
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
@@ -40,19 +59,48 @@ class RayRunner:
 
         return self._in_order(spread, items)
 
-    def train(self, stage: str, work: train.Work) -> None:
+    def train(self, stage: str, work: Work) -> None:
         layout = self.team or self.capacity.for_training(stage)
 
         def attempt() -> None:
-            self.capacity.require(layout)
-            train.on_workers(stage, work, layout, self.listener)
+            try:
+                self._hire(layout).train(stage, work, layout, self.listener)
+            except BaseException:
+                self._abandon()
+                raise
 
         self._surviving_losses(attempt)
+        if not self._keeps_crew:
+            self._dismiss()
+
+    def _must_reserve(self, layout: Layout) -> bool:
+        """A private Ray runs one stage at a time, so there a waiting crew can leave its CPUs to Ray Data."""
+        return self.capacity.can_grow or bool(layout.gpus) or not self._keeps_crew
+
+    def _hire(self, layout: Layout) -> Crew:
+        if self._crew is None or not self._crew.suits(layout):
+            self._dismiss()
+            self.capacity.require(layout)
+            self._crew = Crew(layout, self._must_reserve(layout))
+        return self._crew
+
+    def _dismiss(self) -> None:
+        crew, self._crew = self._crew, None
+        if crew:
+            with suppress(ray.exceptions.RayError):  # it is gone already
+                crew.dismiss()
+
+    def _abandon(self) -> None:
+        crew, self._crew = self._crew, None
+        if crew:
+            crew.abandon()
 
     def _in_order(
         self, spread: Callable[[Sequence[Item]], Iterable[tuple[int, Result]]], items: Sequence[Item]
     ) -> list[Result]:
         results: dict[int, Result] = {}
+        if self._crew and self._crew.reserves:
+            self._dismiss()
 
         def attempt() -> None:
             remaining = [position for position in range(len(items)) if position not in results]

@@ -90,6 +90,10 @@ def _study_scores(metrics: Metrics) -> Iterator[tuple[str, float]]:
     for study, keys in _STUDIES.items():
         for row in metrics[study]["rows"] if study in metrics else []:
             yield from ((f"{study}/{_row_name(row)}/{key}", row[key]) for key in keys if row.get(key) is not None)
+    for row in metrics["shifts"]["rows"] if "shifts" in metrics else []:
+        yield from ((f"shifts/{row['shift']}/{key}", row[key]) for key in ("flips", "words_kept"))
+    if "candidates" in metrics:
+        yield "candidates/bleu", metrics["candidates"]["bleu"]
     if "codes" in metrics:
         yield "codes/accuracy", metrics["codes"]["accuracy"]
 

@@ -1,10 +1,11 @@
+import json
 import os
 import shutil
 import sys
 
 import pytest
 import torch
-from harness import EVERYTHING, Outcome, demo_lines, train_here, write_lines, write_pairs
+from harness import EVERYTHING, Outcome, demo_lines, train_here, verdicts, write_lines, write_pairs
 from hypothesis import settings
 
 from nlo_core.reading.options import ReadOptions
@@ -37,6 +38,19 @@ def trained(corpus, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained") / "run"
     train_here(corpus, out)
     return out
+
+
+@pytest.fixture(scope="session")
+def labelled(tmp_path_factory):
+    """A run on `verdicts` whose samples follow their label. To be read and not changed."""
+    folder = tmp_path_factory.mktemp("labelled")
+    rows = (json.dumps({"text": text, "label": text.split()[-1]}) for text in verdicts(1000))
+    source = Source(str(write_lines(folder / "rows.jsonl", rows)), options=ReadOptions(label_column="label"))
+    changes = {"encoder.steps": 250, "decoder.steps": 150, "gan.steps": 300, "decoder.noise": 0.5}
+    changes |= {"tokeniser.kind": "word", "encoder.learning_rate": 0.02, "decoder.learning_rate": 0.02}
+    changes |= {"gan.generator_learning_rate": 0.003, "evaluation.shifts": 40, "evaluation.candidates": 9}
+    train_here(source, folder / "run", changes | {"evaluation.interpolations": 0, "evaluation.beam": None})
+    return folder / "run"
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -74,6 +75,14 @@ def demo_lines(count, seed=0):
     return [text for text, _ in demo.corpus(count, seed)]
 
 
+def verdicts(count, seed=0):
+    """Short sentences whose last word is their label, which a tiny model learns."""
+    slots = ["one two three four five six", "red tall old shy wet odd", "cats men owls cows ants bees"]
+    slots += ["ate sang ran dug hid swam", "here there today then again twice", "well well badly"]
+    rng = random.Random(seed)
+    return [" ".join(rng.choice(slot.split()) for slot in slots) for _ in range(count)]
+
+
 def write_lines(path, lines):
     path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return path
@@ -95,12 +104,18 @@ def real_corpus(name):
     return CORPORA / name
 
 
-def builder_for(file, cache, changes=None, *, listener=ignore, device="cpu", preset="demo", base=TINY, **own_splits):
+def builder_for(
+    file, cache, changes=None, *, listener=ignore, device="cpu", preset="demo", base=TINY, vectors=None, **own_splits
+):
     settings = presets.resolve(preset, base | (changes or {}))
-    text = Source(str(file), options=PAIRS if Path(file).name == "pairs.jsonl" else None)
-    corpus = Corpus(text, **{split: Source(str(path)) for split, path in own_splits.items()})
+    text = (
+        file
+        if isinstance(file, Source)
+        else Source(str(file), options=PAIRS if Path(file).name == "pairs.jsonl" else None)
+    )
+    corpus = Corpus(text, vectors=vectors, **{split: Source(str(path)) for split, path in own_splits.items()})
     surveyed = survey(corpus, settings.corpus)
-    plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), Location.parse(cache))
+    plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name, vectors), Location.parse(cache))
     return Builder(plan, LocalRunner(torch.device(device), listener), listener, corpus)
 
 

@@ -39,6 +39,11 @@ def fetch(url, headers=None):
     return None
 
 
+def post(url, body):
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    return json.load(_DIRECT.open(request, timeout=60))
+
+
 def can_mount():
     with suppress(FileNotFoundError):
         return subprocess.run(over_a_fresh_disk(tempfile.gettempdir(), "1m", ["true"])).returncode == 0

@@ -25,14 +25,15 @@ def leaves(*shapes):
 def test_the_gru_equals_the_stock_one(steps, rows, conditioned, as_on_a_gpu, monkeypatch):
     if as_on_a_gpu:
         monkeypatch.setattr("nlo_core.kernels.gru._own", _stock)
-    inputs, state, constant, weights = leaves((steps, rows, 3), (rows, 5), (rows, 2), (steps, rows, 5))
+    table, state, constant, weights = leaves((7, 3), (rows, 5), (rows, 2), (steps, rows, 5))
     gru = nn.GRU(5 if conditioned else 3, 5).double()
+    inputs = table[tokens := torch.randint(7, (steps, rows))]
     if conditioned:
-        fast = run_gru(gru, inputs, state, constant)
+        fast = run_gru(gru, table, tokens, state, constant)
         plain = gru(torch.cat([inputs, constant.expand(steps, -1, -1)], 2), state[None])[0]
     else:
-        fast, plain = run_gru(gru, inputs), gru(inputs)[0]
-    wanted = [inputs, *gru.parameters(), *[state, constant] * conditioned]
+        fast, plain = run_gru(gru, table, tokens), gru(inputs)[0]
+    wanted = [table, *gru.parameters(), *[state, constant] * conditioned]
     assert_close(fast, plain)
     assert_close(*(torch.autograd.grad((states * weights).sum(), wanted) for states in (fast, plain)))
 

@@ -15,6 +15,7 @@ from benchmarks.speed.subject import Subject
 from benchmarks.speed.timing import HEADER, Row
 from nlo_core.devices import pick_device
 from nlo_core.errors import NloError
+from nlo_core.kernels.memory import keep_freed_memory
 
 Benchmark = Callable[[Subject], Iterator[Row]]
 
@@ -38,6 +39,7 @@ def main() -> None:
     parser.add_argument("--only", metavar="NAMES", help="some of the benchmarks, such as decoder,gan")
     parser.add_argument("--folder", type=Path, default=Path("runs/speed"), help="keeps the model that is timed")
     options = parser.parse_args()
+    keep_freed_memory()  # as the training loop does; it serves the baselines too
     subject = Subject(options.corpus, options.folder, pick_device(options.device))
     known = {benchmark.__name__: benchmark for benchmark in benchmarks(subject.device)}
     chosen = options.only.split(",") if options.only else list(known)

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,9 +18,10 @@ from benchmarks.speed.subject import Subject, decoder_training
 from benchmarks.speed.timing import SHARE, TIMES, Row, rate
 from nlo_core.corpus.shards import read_shard, shard_names
 from nlo_core.events import Listener, Measured, ignore
+from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.kernels.products import fastest_products
 from nlo_core.reading.source import Source
-from nlo_core.stages.encode import ShardEncoder
+from nlo_core.stages.encode import Piece, ShardEncoder, pieces
 from nlo_core.stages.plan import Plan
 from nlo_core.training.batching import Batch
 from nlo_core.training.loop import Objective
@@ -29,8 +31,9 @@ from ray_jobs.cluster import connected
 if TYPE_CHECKING:
     from ray_jobs.runner import RayRunner
 
-_STEPS, _ROUNDS = 100, 3
+_STEPS, _ROUNDS = 30, 7
 _ENCODER, _SENTENCES, _REPEATS = "sentence-transformers/all-MiniLM-L6-v2", 50_000, 3
+_RIVALS_STRIDE = 4  # its rate is as high on a quarter of the sentences
 
 
 @cache
@@ -62,14 +65,20 @@ def workers(subject: Subject) -> Iterator[Row]:
         finally:
             torch.set_num_threads(threads)
 
-    def under_ray(count: int) -> float:
-        events: list[object] = []
-        runner(plan, count, events.append).train("decoder", partial(_time_worker, plan))
-        return next(event.curve[0]["rate"] for event in events if isinstance(event, Measured))
+    events: list[object] = []
+    on_ray = runner(plan, 2, events.append)
 
-    rounds = [(from_memory(), under_ray(1), under_ray(2)) for _ in range(_ROUNDS)]
-    memory, one, two = map(statistics.median, zip(*rounds, strict=True))
+    def under_ray(count: int, together: bool = True) -> float:
+        on_ray.team = replace(on_ray.team or on_ray.capacity.for_training("decoder"), workers=count)
+        on_ray.train("decoder", partial(_time_worker, plan, together))
+        return next(event.curve[0]["rate"] for event in reversed(events) if isinstance(event, Measured))
+
+    with on_ray.keeping_workers([]):
+        under_ray(2)  # starts the workers, and warms them up
+        rounds = [(from_memory(), under_ray(1), under_ray(2), under_ray(2, together=False)) for _ in range(_ROUNDS)]
+    memory, one, two, apart = map(statistics.median, zip(*rounds, strict=True))
     yield Row("two 1-thread workers against one", f"{two:,.0f} against {one:,.0f} tokens/s", two / one, TIMES, 1.6)
+    yield Row("its ceiling: two unrelated trainings", f"{apart:,.0f} tokens/s between them", apart / one, TIMES, None)
     measured = f"{one:,.0f} against {memory:,.0f} tokens/s from memory"
     yield Row("a step fed from Parquet under Ray Train", measured, one / memory, SHARE, 0.9)
 
@@ -83,10 +92,13 @@ def _train(objective: Objective, batches: Iterable[Batch]) -> float:
     return tokens
 
 
-def _time_worker(plan: Plan, team: Team, listener: Listener) -> None:
-    objective = decoder_training(plan, team)
+def _time_worker(plan: Plan, together: bool, team: Team, listener: Listener) -> None:
+    """Apart, each worker trains a decoder of its own, and their rates are added."""
+    keep_freed_memory()
+    objective = decoder_training(plan, team if together else team.alone())
     team.wait()
-    listener(Measured("decoder", [{"rate": rate(partial(_train, objective, objective.batches(0)))}]))
+    own = rate(partial(_train, objective, objective.batches(0)))
+    listener(Measured("decoder", [{"rate": own if together else float(team.add_up([], torch.tensor([own])))}]))
 
 
 def encoding(subject: Subject) -> Iterator[Row]:
@@ -111,17 +123,17 @@ def _encode(lines: list[str], folder: Path) -> tuple[float, float]:
         builder.build(stage)
     names = shard_names(plan.corpus.folder, "train", "valid")
     texts = [text for name in names for text in read_shard(plan.corpus.folder / name, ["text"])["text"].to_pylist()]
-    spans = runner(plan).map_with(partial(_TimedEncoder, plan), names)
+    spans = runner(plan).map_with(partial(_TimedEncoder, plan), pieces(plan))
     model = SentenceTransformer(_ENCODER, device="cpu")
     seconds = max(end for _, end in spans) - min(began for began, _ in spans)
-    return len(texts) / seconds, rate(lambda: len(model.encode(texts, show_progress_bar=False)))
+    return len(texts) / seconds, rate(lambda: len(model.encode(texts[::_RIVALS_STRIDE], show_progress_bar=False)))
 
 
 class _TimedEncoder:
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self._encode = ShardEncoder(plan, device)
 
-    def __call__(self, name: str) -> tuple[float, float]:
+    def __call__(self, piece: Piece) -> tuple[float, float]:
         began = time.time()
-        self._encode(name)
+        self._encode(piece)
         return began, time.time()

@@ -14,6 +14,8 @@ from nlo_core.seeds import choose
 from nlo_core.storage import Location
 
 GROUP_ROWS = 1024
+LARGEST_VALUE = float(np.finfo(np.float16).max)
+"""In a vector, as those are stored in half precision."""
 
 ROWS = pa.schema(
     [

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nlo_core.config import CorpusSettings
+from nlo_core.corpus.shards import LARGEST_VALUE
 from nlo_core.corpus.splits import too_long
 from nlo_core.corpus.text import identity
 from nlo_core.errors import NloError
-from nlo_core.reading.source import DEMO, Source
+from nlo_core.reading.source import DEMO, Source, describe_dropped
+from nlo_core.reading.vectors import Vectors
 
 MIN_SENTENCES = 200
 
@@ -21,6 +23,8 @@ class Corpus:
     text: Source
     valid: Source | None = None
     reference: Source | None = None
+    vectors: Vectors | None = None
+    """Ready-made: a row for each sentence of the three, in that order."""
 
     def with_splits(self) -> Iterator[tuple[Source, str | None]]:
         yield self.text, None
@@ -58,7 +62,7 @@ class Survey:
 
 def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     digest, sentences, dropped = hashlib.sha256(), 0, Counter[str]()
-    usable: set[int] = set()
+    usable, rows = set[int](), 0
     labels, paired = Counter[str | None](), bool(corpus.text.options.given_column)
     for source, split in corpus.with_splits():
         source.require_files()
@@ -69,12 +73,15 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
                 raise NloError(f"{file.shown} is not a table, so it has no column for --given-column.")
             extras = f"\t{given or ''}\t{position}" if given or position is not None else ""
             digest.update(f"{text}\t{label or ''}{extras}\n".encode())
+            rows += 1
             sentences += not split
             labels[label] += not split
             if not split and len(usable) < MIN_SENTENCES and not too_long(text, settings, given):
                 usable.add(identity(text))
         dropped += source.dropped
     corpus.text.require_columns()
+    if corpus.vectors is not None:
+        _check_vectors(corpus.vectors, rows, dropped, paired)
     if len(usable) < MIN_SENTENCES:
         raise NloError(
             f"The corpus is too small: of its {sentences:,} sentences, {len(usable)} are distinct and within "
@@ -88,3 +95,16 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     found = sorted(label for label, count in labels.items() if label and count)
     described = (found if len(found) > 1 else [], labels[None], paired)
     return Survey(digest.hexdigest(), sentences, empty, corpus.text.names, synthetic, dict(dropped), *described)
+
+
+def _check_vectors(vectors: Vectors, rows: int, dropped: Counter[str], paired: bool) -> None:
+    if paired:
+        raise NloError("--given-column needs an encoder for the given sentences, so it does not go with --vectors.")
+    if len(vectors) != rows:
+        left_out = f", after leaving out {describe_dropped(dropped.items())}" * bool(dropped.total())
+        raise NloError(
+            f"{vectors.name} has {len(vectors):,} rows, and there are {rows:,} sentences{left_out}. It needs a row for "
+            "each sentence that is read, in order: the corpus's, then those of --valid and of --reference."
+        )
+    if max(float(abs(block).max()) for block in vectors.blocks()) > LARGEST_VALUE:
+        raise NloError(f"{vectors.name} has values beyond {LARGEST_VALUE:,.0f}, which cannot be stored. Scale it down.")

@@ -55,7 +55,8 @@ class Decoder(nn.Module):
     def read(self, vectors: Tensor, tokens: Tensor) -> Tensor:
         """[T, B, features]: what the output layer predicts each of `tokens` [B, T] from."""
         previous = F.pad(tokens.T[:-1], (0, 0, 1, 0), value=START)
-        features: Tensor = self.readout(run_gru(self.gru, self.embedding(previous), self.first_state(vectors), vectors))
+        states = run_gru(self.gru, self.embedding.weight, previous, self.first_state(vectors), vectors)
+        features: Tensor = self.readout(states)
         return features
 
     def loss(self, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: Tensor | None = None) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from nlo_core.encoders.external import ExternalEncoder
 from nlo_core.encoders.gru import GruEncoder
 from nlo_core.encoders.pretrained import PretrainedEncoder
 from nlo_core.parts import Part
@@ -18,6 +19,7 @@ class Encoder(Protocol):
 
 
 ENCODERS: dict[str, Callable[[Part, torch.device], Encoder]] = {
+    ExternalEncoder.kind: ExternalEncoder,
     GruEncoder.kind: GruEncoder,
     PretrainedEncoder.kind: PretrainedEncoder,
 }

@@ -50,11 +50,11 @@ class GruNetwork(nn.Module):
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         """[B, width] from padded `tokens` [B, T]."""
         last = (lengths - 1, torch.arange(len(tokens), device=tokens.device))
-        finals = [run_gru(self.rightward, self.embedding(tokens.T))[last]]
+        finals = [run_gru(self.rightward, self.embedding.weight, tokens.T)[last]]
         if self.leftward is not None:
             mirrored = lengths.unsqueeze(1) - 1 - torch.arange(tokens.shape[1], device=tokens.device)
             backwards = tokens.gather(1, mirrored.clamp(min=0))
-            finals.append(run_gru(self.leftward, self.embedding(backwards.T))[last])
+            finals.append(run_gru(self.leftward, self.embedding.weight, backwards.T)[last])
         vectors: Tensor = self.bottleneck(torch.cat(finals, dim=1))
         return vectors
 

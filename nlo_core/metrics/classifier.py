@@ -19,7 +19,7 @@ class Classifier:
     """Every class weighs the same in training, so a common one is not favoured."""
 
     def __init__(self, sentences: Sequence[str], labels: Sequence[str]) -> None:
-        self.labels = sorted(set(labels))
+        self.labels, self.sentences = sorted(set(labels)), len(sentences)
         numbers = {label: number for number, label in enumerate(self.labels)}
         self._ids: dict[str, int] = {}
         bags = [[self._ids.setdefault(gram, len(self._ids)) for gram in _grams(text)] for text in sentences]

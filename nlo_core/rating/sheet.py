@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from nlo_core.corpus.text import hash_text
 from nlo_core.errors import NloError
 from nlo_core.seeds import random_stream
+from nlo_core.spreadsheets import inert
 from nlo_core.storage import Location
 
 KEY_VERSION = 1
@@ -53,10 +54,5 @@ def make_sheet(samples: Mapping[str, list[str]], seed: int) -> tuple[bytes, Key]
     swaps = (rng.permutation(len(ours)) + rng.integers(2)) % 2
     for number, (swap, *pair) in enumerate(zip(swaps, ours, theirs, strict=True), 1):
         key.items[item := f"{name}-{number}"] = "B" if swap else "A"
-        writer.writerow([item, *map(_inert, pair[::-1] if swap else pair), *[""] * len(QUESTIONS)])
+        writer.writerow([item, *map(inert, pair[::-1] if swap else pair), *[""] * len(QUESTIONS)])
     return text.getvalue().encode("utf-8-sig"), key  # without the mark, Excel takes it for another encoding
-
-
-def _inert(sentence: str) -> str:
-    """A spreadsheet would run these as formulas."""
-    return f"'{sentence}" if sentence.startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else sentence

@@ -20,7 +20,7 @@ class Builder:
     runner: Runner
     listener: Listener = ignore
     corpus: Corpus | None = None
-    """Needed only while the corpus stage is unfinished."""
+    """Needed only while a stage that reads the user's files is unfinished."""
 
     def build(self, stage: Stage) -> None:
         """The stage's inputs must be finished. Waits while another run that shares the cache is building it."""
@@ -43,10 +43,14 @@ class Builder:
     def _build(self, stage: Stage) -> None:
         plan, runner = self.plan, self.runner
         work: dict[str, Callable[[], Summary]] = {
-            "corpus": self._build_corpus,
+            "corpus": lambda: prepare.build_corpus(plan, self._users_files(stage), runner),
             "tokens": lambda: prepare.build_tokens(plan, runner),
             "encoder": lambda: fit.build_encoder(plan, runner),
-            "vectors": lambda: encode.build_vectors(plan, runner),
+            "vectors": lambda: (
+                encode.copy_vectors(plan, self._users_files(stage))
+                if plan.external
+                else encode.build_vectors(plan, runner)
+            ),
             "transform": lambda: encode.build_transform(plan),
             "gaussian": lambda: encode.build_gaussian(plan),
             "decoder": lambda: fit.build_decoder(plan, runner),
@@ -60,7 +64,7 @@ class Builder:
         summary = work[stage.name]()
         stage.publish(summary | {"seconds": time.monotonic() - began})
 
-    def _build_corpus(self) -> Summary:
+    def _users_files(self, stage: Stage) -> Corpus:
         if self.corpus is None:
-            raise NloError(f"{self.plan.corpus.folder} is gone. Repeat the `nlo train` command to rebuild it.")
-        return prepare.build_corpus(self.plan, self.corpus, self.runner)
+            raise NloError(f"{stage.folder} is gone. Repeat the `nlo train` command to rebuild it.")
+        return self.corpus

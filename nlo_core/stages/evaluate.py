@@ -27,11 +27,13 @@ from nlo_core.stages.searching import search_training
 from nlo_core.stages.stage import Summary
 from nlo_core.storage import Location
 from nlo_core.studies.bench import SHOWN, Bench, shuffled, texts
+from nlo_core.studies.candidates import study_candidates
 from nlo_core.studies.codes import study_codes
 from nlo_core.studies.labels import study_labels
 from nlo_core.studies.neighbours import describe_neighbours, pose_queries
 from nlo_core.studies.pairs import pair_systems, study_pairs
 from nlo_core.studies.paths import study_paths
+from nlo_core.studies.shifts import study_shifts
 from nlo_core.transform import Transform
 
 
@@ -69,8 +71,13 @@ def rows(plan: Plan) -> list[Row]:
 
 def reconstruct(plan: Plan, writer: Writer, split: str, device: torch.device) -> Summary:
     """Greedy BLEU on a held-out split, with some examples."""
-    originals = shuffled(texts(plan, split, plan.settings.evaluation.reconstructions))
-    vectors = torch.from_numpy(load_encoder(plan.encoder.part, device).encode(originals))
+    count = plan.settings.evaluation.reconstructions
+    originals = shuffled(texts(plan, split, count))
+    if plan.external:
+        stored = vector_matrix(sample_column(plan.vectors.folder, split, "vector", count, seed=0))
+        vectors = torch.from_numpy(stored[shuffled(list(range(len(stored))))])
+    else:
+        vectors = torch.from_numpy(load_encoder(plan.encoder.part, device).encode(originals))
     outputs = writer.write(Transform.load(plan.transform.part)(vectors), Strategy(), torch.Generator())
     return {
         "bleu": bleu(outputs, originals),
@@ -107,12 +114,14 @@ def build_evaluation(plan: Plan, runner: Runner) -> Summary:
 
 
 def _studies(plan: Plan, count: int) -> dict[str, Callable[[Bench], Any]]:
-    settings = plan.settings
+    settings, labelled, encodes = plan.settings, plan.survey.labelled and not plan.survey.paired, not plan.external
     wanted: dict[str, tuple[object, Callable[[Bench], Any]]] = {
-        "labels": (plan.survey.labelled and not plan.survey.paired, study_labels),
+        "labels": (labelled, study_labels),
+        "shifts": (labelled and encodes and settings.evaluation.shifts, study_shifts),
+        "candidates": (encodes and settings.evaluation.candidates > 1, study_candidates),
         "codes": (settings.gan.codes, study_codes),
-        "interpolation": (settings.evaluation.interpolations, study_paths),
-        "queries": (settings.evaluation.neighbours, partial(pose_queries, generators(plan))),
+        "interpolation": (encodes and settings.evaluation.interpolations, study_paths),
+        "queries": (encodes and settings.evaluation.neighbours, partial(pose_queries, generators(plan))),
         "reconstruction": (True, partial(_reconstruction, count)),
     }
     return {name: study for name, (applies, study) in wanted.items() if applies}

@@ -9,10 +9,12 @@ import torch
 from nlo_core.baselines import BASELINES
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.decoding.network import Decoder, DecoderShape
+from nlo_core.encoders.external import ExternalEncoder
 from nlo_core.encoders.gru import GruEncoder, GruNetwork, GruShape
 from nlo_core.encoders.pretrained import PretrainedEncoder
 from nlo_core.errors import RunFailedError
 from nlo_core.events import Listener, Point
+from nlo_core.parts import save_part
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import Runner
 from nlo_core.stages.stage import Stage, Summary
@@ -27,6 +29,9 @@ _AUTOENCODER_DECODER = "autoencoder-decoder"
 
 
 def build_encoder(plan: Plan, runner: Runner) -> Summary:
+    if plan.pretrained is not None and plan.external:
+        save_part(plan.encoder.part, ExternalEncoder.kind, shape := {"width": int(plan.pretrained["width"])})
+        return shape
     if plan.pretrained is not None:
         return {"width": PretrainedEncoder.copy_in(plan.settings.encoder.name, plan.encoder.part)}
     return _fit(train_encoder, plan, plan.encoder, runner) | {"width": _encoder_shape(plan).width}

@@ -14,10 +14,11 @@ from nlo_core.config import (
 )
 from nlo_core.corpus.survey import Survey
 from nlo_core.errors import NloError
+from nlo_core.reading.vectors import Vectors
 from nlo_core.stages.stage import Stage
 from nlo_core.storage import Location
 
-TRAINED_ENCODER = "gru"
+TRAINED_ENCODER, EXTERNAL = "gru", "external"
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,21 @@ class Plan:
         pretrained = self.pretrained if same_encoder else identify_pretrained(settings.encoder.name)
         return Plan.of(settings, self.survey, pretrained, self.corpus.cache)
 
+    @property
+    def external(self) -> bool:
+        """Whether the user brought the vectors, so that there is no encoder to call."""
+        return "vectors" in (self.pretrained or {}) and self.settings.encoder.name == EXTERNAL
+
     def training_stages(self) -> list[Stage]:
         """In the order they run. A pretrained encoder is fetched first, so that a wrong name costs no work."""
         prepared = [self.corpus, self.tokens]
         first = [*prepared, self.encoder] if self.pretrained is None else [self.encoder, *prepared]
         return [*first, self.vectors, self.transform, self.gaussian, self.decoder, self.gan, *self.baselines.values()]
+
+    def networks(self) -> list[Stage]:
+        """The stages that need training workers, in the order they run."""
+        trained = [self.encoder] if self.pretrained is None else []
+        return [*trained, self.decoder, self.gan, *self.baselines.values()]
 
     def finished(self) -> bool:
         return all(stage.finished() for stage in [*self.training_stages(), self.evaluation])
@@ -125,12 +136,16 @@ def _baseline(name: str, settings: Settings, tokens: Stage) -> Stage:
     return Stage.of(tokens.cache, name, 1, (tokens,), own, section.changed(only=LENGTH_SETTINGS))
 
 
-def identify_pretrained(name: str) -> dict[str, str] | None:
-    """A folder is known by its files' content, and a hub model by its name."""
+def identify_pretrained(name: str, vectors: Vectors | None = None) -> dict[str, str] | None:
+    """A folder is known by its files' content, a hub model by its name, and an external encoder by its vectors."""
+    if vectors is not None:
+        return {"vectors": vectors.digest(), "width": str(vectors.width)}
     if name == TRAINED_ENCODER:
         return None
     folder = Location.parse(name)
     if not folder.is_folder():
+        if name == EXTERNAL:
+            raise NloError("These settings are for ready-made vectors. Give them with --vectors FILE.")
         return {"hub": name.removeprefix("sentence-transformers/")}
     visible = (file for file in folder.sizes() if not any(part.startswith(".") for part in file.split("/")))
     return {file: (folder / file).sha256() for file in visible}

@@ -69,8 +69,7 @@ def build_corpus(plan: Plan, corpus: Corpus, runner: "Runner") -> Summary:
 
 def _rows(plan: Plan, corpus: Corpus, brought: dict[str, set[int]]) -> Iterator[_Row]:
     """The corpus's sentences, or a seeded `limit` of them. Notes in `brought` those with a split of their own."""
-    limit = plan.settings.corpus.limit
-    chosen = set(choose(plan.survey.sentences, limit, plan.settings.seed, "limit").tolist()) if limit else None
+    chosen = set(limited(plan).tolist()) if plan.settings.corpus.limit else None
     number, documents = itertools.count(), -1
     for source, split in corpus.with_splits():
         for file, (text, label, given, _), position in source.positioned():
@@ -81,6 +80,12 @@ def _rows(plan: Plan, corpus: Corpus, brought: dict[str, set[int]]) -> Iterator[
                 continue
             document = None if position is None else documents
             yield text, split or _UNSPLIT, file.shown.rpartition("/")[2], document, position, label, given
+
+
+def limited(plan: Plan) -> np.ndarray:
+    """The positions in the corpus of the sentences that `corpus.limit` keeps."""
+    total = plan.survey.sentences
+    return choose(total, plan.settings.corpus.limit or total, plan.settings.seed, "limit")
 
 
 def split_shard(

@@ -8,6 +8,7 @@ import torch
 
 from nlo_core.baselines.protocol import System
 from nlo_core.corpus.shards import sample_column, sample_rows
+from nlo_core.metrics.classifier import Classifier
 from nlo_core.metrics.scorer import Scorer
 from nlo_core.seeds import random_stream
 from nlo_core.stages.plan import Plan
@@ -34,6 +35,13 @@ class Bench:
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(texts(self.plan, "reference", self.settings.max_reference))
+
+    @cached_property
+    def classifier(self) -> Classifier | None:
+        """It learns from the reference, which the generator never saw. `None` if that has fewer than two labels."""
+        rows = [row for row in self.rows("reference", self.settings.max_reference) if row["label"]]
+        labels = [row["label"] for row in rows]
+        return Classifier([row["text"] for row in rows], labels) if len(set(labels)) > 1 else None
 
     def system(self, name: str) -> System:
         if name in self.plan.baselines:

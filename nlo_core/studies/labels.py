@@ -3,7 +3,6 @@
 from statistics import fmean
 
 from nlo_core.decoding.strategy import DEFAULT_TEMPERATURE, Strategy
-from nlo_core.metrics.classifier import Classifier
 from nlo_core.stages.stage import Summary
 from nlo_core.steering import Steering
 from nlo_core.studies.bench import Bench
@@ -12,14 +11,9 @@ _LEAST_EACH, _SHOWN_EACH, _REAL_ROWS = 10, 5, 20_000
 
 
 def study_labels(bench: Bench) -> Summary | None:
-    """The classifier learns from the reference, which the generator never saw, and is tested on training text.
-
-    `None` if the reference has fewer than two labels.
-    """
-    held_out = [row for row in bench.rows("reference", bench.settings.max_reference) if row["label"]]
-    if len({row["label"] for row in held_out}) < 2:
+    """The classifier is tested on training text."""
+    if (classifier := bench.classifier) is None:
         return None
-    classifier = Classifier([row["text"] for row in held_out], [row["label"] for row in held_out])
 
     def measure(system: str, decoding: str, sentences: list[str], asked: list[str]) -> Summary:
         groups: dict[str, list[tuple[str, bool]]] = {label: [] for label in sorted(set(asked))}
@@ -43,4 +37,4 @@ def study_labels(bench: Bench) -> Summary | None:
     for strategy in (Strategy(beam=bench.settings.beam), Strategy(DEFAULT_TEMPERATURE), Strategy(1.0)):
         samples = bench.outlines.sample(len(asked), strategy, bench.seed, Steering(labels=asked))
         rows.append(measure("outlines", strategy.label, samples, asked))
-    return {"classifier_sentences": len(held_out), "rows": rows}
+    return {"classifier_sentences": classifier.sentences, "rows": rows}

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from nlo_core.errors import DivergedError
 from nlo_core.events import Advanced, Listener, Measured, Notice, Point
+from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.kernels.products import fastest_products
 from nlo_core.storage import Location
 from nlo_core.training.batching import Batch
@@ -53,6 +54,7 @@ def train(
     objective: Objective, team: Team, folder: Location, listener: Listener, checkpoint_seconds: float = 60
 ) -> list[Point]:
     """Train to the end, from the latest checkpoint in `folder`. Returns the curve."""
+    keep_freed_memory()
     checkpoints = Checkpoints(folder, objective.steps, objective.steady_steps)
     start, curve = checkpoints.restore(objective.networks, objective.optimisers)
     team.wait()  # no checkpoint is written or pruned until every worker has read the same one

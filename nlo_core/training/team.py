@@ -39,15 +39,15 @@ class Team:
         return self.own(rows.to(self.device, non_blocking=True))
 
     def add_up(self, parameters: Iterable[nn.Parameter], values: Tensor) -> Tensor:
-        """Sum the parameters' gradients over the workers, in place. Returns the sum of `values` [N]."""
+        """Sum the parameters' gradients over the workers. Returns the sum of `values` [N]."""
         if self.size == 1:
             return values.detach()
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        flat = torch.cat([values.detach(), *(gradient.flatten() for gradient in gradients)])
+        learning = [(parameter, parameter.grad) for parameter in parameters if parameter.grad is not None]
+        flat = torch.cat([*(gradient.flatten() for _, gradient in learning), values.detach()])
         dist.all_reduce(flat)
-        total, *pieces = flat.split([len(values), *(gradient.numel() for gradient in gradients)])
-        for gradient, piece in zip(gradients, pieces, strict=True):
-            gradient.copy_(piece.view_as(gradient))
+        *pieces, total = flat.split([*(gradient.numel() for _, gradient in learning), len(values)])
+        for (parameter, _), piece in zip(learning, pieces, strict=True):
+            parameter.grad = piece.view_as(parameter)
         return total.clone()
 
     def join(self, shared: Tensor, rows: int) -> Tensor:

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from nlo_core.errors import NloError, RunFailedError, explain
-from ray_jobs.cli import generate, inspect, rating, score, sweep, train, ui
+from ray_jobs.cli import generate, inspect, log_model, rating, rewrite, score, sweep, synthesize, train, ui
 
 app = typer.Typer(
     help="Learn a sentence generator from a corpus. Try: nlo train demo --preset demo --out runs/demo",
@@ -21,12 +21,16 @@ for command in (
     train.train,
     sweep.sweep,
     generate.sample,
-    generate.reconstruct,
+    synthesize.synthesize,
+    rewrite.reconstruct,
+    rewrite.decode,
+    rewrite.paraphrase,
     generate.interpolate,
     score.score,
     rating.ab,
     rating.tally,
     train.evaluate,
+    log_model.log_model,
     ui.ui,
 ):
     app.command()(command)

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from nlo_core.reading.source import Source
 
 Run = Annotated[str, Argument(metavar="RUN", help="A run folder, or a model folder.")]
+Beam = Annotated[int | None, Option(metavar="B", help="Beam search of this width.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+Seed = Annotated[int | None, Option(metavar="S", help="The same seed gives the same text.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
 ]
@@ -42,6 +46,10 @@ Workers = Annotated[int | None, Option(metavar="N", help="Training workers. Defa
 Encoder = Annotated[
     str | None, Option(metavar="NAME", help="gru, or a sentence-transformers model's hub name or folder.")
 ]
+Vectors = Annotated[
+    str | None, Option(metavar="FILE", help="Ready-made vectors in place of an encoder: a row for each sentence.")
+]
+VectorColumn = Annotated[str | None, Option(metavar="NAME", help="Which column or array holds the vectors.")]
 Systems = Annotated[str | None, Option(metavar="A,B", help="Baselines to train too: lstm, arae; for pairs, seq2seq.")]
 Valid = Annotated[str | None, Option(metavar="FILE", help="The corpus's own validation split.")]
 Reference = Annotated[str | None, Option(metavar="FILE", help="The corpus's own test split, for scoring.")]

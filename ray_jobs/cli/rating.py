@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from nlo_core.errors import NloError
 from ray_jobs.cli import options
-from ray_jobs.cli.generate import Device
 from ray_jobs.cli.tables import print_table
 
 _SYSTEM = re.compile(r"(?P<system>\w+)(?::(?:t=(?P<temperature>\d*\.?\d+)|beam=(?P<beam>\d+)|(?P<greedy>greedy)))?")
@@ -26,7 +25,7 @@ def ab(
     ] = "outlines,lstm",
     count: Annotated[int, Option("-n", metavar="N", min=1, max=100_000, help="How many pairs.")] = 100,
     seed: Annotated[int | None, Option(metavar="S", help="The same seed gives the same sheet and key.")] = None,
-    device: Device = "auto",
+    device: options.Device = "auto",
 ) -> None:
     """Write a blind sheet on which people compare two systems' samples, and its key."""
     from nlo_core.storage import Location

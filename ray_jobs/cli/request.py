@@ -10,8 +10,9 @@ from nlo_core.corpus.survey import Corpus, survey
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice
 from nlo_core.reading.source import Source
+from nlo_core.reading.vectors import Vectors
 from nlo_core.run_folder import RunFolder
-from nlo_core.stages.plan import Plan, identify_pretrained
+from nlo_core.stages.plan import EXTERNAL, Plan, identify_pretrained
 from nlo_core.storage import Location
 from ray_jobs.cli.options import source_opener
 from ray_jobs.cluster import cluster_address, connected
@@ -28,6 +29,8 @@ class Request:
     assignments: list[str] | None
     workers: int | None
     encoder: str | None
+    vectors: str | None
+    vector_column: str | None
     systems: str | None
     valid: str | None
     reference: str | None
@@ -56,7 +59,7 @@ class Request:
         preset = self.preset or overrides.get("preset")
         settings = presets.resolve(preset or "cpu", overrides)
         valid, reference = (self.source(name) if name else None for name in (self.valid, self.reference))
-        corpus = Corpus(self.source(*self.corpus), valid, reference)
+        corpus = Corpus(self.source(*self.corpus), valid, reference, self._open_vectors(settings))
         surveyed = survey(corpus, settings.corpus)
         if surveyed.labels and surveyed.unlabelled:
             show(Notice(f"{surveyed.unlabelled:,} sentences have no label, so the model takes none.", warning=True))
@@ -64,14 +67,23 @@ class Request:
             preset, reason = self._by_hardware(settings, destination.address)
             settings = presets.resolve(preset, overrides)
             show(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
-        plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name), cache)
+        plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name, corpus.vectors), cache)
         plan.check_judge()
         return plan, corpus, destination
+
+    def _open_vectors(self, settings: Settings) -> Vectors | None:
+        if self.vectors is None:
+            if self.vector_column:
+                raise NloError("--vector-column goes with --vectors FILE.")
+            return None
+        if settings.encoder.name != EXTERNAL:
+            raise NloError("--vectors takes the encoder's place. Leave --encoder out.")
+        return Vectors.open(self.vectors, self.vector_column)
 
     def _overrides(self) -> presets.Flat:
         options = {
             "compute.workers": self.workers,
-            "encoder.name": self.encoder,
+            "encoder.name": self.encoder or (EXTERNAL if self.vectors else None),
             "systems": self.systems,
             "seed": self.seed,
             "corpus.limit": self.limit,

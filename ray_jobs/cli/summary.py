@@ -28,8 +28,10 @@ def print_results(results: Results) -> None:
         table.append([row["system"], row["decoding"], f"{row['fppl']:.1f}", f"{row['rppl']:.1f}", *shares])
     print_table(table, text_columns=2)
     _print_studies(metrics)
-    print(f"\nReconstruction BLEU-4 on held-out sentences: {metrics['reconstruction_bleu']:.1f}\n")
-    print(f"Model:  {folder.model}")
+    print(f"\nReconstruction BLEU-4 on held-out sentences: {metrics['reconstruction_bleu']:.1f}")
+    if closest := metrics.get("candidates"):
+        print(f"With the closest of {closest['candidates']:,} candidates: {closest['bleu']:.1f}")
+    print(f"\nModel:  {folder.model}")
     print(f"Report: {folder.report / 'report.html'}")
     if tracking := results.tracking:
         print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {folder.root}`)")
@@ -54,6 +56,13 @@ def _print_studies(metrics: Metrics) -> None:
         for row in metrics[study]["rows"]:
             table.append([row["system"], row["decoding"], percent(row.get("accuracy")), figure(row["fppl"])])
         print_table(table, text_columns=2)
+    if shifts := metrics.get("shifts"):
+        print(f"\n{shifts['sentences']:,} held-out sentences, each paraphrased toward another label.")
+        table = [["shift", "label flips", "words kept", "BLEU", "FPPL"]]
+        for row in shifts["rows"]:
+            shares, figures = map(percent, (row["flips"], row["words_kept"])), map(figure, (row["bleu"], row["fppl"]))
+            table.append([str(row["shift"]), *shares, *figures])
+        print_table(table, text_columns=0)
     if codes := metrics.get("codes"):
         print(f"\nThe text shows its code in {codes['accuracy']:.1%} of samples ({codes['chance']:.0%} by chance).")
 

@@ -16,6 +16,8 @@ def train(
     assignments: options.Assignments = None,
     workers: options.Workers = None,
     encoder: options.Encoder = None,
+    vectors: options.Vectors = None,
+    vector_column: options.VectorColumn = None,
     systems: options.Systems = None,
     valid: options.Valid = None,
     reference: options.Reference = None,

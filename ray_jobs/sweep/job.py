@@ -35,23 +35,27 @@ def sweep(
         study = Study(plan, brief, folder)
         study.check_overwrite(overwrite)
         journal, tracker = study.journal, SweepTracker(to.uri, study, show)
-        with ExitStack() as cluster:
+        with ExitStack() as cluster, ExitStack() as training:
             runner: Runner = LocalRunner(torch.device("cpu"))
             if has_work := not study.finished():
                 plans = [plan for _, plan in study.decoders]
                 for each in plans:
                     pipeline.fetch_encoder(each, show)
-                networks = [stage for each in plans for stage in (each.encoder, each.decoder)]
+                networks = [
+                    stage for each in plans for stage in each.networks() if stage.name in ("encoder", "decoder")
+                ]
                 capacity = cluster.enter_context(pipeline.on_cluster(plan, networks, to.address, show))
                 layout, concurrent = capacity.for_trials(brief.concurrent, brief.gpus_per_trial, study.wanted)
                 show(Notice(f"  trials: {concurrent} at a time, each on {layout}"))
                 to.check_shared(plan)
-                runner = pipeline.ray_runner(capacity, show)
+                runner = on_ray = pipeline.ray_runner(capacity, show)
+                training.enter_context(on_ray.keeping_workers(networks))
             folder.begin(plan)
             study.begin()
             tracking.enter_context(tracker.following())
             if has_work:
                 _prepare_decoders(study, corpus, runner, show)
+            training.close()
             if study.has_trials_left():
                 from ray_jobs.sweep.referee import Referee
                 from ray_jobs.sweep.trial import Assignment

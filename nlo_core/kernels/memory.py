@@ -1,0 +1,17 @@
+"""Keeping a training step's buffers mapped from one step to the next."""
+
+import ctypes
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, and each step then faults thousands of pages in again.
+
+    The choice holds for the whole process, which may then keep up to 256 MB that it does not use.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_TRIM_THRESHOLD, 256 * 2**20)

@@ -1,0 +1,11 @@
+"""Text in a CSV file that a spreadsheet may open."""
+
+import re
+
+_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+
+
+def inert(text: str) -> str:
+    """With an apostrophe before what would be run as a formula. A number, such as the label -1, is left alone."""
+    return f"'{text}" if text.startswith(_FORMULA) and not _NUMBER.fullmatch(text) else text

@@ -1,0 +1,106 @@
+"""Commands that write text for the user's own sentences or vectors: `reconstruct`, `decode` and `paraphrase`."""
+
+import json
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nlo_core.errors import NloError
+from ray_jobs.cli import options
+
+Candidates = Annotated[
+    int, Option(metavar="N", help="Write N candidates, encode them again, and keep the closest. Try 32.")
+]
+FixedSeed = Annotated[int, Option(metavar="S", help="Of the sampled candidates.")]
+
+_SENTENCES_AT_ONCE = 8192
+
+
+def reconstruct(
+    run: options.Run,
+    file: Annotated[str, Argument(metavar="FILE", help="Sentences, in any form that a corpus may have.")],
+    beam: options.Beam = None,
+    column: options.Column = None,
+    label_column: options.LabelColumn = None,
+    given_column: options.GivenColumn = None,
+    prose: options.Prose = False,
+    encoding: options.Encoding = "utf-8",
+    device: options.Device = "auto",
+    candidates: Candidates = 1,
+    seed: FixedSeed = 0,
+) -> None:
+    """Encode each sentence of a file and decode it again: one line out for each sentence in."""
+    source = options.source_opener(locals())(file)
+    sentences = list(source.sentences())
+    source.require_columns()
+    from nlo_core import OutlineModel
+
+    model = OutlineModel.load(run, device=device)
+    for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
+        vectors = model.encode(sentences[start : start + _SENTENCES_AT_ONCE])
+        print(*model.decode(vectors, beam=beam, candidates=candidates, seed=seed), sep="\n")
+
+
+def decode(
+    run: options.Run,
+    file: Annotated[str, Argument(metavar="VECTORS", help="From the model's encoder, as .npy, .npz or Parquet.")],
+    beam: options.Beam = None,
+    candidates: Candidates = 1,
+    seed: FixedSeed = 0,
+    vector_column: options.VectorColumn = None,
+    device: options.Device = "auto",
+) -> None:
+    """Turn vectors back into text: one line out for each vector in."""
+    from nlo_core import OutlineModel
+    from nlo_core.reading.vectors import Vectors
+
+    vectors, model = Vectors.open(file, vector_column), OutlineModel.load(run, device=device)
+    if vectors.width != model.width:
+        fix = "Transpose them." if len(vectors) == model.width else "They must come from the encoder it was trained on."
+        raise NloError(f"The vectors in {file} are {vectors.width:,} wide, and this model's are {model.width:,}. {fix}")
+    for block in vectors.blocks():
+        print(*model.decode(block, beam=beam, candidates=candidates, seed=seed), sep="\n")
+
+
+def paraphrase(
+    run: options.Run,
+    sentence: Annotated[str | None, Argument(metavar="[SENTENCE]", help="The sentence to vary.")] = None,
+    file: Annotated[str | None, Option(metavar="FILE", help="Vary each sentence of this file instead.")] = None,
+    count: Annotated[int, Option("-n", metavar="N", help="Variants of each sentence.")] = 5,
+    distance: Annotated[
+        float | None, Option(metavar="D", help="0 stays closest, and 1 drifts far. Default: 0.3.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="L", help="Shift the sentence toward this label.")] = None,
+    shift: Annotated[float | None, Option(metavar="X", help="How far toward --label. Default: 1.")] = None,
+    candidates: Annotated[int | None, Option(metavar="N", help="Tried for each variant. Default: 9.")] = None,
+    seed: options.Seed = None,
+    as_json: Annotated[bool, Option("--json", help="A line of JSON for each sentence, with its variants.")] = False,
+    column: options.Column = None,
+    prose: options.Prose = False,
+    encoding: options.Encoding = "utf-8",
+    device: options.Device = "auto",
+) -> None:
+    """Write distinct variants of a sentence, one a line. With --file, a blank line ends each sentence's."""
+    if (sentence is None) == (file is None):
+        raise NloError("Give one sentence, in quotes, or --file FILE.")
+    from nlo_core.storage import Location
+
+    if sentence is not None and len(sentence) < 256 and "://" not in sentence and Location.parse(sentence).is_file():
+        raise NloError(f"{sentence} is a file. Give it with --file.")
+    sentences = [sentence or ""]
+    if file is not None:
+        source = options.source_opener(locals() | {"label_column": "@none", "given_column": None})(file)
+        sentences = list(source.sentences())
+        source.require_columns()
+    from nlo_core import OutlineModel
+
+    found = OutlineModel.load(run, device=device).paraphrase(
+        sentences, count, distance=distance, label=label, shift=shift, candidates=candidates, seed=seed
+    )
+    for original, variants in zip(sentences, found, strict=True):
+        lines = [json.dumps({"text": original, "variants": variants}, ensure_ascii=False)] if as_json else variants
+        sys.stdout.writelines(f"{line}\n" for line in lines + [""] * bool(file and not as_json))
+    if short := sum(len(variants) < count for variants in found):
+        which = "The sentence has" if file is None else f"{short:,} of the sentences have"
+        print(f"Warning: {which} fewer than {count} distinct variants. Raise --distance.", file=sys.stderr)
