@@ -4,6 +4,8 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALL := $(PIP) install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
+HUB_MODELS := sentence-transformers/all-MiniLM-L6-v2 google-bert/bert-base-uncased distilbert/distilgpt2
+
 CORPUS ?= demo
 PRESET ?= demo
 OUT ?= runs/$(shell basename "$(CORPUS)")
@@ -43,11 +45,11 @@ lmplz: $(BIN)/lmplz
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(INSTALL) --editable ".[dev,hub]"
+	$(INSTALL) --editable ".[dev,hub,words]"
 	touch $@
 
 $(BIN)/lmplz: | .venv/.installed
 	bash scripts/build-lmplz.sh $(BIN)
 
 hub-models: install-dev
-	$(BIN)/python -c "from sentence_transformers import SentenceTransformer as S; S('sentence-transformers/all-MiniLM-L6-v2')"
+	$(BIN)/python -c "from sentence_transformers import SentenceTransformer as S; [S(name) for name in '$(HUB_MODELS)'.split()]"

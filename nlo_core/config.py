@@ -103,6 +103,50 @@ class EncoderSettings(Optimisation):
     token_drop: Share = 0.1
     noise: NonNegative = 0
     label_weight: NonNegative = 0
+    task_weight: NonNegative = 0
+    pooling: Literal["mean", "first", "last", "max"] | None = None
+    layer: Count | None = None
+
+
+HUB_SETTINGS = {"pooling", "layer"}
+"""The encoder's settings that apply to a hub model. The others apply to `gru`."""
+
+
+class LsaSettings(Section):
+    width: Annotated[int, Field(ge=2)] = 300
+    weighting: Literal["counts", "tfidf"] = "tfidf"
+    vocabulary: Annotated[int, Field(ge=2)] = 50_000
+    min_count: Count = 2
+    sample: Count = 500_000
+
+
+class Word2vecSettings(Section):
+    width: Annotated[int, Field(ge=2)] = 300
+    window: Count = 5
+    negatives: Count = 5
+    epochs: Count = 5
+    vocabulary: Annotated[int, Field(ge=2)] = 300_000
+    min_count: Count = 5
+    sample: Count = 2_000_000
+
+
+class ElmoSettings(Optimisation):
+    hidden: Count = 512
+    dropout: Share = 0.1
+    mix: tuple[float, float, float] = (0, 0, 0)
+
+
+class MlmSettings(Optimisation):
+    hidden: Count = 512
+    layers: Count = 4
+    heads: Count = 8
+    mask_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.hidden % self.heads:
+            raise ValueError("hidden must be a multiple of heads")
+        return self
 
 
 class VectorSettings(Section):
@@ -223,6 +267,10 @@ class Settings(Section):
     corpus: CorpusSettings = CorpusSettings()
     tokeniser: TokeniserSettings = TokeniserSettings()
     encoder: EncoderSettings = EncoderSettings()
+    lsa: LsaSettings = LsaSettings()
+    word2vec: Word2vecSettings = Word2vecSettings()
+    elmo: ElmoSettings = ElmoSettings()
+    mlm: MlmSettings = MlmSettings()
     vectors: VectorSettings = VectorSettings()
     decoder: DecoderSettings = DecoderSettings()
     gan: GanSettings = GanSettings()

@@ -3,13 +3,12 @@
 import os
 import secrets
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
-from nlo_core.baselines.protocol import System
 from nlo_core.corpus.text import clean
 from nlo_core.decoding.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.devices import pick_device
@@ -22,6 +21,9 @@ from nlo_core.seeds import derive_seed
 from nlo_core.steering import Steering
 from nlo_core.storage import Location
 from nlo_core.systems import Outlines, open_baseline
+
+if TYPE_CHECKING:
+    from nlo_core.baselines.protocol import System
 
 MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
 
@@ -180,7 +182,7 @@ class OutlineModel:
             path = self._outlines.paths(sentences[:1], sentences[1:], method, steps)[0]
         return self._outlines.writer.write(path, strategy, torch.Generator())
 
-    def _system(self, name: str) -> System:
+    def _system(self, name: str) -> "System":
         if name not in self.systems:
             raise NloError(
                 f"This model has no system {name!r}; it has {', '.join(self.systems)}. Add baselines by repeating "

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from nlo_core import interpolation
-from nlo_core.baselines import BASELINES
-from nlo_core.baselines.protocol import System
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.decoding.network import Decoder
 from nlo_core.decoding.strategy import Strategy
 from nlo_core.decoding.writer import Writer
-from nlo_core.encoders import Encoder, load_encoder
 from nlo_core.errors import NloError
 from nlo_core.parts import Part
 from nlo_core.priors import load_prior
@@ -23,6 +21,10 @@ from nlo_core.seeds import derive_seed
 from nlo_core.steering import UNSTEERED, Condition, Steering
 from nlo_core.storage import Location
 from nlo_core.transform import Transform
+
+if TYPE_CHECKING:  # sampling outlines waits for neither
+    from nlo_core.baselines.protocol import System
+    from nlo_core.encoders import Encoder
 
 Parts = Callable[[str], Location]
 """From a part's name to its folder, in a model or among a run's stages."""
@@ -40,8 +42,10 @@ class Outlines:
         self.prior = load_prior(parts(f"prior/{prior}"), device)
 
     @cached_property
-    def encoder(self) -> Encoder:
+    def encoder(self) -> "Encoder":
         # A pretrained encoder is slow to load and needs an extra package, and sampling does without it.
+        from nlo_core.encoders import load_encoder
+
         return load_encoder(self._parts("encoder"), self._device)
 
     @cached_property
@@ -85,6 +89,8 @@ class Outlines:
         return self.prior.controls.condition(steering, self.vectors)
 
 
-def open_baseline(name: str, parts: Parts, device: torch.device) -> System:
+def open_baseline(name: str, parts: Parts, device: torch.device) -> "System":
+    from nlo_core.baselines import BASELINES
+
     part = Part.open(parts(f"system/{name}"))
     return part.choose(BASELINES).open(part, load_tokeniser(parts("tokeniser")), device)

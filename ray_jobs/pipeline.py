@@ -75,6 +75,7 @@ def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Results
 
 def fetch_encoder(plan: Plan, show: Listener) -> list[Stage]:
     """Copy a pretrained encoder in before Ray starts, so that a wrong name fails early. Returns the other stages."""
+    plan.check_encoder()
     if plan.pretrained is None:
         return plan.training_stages()
     Builder(plan, LocalRunner(torch.device("cpu")), show).build(plan.encoder)

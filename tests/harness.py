@@ -54,6 +54,14 @@ TINY = {
     "evaluation.steered_samples": 60,
     "evaluation.pairs": 30,
     "arae.width": 8,
+    "lsa.width": 8,
+    "word2vec.width": 8,
+    "elmo.hidden": 16,
+    "elmo.steps": 50,
+    "elmo.batch_size": 16,
+    "mlm.hidden": 16,
+    "mlm.steps": 75,
+    "mlm.batch_size": 16,
 } | {
     f"{name}.{key}": value
     for name in ("lstm", "arae", "seq2seq")

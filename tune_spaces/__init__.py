@@ -10,12 +10,13 @@ from nlo_core.errors import NloError
 from nlo_core.storage import Location
 from tune_spaces.space import SPACE_VERSION, SpaceFile
 
-SPACES = ("noise", "gan", "joint")
+SPACES = ("noise", "gan", "joint", "encoder")
 
 
 def read_space(name: str) -> SpaceFile:
     """`name` is that of a built-in space, or a file."""
-    if name in SPACES:
+    # `encoder` came later than the others, so a file of that name still wins.
+    if name in SPACES and not (name == "encoder" and Location.parse(name).is_file()):
         data = resources.files(__name__).joinpath(f"{name}.yaml").read_bytes()
     elif (file := Location.parse(name)).is_file():
         data = file.read_bytes()

@@ -16,7 +16,7 @@ from nlo_core.sweeps.journal import Objective
 SPACE_VERSION = 1
 MAX_DECODERS = 64
 
-_SEARCHABLE = ("tokeniser.", "encoder.", "vectors.", "decoder.", "gan.")
+_SEARCHABLE = ("tokeniser.", "encoder.", "lsa.", "word2vec.", "elmo.", "mlm.", "vectors.", "decoder.", "gan.")
 
 
 class Dimension(Section):

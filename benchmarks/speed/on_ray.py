@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 _STEPS, _ROUNDS = 30, 7
 _ENCODER, _SENTENCES, _REPEATS = "sentence-transformers/all-MiniLM-L6-v2", 50_000, 3
-_RIVALS_STRIDE = 4  # its rate is as high on a quarter of the sentences
+# The rival has no start to spread and merges no repeats, so a share of the sentences gives its rate.
+_RIVALS_STRIDE = 4
 
 
 @cache

@@ -50,6 +50,8 @@ class Survey:
     unlabelled: int = 0
     paired: bool = False
     """Whether every sentence has a given one."""
+    ordered: bool = False
+    """Whether some sentence follows another in a document."""
 
     @property
     def labelled(self) -> bool:
@@ -62,7 +64,7 @@ class Survey:
 
 def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     digest, sentences, dropped = hashlib.sha256(), 0, Counter[str]()
-    usable, rows = set[int](), 0
+    usable, rows, ordered = set[int](), 0, False
     labels, paired = Counter[str | None](), bool(corpus.text.options.given_column)
     for source, split in corpus.with_splits():
         source.require_files()
@@ -74,6 +76,7 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
             extras = f"\t{given or ''}\t{position}" if given or position is not None else ""
             digest.update(f"{text}\t{label or ''}{extras}\n".encode())
             rows += 1
+            ordered |= bool(position) and not split
             sentences += not split
             labels[label] += not split
             if not split and len(usable) < MIN_SENTENCES and not too_long(text, settings, given):
@@ -93,7 +96,7 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     synthetic = set(corpus.text.addresses) == {DEMO}
     empty = dropped.pop("empty", 0)
     found = sorted(label for label, count in labels.items() if label and count)
-    described = (found if len(found) > 1 else [], labels[None], paired)
+    described = (found if len(found) > 1 else [], labels[None], paired, ordered)
     return Survey(digest.hexdigest(), sentences, empty, corpus.text.names, synthetic, dict(dropped), *described)
 
 

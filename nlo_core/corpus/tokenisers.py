@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from nlo_core.config import TokeniserSettings
 from nlo_core.corpus.text import clean, split_words
 from nlo_core.parts import Part, save_part
 from nlo_core.storage import Location
+
+if TYPE_CHECKING:  # sampling does not wait for the settings' validators
+    from nlo_core.config import TokeniserSettings
 
 START, END = 0, 1
 """Ids that no text maps to, so a sentence that spells out `</s>` stays text."""
@@ -21,7 +23,7 @@ class Tokeniser(Protocol):
     kind: ClassVar[str]
 
     @classmethod
-    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self: ...
+    def fit(cls, sentences: Sequence[str], settings: "TokeniserSettings") -> Self: ...
 
     @classmethod
     def load(cls, part: Part) -> Self: ...
@@ -41,6 +43,9 @@ class Tokeniser(Protocol):
     def blank_ids(self) -> list[int]:
         """The tokens that show nothing, after which a sentence may not end."""
 
+    def whole_words(self) -> dict[str, int]:
+        """The words that have one token to themselves."""
+
 
 class WordTokeniser:
     kind: ClassVar[str] = "word"
@@ -51,7 +56,7 @@ class WordTokeniser:
         self._ids = {word: index for index, word in enumerate(words, _FIRST)}
 
     @classmethod
-    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self:
+    def fit(cls, sentences: Sequence[str], settings: "TokeniserSettings") -> Self:
         counts = Counter(word for sentence in sentences for word in split_words(sentence))
         del counts[cls.UNKNOWN]
         common = [word for word, count in counts.most_common(settings.size) if count >= settings.min_count]
@@ -79,6 +84,9 @@ class WordTokeniser:
     def blank_ids(self) -> list[int]:
         return []
 
+    def whole_words(self) -> dict[str, int]:
+        return {word: token for word, token in self._ids.items() if word.isalnum()}
+
 
 class SubwordTokeniser:
     kind: ClassVar[str] = "subword"
@@ -87,7 +95,7 @@ class SubwordTokeniser:
         self._pieces = pieces
 
     @classmethod
-    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self:
+    def fit(cls, sentences: Sequence[str], settings: "TokeniserSettings") -> Self:
         pieces = Tokenizer(models.BPE())
         pieces.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
         pieces.decoder = decoders.ByteLevel()
@@ -123,6 +131,13 @@ class SubwordTokeniser:
     def blank_ids(self) -> list[int]:
         ids = range(_FIRST, self.size)
         return [token for token, text in zip(ids, self._join([[i] for i in ids]), strict=True) if not clean(text)]
+
+    def whole_words(self) -> dict[str, int]:
+        """With the beginnings of longer words, which nothing tells apart from them. Lower-case spellings come first."""
+        ids = range(_FIRST, self.size)
+        pieces = zip(self._join([[token] for token in ids]), ids, strict=True)
+        words = [(text[1:], token) for text, token in pieces if text.startswith(" ") and text[1:].isalnum()]
+        return dict(sorted(words, key=lambda entry: entry[0] != entry[0].lower()))
 
     def _join(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         texts: list[str] = self._pieces.decode_batch([[token - _FIRST for token in ids] for ids in sentences])

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nlo_core.corpus.tokenisers import END, Tokeniser, load_tokeniser
+from nlo_core.corpus.tokenisers import Tokeniser, load_tokeniser
+from nlo_core.encoders.batches import in_batches
+from nlo_core.encoders.words import WordVectors
 from nlo_core.kernels.gru import run_gru
 from nlo_core.parts import Part, save_part
 from nlo_core.storage import Location
-
-_BATCH_TOKENS = 8192
 
 
 @dataclass(frozen=True)
@@ -58,21 +58,8 @@ class GruNetwork(nn.Module):
         vectors: Tensor = self.bottleneck(torch.cat(finals, dim=1))
         return vectors
 
-    @torch.inference_mode()
     def encode(self, ids: Sequence[list[int]]) -> np.ndarray:
-        """[B, width] for any number of sentences, in batches of like length."""
-        device = self.embedding.weight.device
-        longest_first = sorted(range(len(ids)), key=lambda row: -len(ids[row]))
-        vectors = np.empty((len(ids), self.shape.width), np.float32)
-        start = 0
-        while start < len(ids):
-            longest = len(ids[longest_first[start]])
-            rows = longest_first[start : start + max(1, _BATCH_TOKENS // longest)]
-            tokens = torch.tensor([ids[row] + [END] * (longest - len(ids[row])) for row in rows])
-            lengths = torch.tensor([len(ids[row]) for row in rows])
-            vectors[rows] = self(tokens.to(device), lengths.to(device)).cpu().numpy()
-            start += len(rows)
-        return vectors
+        return in_batches(self, ids, self.embedding.weight.device)
 
 
 class GruEncoder:
@@ -86,6 +73,10 @@ class GruEncoder:
     def save(cls, folder: Location, network: GruNetwork, tokeniser: Tokeniser) -> None:
         tokeniser.save(folder / "tokeniser")
         save_part(folder, cls.kind, asdict(network.shape), network)
+
+    @property
+    def words(self) -> WordVectors:
+        return WordVectors.of_embeddings(self._tokeniser, self._network.embedding.weight.cpu().numpy())
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         return self._network.encode(self._tokeniser.encode(sentences))

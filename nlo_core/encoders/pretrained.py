@@ -1,4 +1,4 @@
-"""Any sentence-transformers model, by hub name or folder. It is copied into the model that uses it."""
+"""Any sentence-transformers, BERT-style or GPT-style model, by hub name or folder. It is copied into ours."""
 
 import tempfile
 from collections.abc import Sequence
@@ -7,29 +7,55 @@ from typing import Any
 import numpy as np
 import torch
 
+from nlo_core.config import EncoderSettings
 from nlo_core.errors import NloError
 from nlo_core.parts import Part, save_part
 from nlo_core.storage import Location
 
+_POOLINGS = {"mean": "mean", "first": "cls", "last": "lasttoken", "max": "max"}
 
-def _open(name: str, device: str, *, local_files_only: bool) -> Any:
+
+def require_hub() -> None:
     try:
-        from sentence_transformers import SentenceTransformer
+        import sentence_transformers  # noqa: F401
         from transformers.utils import logging
     except ImportError as error:
         raise NloError(
-            "Encoders other than `gru` need sentence-transformers. In a checkout of nlo, run "
-            '`make install-all` or `pip install ".[hub]"`.'
+            "A pretrained encoder needs sentence-transformers. In a checkout of nlo, run `make install-all` or "
+            '`pip install ".[hub]"`.'
         ) from error
     logging.disable_progress_bar()
+    logging.set_verbosity_error()  # or it lists every weight of a head that is not used
+
+
+def _open(name: str, device: str, **options: Any) -> Any:
+    require_hub()
+    from sentence_transformers import SentenceTransformer
+
     try:
-        return SentenceTransformer(name, device=device, local_files_only=local_files_only)
+        return SentenceTransformer(name, device=device, **options)
     except Exception as error:  # the hub, transformers and safetensors each have errors of their own
         reason = str(error).strip().partition("\n")[0]
         raise NloError(
-            f"Cannot load the encoder {name!r}. It should be `gru`, or the hub name or folder of a "
-            f"sentence-transformers model. ({reason})"
+            f"Cannot load the encoder {name!r}. It should be gru, lsa, word2vec, elmo or mlm, a Hugging Face model's "
+            f"name or folder, or a file of word vectors. ({reason})"
         ) from error
+
+
+def _configured(name: str, settings: EncoderSettings) -> Any:
+    """Cut off after `layer`, so that the rest is neither stored nor run. A final layer norm, as GPT-2 has, stays."""
+    model = _open(name, "cpu")
+    if settings.layer:
+        if settings.layer > (layers := getattr(getattr(model[0], "config", None), "num_hidden_layers", 0)):
+            raise NloError(f"encoder.layer is {settings.layer}, and {name} has {layers} layers.")
+        model = _open(name, "cpu", config_kwargs={"num_hidden_layers": settings.layer})
+    if settings.pooling:
+        if len(model) < 2 or not hasattr(pooler := model[1], "pooling_mode"):
+            raise NloError(f"{name} has no pooling to choose. Leave encoder.pooling out.")
+        model[1] = type(pooler)(pooler.embedding_dimension, _POOLINGS[settings.pooling])
+    if getattr(model.tokenizer, "pad_token", "") is None:  # GPT-2 has none, and padding is masked anyway
+        model.tokenizer.pad_token = model.tokenizer.eos_token
+    return model
 
 
 class PretrainedEncoder:
@@ -40,10 +66,10 @@ class PretrainedEncoder:
             self._model = _open(folder, str(device), local_files_only=True)
 
     @classmethod
-    def copy_in(cls, name: str, folder: Location) -> int:
+    def copy_in(cls, settings: EncoderSettings, folder: Location) -> int:
         """Store the model as a part. Returns its vectors' width."""
-        source = Location.parse(name)
-        model = _open(source.path if source.is_folder() else name, "cpu", local_files_only=False)
+        source = Location.parse(settings.name)
+        model = _configured(source.path if source.is_folder() else settings.name, settings)
         with tempfile.TemporaryDirectory() as scratch:
             model.save(scratch, create_model_card=False, safe_serialization=True)
             Location.parse(scratch).copy_folder_to(folder / "model")
@@ -52,4 +78,5 @@ class PretrainedEncoder:
         return width
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        return np.asarray(self._model.encode(list(sentences), batch_size=64, show_progress_bar=False), np.float32)
+        texts = [sentence or " " for sentence in sentences]  # GPT-2 makes no token of nothing
+        return np.asarray(self._model.encode(texts, batch_size=64, show_progress_bar=False), np.float32)

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from nlo_core.config import LENGTH_SETTINGS, SETTINGS_VERSION, Settings
+from nlo_core.config import LENGTH_SETTINGS, SETTINGS_VERSION, Optimisation, Settings
 from nlo_core.errors import NloError
 from nlo_core.storage import Location
 
@@ -73,7 +73,7 @@ def change(settings: Settings, overrides: Flat) -> Settings:
 
 
 def _override(base: Flat, overrides: Flat) -> Settings:
-    for section in ("encoder", "decoder", "lstm", "arae", "seq2seq"):
+    for section in (name for name, default in Settings() if isinstance(default, Optimisation)):
         if f"{section}.epochs" in overrides:  # or the preset's step counts would silently overrule it
             base = {key: value for key, value in base.items() if key not in {f"{section}.{n}" for n in LENGTH_SETTINGS}}
     return validate(base | overrides)

@@ -25,6 +25,40 @@ encoder:
   clip: 1
   warmup_steps: 100
   decay_share: 0.6
+lsa:
+  width: 128
+word2vec:
+  width: 128
+  epochs: 20
+  min_count: 2
+  sample: 200000
+elmo:
+  hidden: 128
+  epochs: 6
+  min_steps: 400
+  max_steps: 2000
+  batch_size: 128
+  learning_rate: 0.008
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
+mlm:
+  hidden: 128
+  layers: 2
+  heads: 4
+  mask_share: 0.3
+  epochs: 6
+  min_steps: 400
+  max_steps: 2000
+  batch_size: 128
+  learning_rate: 0.003
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
 vectors:
   standardise: true
 decoder:

@@ -20,6 +20,36 @@ encoder:
   clip: 1
   warmup_steps: 50
   decay_share: 0.6
+lsa:
+  width: 64
+word2vec:
+  width: 64
+  epochs: 10
+  min_count: 2
+  sample: 50000
+elmo:
+  hidden: 64
+  steps: 500
+  batch_size: 48
+  learning_rate: 0.012
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
+mlm:
+  hidden: 64
+  layers: 2
+  heads: 4
+  mask_share: 0.3
+  steps: 500
+  batch_size: 48
+  learning_rate: 0.004
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
 vectors:
   standardise: true
 decoder:

@@ -16,6 +16,7 @@ encoder:
   token_drop: 0.1
   noise: 0.4
   label_weight: 3
+  task_weight: 1
   epochs: 3
   min_steps: 2000
   max_steps: 30000
@@ -25,6 +26,37 @@ encoder:
   weight_decay: 0.01
   clip: 1
   warmup_steps: 200
+  decay_share: 0.6
+lsa:
+  width: 256
+word2vec:
+  width: 256
+elmo:
+  hidden: 512
+  epochs: 10
+  min_steps: 2000
+  max_steps: 30000
+  batch_size: 512
+  learning_rate: 0.002
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
+  decay_share: 0.6
+mlm:
+  hidden: 384
+  layers: 6
+  heads: 6
+  mask_share: 0.3
+  epochs: 10
+  min_steps: 2000
+  max_steps: 30000
+  batch_size: 512
+  learning_rate: 0.0005
+  betas: [0.9, 0.99]
+  weight_decay: 0.01
+  clip: 1
+  warmup_steps: 100
   decay_share: 0.6
 vectors:
   standardise: true

@@ -6,13 +6,14 @@ corpus:
 tokeniser:
   kind: word
   size: 80000
-encoder:                   # GenSen's architecture. Training it as a denoising autoencoder is ours.
+encoder:                   # GenSen's architecture and such of its tasks as the corpus allows. Autoencoding is ours.
   name: gru
   embedding: 512
   hidden: 1024
   bidirectional: true
   bottleneck: null
   token_drop: 0.1          # ours
+  task_weight: 1
   epochs: 3                # ours
   min_steps: 5000          # ours
   learning_rate: 0.0002

@@ -8,7 +8,7 @@ from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import NloError
 from nlo_core.events import Finished, Listener, Measured, Notice, Started, ignore
 from nlo_core.lease import LeaseHeldError, lease
-from nlo_core.stages import encode, evaluate, fit, prepare
+from nlo_core.stages import encode, encoder, evaluate, fit, prepare
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import Runner
 from nlo_core.stages.stage import Stage, Summary
@@ -45,7 +45,7 @@ class Builder:
         work: dict[str, Callable[[], Summary]] = {
             "corpus": lambda: prepare.build_corpus(plan, self._users_files(stage), runner),
             "tokens": lambda: prepare.build_tokens(plan, runner),
-            "encoder": lambda: fit.build_encoder(plan, runner),
+            "encoder": lambda: encoder.build_encoder(plan, runner),
             "vectors": lambda: (
                 encode.copy_vectors(plan, self._users_files(stage))
                 if plan.external

@@ -9,18 +9,18 @@ import torch
 from nlo_core.baselines import BASELINES
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.decoding.network import Decoder, DecoderShape
-from nlo_core.encoders.external import ExternalEncoder
+from nlo_core.encoders import LESSONS
 from nlo_core.encoders.gru import GruEncoder, GruNetwork, GruShape
-from nlo_core.encoders.pretrained import PretrainedEncoder
 from nlo_core.errors import RunFailedError
-from nlo_core.events import Listener, Point
-from nlo_core.parts import save_part
-from nlo_core.stages.plan import Plan
+from nlo_core.events import Event, Listener, Measured, Point
+from nlo_core.stages.neighbours import neighbours_folder
+from nlo_core.stages.plan import Plan, encoder_task
 from nlo_core.stages.runner import Runner
 from nlo_core.stages.stage import Stage, Summary
 from nlo_core.training.adversarial import Adversarial
 from nlo_core.training.batching import Labels, Shards
 from nlo_core.training.loop import Objective, train
+from nlo_core.training.multitask import MultiTask
 from nlo_core.training.reconstruction import Autoencoding, Decoding
 from nlo_core.training.team import Team, seeded_weights
 from nlo_core.transform import Transform
@@ -28,25 +28,16 @@ from nlo_core.transform import Transform
 _AUTOENCODER_DECODER = "autoencoder-decoder"
 
 
-def build_encoder(plan: Plan, runner: Runner) -> Summary:
-    if plan.pretrained is not None and plan.external:
-        save_part(plan.encoder.part, ExternalEncoder.kind, shape := {"width": int(plan.pretrained["width"])})
-        return shape
-    if plan.pretrained is not None:
-        return {"width": PretrainedEncoder.copy_in(plan.settings.encoder.name, plan.encoder.part)}
-    return _fit(train_encoder, plan, plan.encoder, runner) | {"width": _encoder_shape(plan).width}
-
-
 def build_decoder(plan: Plan, runner: Runner) -> Summary:
-    return _fit(train_decoder, plan, plan.decoder, runner)
+    return on_team(train_decoder, plan, plan.decoder, runner)
 
 
 def build_gan(plan: Plan, runner: Runner) -> Summary:
-    return _fit(train_gan, plan, plan.gan, runner)
+    return on_team(train_gan, plan, plan.gan, runner)
 
 
 def build_baseline(name: str, plan: Plan, runner: Runner) -> Summary:
-    return _fit(partial(train_baseline, name), plan, plan.baselines[name], runner)
+    return on_team(partial(train_baseline, name), plan, plan.baselines[name], runner)
 
 
 def read_curve(stage: Stage) -> list[Point]:
@@ -56,13 +47,27 @@ def read_curve(stage: Stage) -> list[Point]:
 
 
 def train_encoder(plan: Plan, team: Team, listener: Listener) -> None:
-    shape = _encoder_shape(plan)
+    if (name := plan.settings.encoder.name) not in LESSONS:
+        _train_gru(plan, team, listener)
+        return
+    tokens, splits = plan.tokens.summary(), _splits(plan, "pooled", tokens=plan.tokens.folder)
+    with seeded_weights(plan.settings.seed, name):
+        lesson = LESSONS[name](plan.settings, tokens["vocabulary"], tokens["longest"], *splits, team)
+    _train(lesson, plan, plan.encoder, team, listener)
+    if team.leads:
+        lesson.save(plan.encoder.part)
+        load_tokeniser(plan.tokens.part).save(plan.encoder.part / "tokeniser")
+
+
+def _train_gru(plan: Plan, team: Team, listener: Listener) -> None:
+    shape = encoder_shape(plan)
     with seeded_weights(plan.settings.seed, "encoder"):
         encoder, decoder = GruNetwork(shape), Decoder(_decoder_shape(plan, shape.width))
     # A pair's label is about both sides, so neither predicts it.
     labels = _labels(plan) if plan.settings.encoder.label_weight and not plan.survey.paired else None
     splits = _splits(plan, "pooled", tokens=plan.tokens.folder, labels=labels)
-    objective = Autoencoding(encoder, decoder, plan.settings, *splits, team)
+    autoencoder = encoder, decoder, plan.settings, *splits, team
+    objective = MultiTask(*autoencoder, pairs) if (pairs := _task_pairs(plan)) else Autoencoding(*autoencoder)
     _train(objective, plan, plan.encoder, team, listener)
     if team.leads:
         objective.restore_best()
@@ -70,11 +75,19 @@ def train_encoder(plan: Plan, team: Team, listener: Listener) -> None:
         decoder.save(plan.encoder.folder / _AUTOENCODER_DECODER)
 
 
+def _task_pairs(plan: Plan) -> Shards | None:
+    if (task := encoder_task(plan.settings, plan.survey)) is None:
+        return None
+    folder = neighbours_folder(plan) if task == "neighbours" else plan.tokens.folder
+    pairs = Shards("train", tokens=folder, labels=_labels(plan) if task == "inference" else None, given="paired")
+    return pairs if pairs.rows else None
+
+
 def train_decoder(plan: Plan, team: Team, listener: Listener) -> None:
     transform = Transform.load(plan.transform.part)
     with seeded_weights(plan.settings.seed, "decoder"):
         decoder = Decoder(_decoder_shape(plan, transform.width))
-    if plan.settings.decoder.warm_start and plan.pretrained is None:
+    if plan.settings.decoder.warm_start and plan.settings.encoder.name == "gru":
         decoder.load_state_dict(Decoder.load(plan.encoder.folder / _AUTOENCODER_DECODER).state_dict())
     splits = _splits(plan, "pooled", tokens=plan.tokens.folder, vectors=plan.vectors.folder)
     objective = Decoding(decoder, transform, plan.settings, *splits, team)
@@ -104,8 +117,11 @@ def train_baseline(name: str, plan: Plan, team: Team, listener: Listener) -> Non
         objective.save(stage.part)
 
 
-def _fit(work: Callable[[Plan, Team, Listener], None], plan: Plan, stage: Stage, runner: Runner) -> Summary:
-    runner.train(stage.name, partial(_within_memory, stage.name, partial(work, plan)))
+def on_team(work: Callable[[Plan, Team, Listener], None], plan: Plan, stage: Stage, runner: Runner) -> Summary:
+    section = (
+        plan.settings.encoder.name if stage is plan.encoder and plan.settings.encoder.name in LESSONS else stage.name
+    )
+    runner.train(stage.name, partial(_within_memory, section, partial(work, plan)))
     return {"last": read_curve(stage)[-1]}
 
 
@@ -120,7 +136,10 @@ def _within_memory(name: str, work: Callable[[Team, Listener], None], team: Team
 
 
 def _train(objective: Objective, plan: Plan, stage: Stage, team: Team, listener: Listener) -> None:
-    curve = train(objective, team, stage.checkpoints(), listener, plan.settings.compute.checkpoint_seconds)
+    def as_stage(event: Event) -> None:
+        listener(Measured(stage.name, event.curve) if isinstance(event, Measured) else event)
+
+    curve = train(objective, team, stage.checkpoints(), as_stage, plan.settings.compute.checkpoint_seconds)
     if team.leads:
         (stage.folder / "curve.json").write_json(curve)
 
@@ -135,7 +154,7 @@ def _labels(plan: Plan) -> Labels | None:
     return Labels(plan.corpus.folder, plan.corpus.summary()["labels"]) if plan.survey.labelled else None
 
 
-def _encoder_shape(plan: Plan) -> GruShape:
+def encoder_shape(plan: Plan) -> GruShape:
     settings, vocabulary = plan.settings.encoder, plan.tokens.summary()["vocabulary"]
     return GruShape(vocabulary, settings.embedding, settings.hidden, settings.bidirectional, settings.bottleneck)
 

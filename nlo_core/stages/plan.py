@@ -7,6 +7,7 @@ from nlo_core import presets
 from nlo_core.config import (
     CODE_SETTINGS,
     DECODER_SHAPE_SETTINGS,
+    HUB_SETTINGS,
     LABEL_SETTINGS,
     LENGTH_SETTINGS,
     PAIR_SETTINGS,
@@ -18,7 +19,10 @@ from nlo_core.reading.vectors import Vectors
 from nlo_core.stages.stage import Stage
 from nlo_core.storage import Location
 
-TRAINED_ENCODER, EXTERNAL = "gru", "external"
+EXTERNAL = "external"
+_NETWORKS, _COUNTED = ("gru", "elmo", "mlm"), ("lsa", "word2vec")
+"""The encoders that learn from the corpus: on training workers, and in the driver."""
+_WORD_FILE = "word vectors"
 
 
 @dataclass(frozen=True)
@@ -44,14 +48,7 @@ class Plan:
         sampled = seed if settings.corpus.limit else {}
         corpus = Stage.of(cache, "corpus", 1, (), {"text": survey.digest} | settings.corpus.changed() | sampled)
         tokens = Stage.of(cache, "tokens", 1, (corpus,), settings.tokeniser.changed())
-        if pretrained is None:
-            unused = set() if survey.labelled and not survey.paired else {"label_weight"}
-            own = settings.encoder.changed(without=LENGTH_SETTINGS | unused)
-            own["decoder"] = settings.decoder.changed(only=DECODER_SHAPE_SETTINGS)
-            length = settings.encoder.changed(only=LENGTH_SETTINGS)
-            encoder = Stage.of(cache, "encoder", 1, (tokens,), own | seed, length)
-        else:
-            encoder = Stage.of(cache, "encoder", 1, (), {"pretrained": pretrained})
+        encoder = _encoder(settings, survey, pretrained, tokens)
         vectors = Stage.of(cache, "vectors", 1, (corpus, encoder), {})
         transform = Stage.of(cache, "transform", 1, (vectors,), settings.vectors.changed())
         decoder = Stage.of(
@@ -93,6 +90,10 @@ class Plan:
         """Whether the user brought the vectors, so that there is no encoder to call."""
         return "vectors" in (self.pretrained or {}) and self.settings.encoder.name == EXTERNAL
 
+    @property
+    def trains_encoder(self) -> bool:
+        return self.pretrained is None and self.settings.encoder.name in _NETWORKS
+
     def training_stages(self) -> list[Stage]:
         """In the order they run. A pretrained encoder is fetched first, so that a wrong name costs no work."""
         prepared = [self.corpus, self.tokens]
@@ -101,11 +102,18 @@ class Plan:
 
     def networks(self) -> list[Stage]:
         """The stages that need training workers, in the order they run."""
-        trained = [self.encoder] if self.pretrained is None else []
+        trained = [self.encoder] * self.trains_encoder
         return [*trained, self.decoder, self.gan, *self.baselines.values()]
 
     def finished(self) -> bool:
         return all(stage.finished() for stage in [*self.training_stages(), self.evaluation])
+
+    def check_encoder(self) -> None:
+        """Before any work, that it can be built."""
+        if self.pretrained is None and self.settings.encoder.name == "word2vec" and not self.encoder.finished():
+            from nlo_core.encoders.word2vec import require_gensim
+
+            require_gensim()
 
     def check_judge(self) -> None:
         """Before any work, that a judge of pairs can be had and knows the corpus's labels."""
@@ -128,6 +136,36 @@ class Plan:
         } | {f"system/{name}": stage for name, stage in self.baselines.items()}
 
 
+def encoder_task(settings: Settings, survey: Survey) -> str | None:
+    """Which of GenSen's tasks `gru` learns too: the one that the corpus allows, if any."""
+    if not settings.encoder.task_weight:
+        return None
+    if survey.paired:
+        return "inference" if survey.labelled else "translation"
+    return "neighbours" if survey.ordered else None
+
+
+def _encoder(settings: Settings, survey: Survey, pretrained: dict[str, str] | None, tokens: Stage) -> Stage:
+    name, seed = settings.encoder.name, {"seed": settings.seed}
+    if pretrained is not None:
+        read = (
+            settings.word2vec.changed(only={"vocabulary"})
+            if _WORD_FILE in pretrained
+            else settings.encoder.changed(only=HUB_SETTINGS)
+        )
+        return Stage.of(tokens.cache, "encoder", 1, (), {"pretrained": pretrained} | read)
+    if name in _COUNTED:
+        return Stage.of(tokens.cache, "encoder", 1, tokens.inputs, {name: getattr(settings, name).changed()} | seed)
+    if name != "gru":
+        section, late = getattr(settings, name), LENGTH_SETTINGS | {"mix"}  # another mix can share checkpoints too
+        own = {name: section.changed(without=late)} | seed
+        return Stage.of(tokens.cache, "encoder", 1, (tokens,), own, section.changed(only=late))
+    uses = {"label_weight": survey.labelled and not survey.paired, "task_weight": encoder_task(settings, survey)}
+    own = settings.encoder.changed(without=LENGTH_SETTINGS | HUB_SETTINGS | {key for key in uses if not uses[key]})
+    own["decoder"] = settings.decoder.changed(only=DECODER_SHAPE_SETTINGS)
+    return Stage.of(tokens.cache, "encoder", 1, (tokens,), own | seed, settings.encoder.changed(only=LENGTH_SETTINGS))
+
+
 def _baseline(name: str, settings: Settings, tokens: Stage) -> Stage:
     section = getattr(settings, name)
     own = section.changed(without=LENGTH_SETTINGS) | {"seed": settings.seed}
@@ -137,12 +175,15 @@ def _baseline(name: str, settings: Settings, tokens: Stage) -> Stage:
 
 
 def identify_pretrained(name: str, vectors: Vectors | None = None) -> dict[str, str] | None:
-    """A folder is known by its files' content, a hub model by its name, and an external encoder by its vectors."""
+    """A file or folder is known by its content, a hub model by its name, and an external encoder by its vectors."""
     if vectors is not None:
         return {"vectors": vectors.digest(), "width": str(vectors.width)}
-    if name == TRAINED_ENCODER:
-        return None
     folder = Location.parse(name)
+    saved = name != "gru" and any((folder / file).is_file() for file in ("config.json", "modules.json"))
+    if name in _NETWORKS + _COUNTED and not saved:  # a model's folder of the same name wins
+        return None
+    if folder.is_file():
+        return {_WORD_FILE: folder.sha256()}
     if not folder.is_folder():
         if name == EXTERNAL:
             raise NloError("These settings are for ready-made vectors. Give them with --vectors FILE.")

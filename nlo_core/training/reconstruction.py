@@ -71,9 +71,16 @@ class Autoencoding(Reconstruction):
     name = "encoder"
 
     def __init__(
-        self, encoder: GruNetwork, decoder: Decoder, settings: Settings, train: Shards, valid: Shards, team: Team
+        self,
+        encoder: GruNetwork,
+        decoder: Decoder,
+        settings: Settings,
+        train: Shards,
+        valid: Shards,
+        team: Team,
+        heads: dict[str, nn.Module] | None = None,
     ) -> None:
-        others: dict[str, nn.Module] = {"encoder": encoder}
+        others: dict[str, nn.Module] = {"encoder": encoder, **(heads or {})}
         if train.labels:
             with seeded_weights(settings.seed, "labeller"):
                 others["labeller"] = nn.Linear(encoder.shape.width, len(train.labels.counts))

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from nlo_core.errors import NloError, RunFailedError, explain
-from ray_jobs.cli import generate, inspect, log_model, rating, rewrite, score, sweep, synthesize, train, ui
+from ray_jobs.cli import generate, inspect, log_model, probe, rating, rewrite, score, sweep, synthesize, train, ui
 
 app = typer.Typer(
     help="Learn a sentence generator from a corpus. Try: nlo train demo --preset demo --out runs/demo",
@@ -27,6 +27,7 @@ for command in (
     rewrite.paraphrase,
     generate.interpolate,
     score.score,
+    probe.probe,
     rating.ab,
     rating.tally,
     train.evaluate,

@@ -44,7 +44,8 @@ Preset = Annotated[str | None, Option(metavar="NAME", help="demo, cpu, gpu or pa
 Config = Annotated[str | None, Option(metavar="FILE", help="YAML settings, applied over the preset.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Training workers. Default: one for each GPU, or two CPUs.")]
 Encoder = Annotated[
-    str | None, Option(metavar="NAME", help="gru, or a sentence-transformers model's hub name or folder.")
+    str | None,
+    Option(metavar="NAME", help="gru, lsa, word2vec, elmo, mlm, a hub model's name or folder, or a word-vector file."),
 ]
 Vectors = Annotated[
     str | None, Option(metavar="FILE", help="Ready-made vectors in place of an encoder: a row for each sentence.")

@@ -14,7 +14,7 @@ from ray_jobs.cli import options
 def sweep(
     corpus: options.Corpora,
     out: options.Out,
-    space: Annotated[str, Option(metavar="NAME", help="noise, gan, joint, or a YAML file of your own.")],
+    space: Annotated[str, Option(metavar="NAME", help="noise, gan, joint, encoder, or a YAML file of your own.")],
     trials: Annotated[
         int | None, Option(metavar="N", min=1, max=10_000, help="Default: a grid's size, or else 12.")
     ] = None,

@@ -1,0 +1,75 @@
+"""A vector for each word: what `lsa` and `word2vec` store, and what analogies are asked of."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from safetensors.numpy import load, save
+
+from nlo_core.corpus.text import split_words
+from nlo_core.corpus.tokenisers import Tokeniser
+from nlo_core.parts import Part, save_part
+from nlo_core.storage import Location
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+def terms(sentence: str) -> list[str]:
+    """Lower-cased words, without punctuation."""
+    return [word for word in split_words(sentence) if any(map(str.isalnum, word))]
+
+
+def commonest_terms(sentences: Iterable[str], size: int, min_count: int) -> list[str]:
+    counts = Counter(term for sentence in sentences for term in terms(sentence))
+    return [term for term, count in counts.most_common(size) if count >= min_count]
+
+
+def count_terms(sentences: Sequence[str], rows: dict[str, int], size: int) -> "csr_array":
+    """[sentences, size]: how often each sentence has each term."""
+    from scipy.sparse import csr_array
+
+    found = [[rows[term] for term in terms(sentence) if term in rows] for sentence in sentences]
+    columns = np.array([row for own in found for row in own], np.int64)
+    starts = np.cumsum([0, *map(len, found)])
+    counts = csr_array((np.ones(len(columns), np.float32), columns, starts), shape=(len(sentences), size))
+    counts.sum_duplicates()
+    return counts
+
+
+@dataclass(frozen=True)
+class WordVectors:
+    words: list[str]
+    """In any case. Of several spellings of a word, the first stands for it."""
+    vectors: np.ndarray
+
+    @classmethod
+    def of_embeddings(cls, tokeniser: Tokeniser, table: np.ndarray) -> Self:
+        """Of the tokens that are whole words."""
+        words = tokeniser.whole_words()
+        return cls(list(words), table[list(words.values())])
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """By lower-cased word."""
+        return {word.lower(): row for row, word in reversed(list(enumerate(self.words)))}
+
+    def counts(self, sentences: Sequence[str]) -> "csr_array":
+        return count_terms(sentences, self.rows, len(self.words))
+
+    def save(self, folder: Location, kind: str, config: dict[str, Any], **more: np.ndarray) -> None:
+        arrays = {
+            name: np.ascontiguousarray(array, np.float32) for name, array in {"vectors": self.vectors, **more}.items()
+        }
+        (folder / "words.json").write_json(self.words)
+        (folder / "weights.safetensors").write_bytes(save(arrays))
+        save_part(folder, kind, {"width": self.vectors.shape[1]} | config)
+
+    @classmethod
+    def load(cls, part: Part) -> tuple[Self, dict[str, np.ndarray]]:
+        """With the other arrays that were saved."""
+        arrays = load((part.folder / "weights.safetensors").read_bytes())
+        return cls((part.folder / "words.json").read_json(), arrays.pop("vectors")), arrays

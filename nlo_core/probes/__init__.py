@@ -1,0 +1,1 @@
+"""What an encoder knows, apart from any decoder: word analogies and GLUE."""
