@@ -43,6 +43,7 @@ class CorpusSettings(Section):
     max_valid: Count | None = None
     max_reference: Count | None = None
     limit: Count | None = None
+    drop_overlap: bool = True
 
     @model_validator(mode="after")
     def _leaves_training_text(self) -> Self:
@@ -52,7 +53,7 @@ class CorpusSettings(Section):
 
 
 class TokeniserSettings(Section):
-    kind: Literal["word", "subword"] = "word"
+    kind: Literal["word", "subword", "tokenized"] = "word"
     size: Count = 80_000
     min_count: Count = 1
     sample: Count = 1_000_000
@@ -190,6 +191,93 @@ CODE_SETTINGS = {"codes", "code_weight", "code_noise"}
 """The GAN's settings that count only with labels, with pairs, and with a code."""
 
 
+class GmmSettings(Section):
+    components: Annotated[int, Field(ge=1, le=4096), _Number] = 32
+    rank: Annotated[int, Field(ge=1, le=512), _Number] = 64
+    spread: Annotated[float, Field(ge=1e-4), _Number] = 0.001
+    sample: Count = 100_000
+
+
+class FlowSettings(Section):
+    hidden: Count = 1024
+    blocks: Count = 3
+    steps: Count = 50_000
+    batch_size: Count = 256
+    learning_rate: Positive = 5e-4
+    average: Share = 0.999
+    solver_steps: Annotated[int, Field(ge=1, le=1000), _Number] = 8
+
+
+PRIOR_SECTIONS = {"wgan": "gan", "gmm": "gmm", "flow": "flow"}
+"""Each prior's section of the settings, which also names its stage."""
+
+
+class SamplingSettings(Section):
+    noise: NonNegative = 0
+
+
+class NgramSettings(Section):
+    order: Annotated[int, Field(ge=2, le=10), _Number] = 5
+    sample: Count = 500_000
+
+
+class Adam(Optimisation):
+    """Defaults for the networks that the paper does not have."""
+
+    learning_rate: Positive = 1e-3
+    betas: tuple[Share, Share] = (0.9, 0.99)
+    weight_decay: NonNegative = 0.01
+    clip: Positive | None = 1
+    warmup_steps: Annotated[int, Field(ge=0)] = 100
+    decay_share: Annotated[float, Field(ge=0, le=1)] = 0.6
+
+
+class NnlmSettings(Adam):
+    context: Annotated[int, Field(ge=1, le=50), _Number] = 4
+    embedding: Count = 128
+    hidden: Count = 256
+    direct: bool = False
+    dropout: Share = 0.1
+    ngram_weight: Share = 0
+
+
+class RnnSettings(Adam):
+    hidden: Count = 256
+    dropout: Share = 0.1
+
+
+class GruSettings(Adam):
+    embedding: Count = 512
+    hidden: Count = 2048
+    tied: bool = False
+    dropout: Share = 0
+
+
+class TransformerSettings(Adam):
+    hidden: Count = 512
+    layers: Count = 6
+    heads: Count = 8
+    dropout: Share = 0.1
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.hidden % self.heads:
+            raise ValueError("hidden must be a multiple of heads")
+        return self
+
+
+class GptSettings(Adam):
+    name: Annotated[str, Field(min_length=1)] = "distilbert/distilgpt2"
+    epochs: Positive = 3
+    max_steps: Count | None = 5000
+    batch_size: Count = 32
+    learning_rate: Positive = 1e-4
+
+
+LANGUAGE_MODELS = ("ngram", "nnlm", "rnn", "gru", "lstm", "transformer", "gpt")
+"""The baselines that give a sentence a probability."""
+
+
 class LstmSettings(Optimisation):
     """The sizes and dropouts are those of Merity et al. (2018)."""
 
@@ -237,6 +325,8 @@ class EvaluationSettings(Section):
     candidates: Annotated[int, Field(ge=1, le=1024), _Number] = 1
     pairs: Annotated[int, Field(ge=2)] = 600
     judge: Annotated[str, Field(min_length=1)] | None = None
+    perplexity_sentences: Count = 4000
+    frechet_encoder: Annotated[str, Field(min_length=1)] | None = None
 
 
 class ComputeSettings(Section):
@@ -259,11 +349,17 @@ def _as_names(value: object) -> object:
     return sorted({str(name).strip().lower() for name in names} - {""}) if isinstance(names, list | tuple) else names
 
 
+_Baseline = Literal["ngram", "nnlm", "rnn", "gru", "lstm", "transformer", "gpt", "arae", "seq2seq"]
+_Prior = Literal["wgan", "gmm", "flow"]
+
+
 class Settings(Section):
     version: Literal[1] = 1
     preset: str = "paper"
     seed: Annotated[int, Field(ge=0, le=MAX_SEED), _Number] = 0
-    systems: Annotated[tuple[Literal["arae", "lstm", "seq2seq"], ...], BeforeValidator(_as_names)] = ()
+    systems: Annotated[tuple[_Baseline, ...], BeforeValidator(_as_names)] = ()
+    prior: _Prior = "wgan"
+    other_priors: Annotated[tuple[_Prior, ...], BeforeValidator(_as_names)] = ()
     corpus: CorpusSettings = CorpusSettings()
     tokeniser: TokeniserSettings = TokeniserSettings()
     encoder: EncoderSettings = EncoderSettings()
@@ -274,8 +370,22 @@ class Settings(Section):
     vectors: VectorSettings = VectorSettings()
     decoder: DecoderSettings = DecoderSettings()
     gan: GanSettings = GanSettings()
+    gmm: GmmSettings = GmmSettings()
+    flow: FlowSettings = FlowSettings()
+    sampling: SamplingSettings = SamplingSettings()
+    ngram: NgramSettings = NgramSettings()
+    nnlm: NnlmSettings = NnlmSettings()
+    rnn: RnnSettings = RnnSettings()
+    gru: GruSettings = GruSettings()
     lstm: LstmSettings = LstmSettings()
+    transformer: TransformerSettings = TransformerSettings()
+    gpt: GptSettings = GptSettings()
     arae: AraeSettings = AraeSettings()
     seq2seq: Seq2seqSettings = Seq2seqSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     compute: ComputeSettings = ComputeSettings()
+
+    @property
+    def sampling_radius(self) -> float:
+        """The noise on a prior's vectors, in the decoder's units."""
+        return self.sampling.noise * self.decoder.noise

@@ -31,15 +31,18 @@ MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
 class OutlineModel:
     """Open one with `OutlineModel.load`. Bad input and a damaged folder raise `NloError`."""
 
-    def __init__(self, folder: ModelFolder, device: torch.device) -> None:
+    def __init__(self, folder: ModelFolder, device: torch.device, prior: str | None = None) -> None:
         self._folder, self._device = folder, device
-        self._outlines = Outlines(folder.part, folder.manifest.default_prior, device)
+        self._outlines = Outlines.of(folder, device, prior)
         self._opened: dict[str, System] = {"outlines": self._outlines}
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> "OutlineModel":
-        """Open a run folder or a model folder. `device` is `auto`, `cpu`, `cuda` or `cuda:N`."""
-        return cls(ModelFolder.open(Location.parse(path)), pick_device(device))
+    def load(cls, path: str | os.PathLike[str], *, device: str = "auto", prior: str | None = None) -> "OutlineModel":
+        """Open a run folder or a model folder. `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
+
+        `prior` is one of the model's `priors`; by default the first.
+        """
+        return cls(ModelFolder.open(Location.parse(path)), pick_device(device), prior)
 
     @property
     def width(self) -> int:
@@ -50,6 +53,11 @@ class OutlineModel:
     def labels(self) -> list[str]:
         """Those that `sample` takes. Empty for a model that was trained without."""
         return list(self._outlines.prior.controls.labels)
+
+    @property
+    def priors(self) -> list[str]:
+        """Those of `wgan`, `gmm` and `flow` that were trained, the default first."""
+        return self._folder.priors
 
     @property
     def systems(self) -> list[str]:
@@ -161,7 +169,7 @@ class OutlineModel:
 
         `linear` is the line between two sentences' vectors. `gradient`, the default for two sentences, climbs from
         the first one's vector until the second is written. `noise`, the default for none, is a line between two of
-        the generator's random inputs; `seed`, `label`, `given` and `code` are for it alone.
+        the prior's random inputs; `seed`, `label`, `given` and `code` are for it alone.
         """
         sentences = [clean(text) for text in (start, end) if text is not None]
         method, steering = method or ("gradient" if sentences else "noise"), _steering(label, given, code)
@@ -186,7 +194,7 @@ class OutlineModel:
         if name not in self.systems:
             raise NloError(
                 f"This model has no system {name!r}; it has {', '.join(self.systems)}. Add baselines by repeating "
-                "its `nlo train` command with --systems lstm,arae."
+                "its `nlo train` command with --systems, such as --systems ngram,lstm."
             )
         if name not in self._opened:
             self._opened[name] = open_baseline(name, self._folder.part, self._device)

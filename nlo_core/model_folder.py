@@ -28,6 +28,8 @@ class Manifest(BaseModel):
     format: str = "nlo-model"
     version: int = MODEL_VERSION
     default_prior: str
+    noise: float = 0
+    """Added to a prior's vectors, in the decoder's units."""
     parts: dict[str, Entry]
     """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME` and any `system/NAME`."""
 
@@ -56,6 +58,12 @@ class ModelFolder:
         except (ValueError, KeyError, TypeError, ValidationError) as error:
             raise _damaged(root, f"{MANIFEST} cannot be read") from error
 
+    @property
+    def priors(self) -> list[str]:
+        """Those that were trained, the default first. The Gaussian is only a control."""
+        held = [name.removeprefix("prior/") for name in self.manifest.parts if name.startswith("prior/")]
+        return [name for name in dict.fromkeys([self.manifest.default_prior, *held]) if name != "gaussian"]
+
     def part(self, name: str) -> Location:
         """The folder of a part, once its files are known to be as they were written."""
         if name not in self.manifest.parts:
@@ -70,7 +78,7 @@ class ModelFolder:
         return self.root / entry.folder
 
 
-def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], default_prior: str) -> bool:
+def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], default_prior: str, noise: float) -> bool:
     """Make `root` hold these parts, each given by its key and its folder. Returns whether anything changed.
 
     Folders are named by content and the manifest is written last, so an interruption leaves the old model whole.
@@ -84,7 +92,8 @@ def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], defau
         if (root / folder).checksums() != files:
             source.copy_folder_to(root / folder)
             changed = True
-    manifest = Manifest(default_prior=default_prior, parts=entries).model_dump_json(indent=2).encode() + b"\n"
+    header = Manifest(default_prior=default_prior, noise=noise, parts=entries)
+    manifest = header.model_dump_json(indent=2, exclude=None if noise else {"noise"}).encode() + b"\n"
     try:
         replaced = {entry.folder for entry in ModelFolder.open(root).manifest.parts.values()}
     except NloError:

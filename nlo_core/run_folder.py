@@ -122,10 +122,23 @@ class RunFolder:
         kept = {name: stage.key for name, stage in plan.parts().items() if stage.intact()}
         return [name for name, entry in held.items() if kept.get(name) != entry.key]
 
+    def keeping_priors(self, plan: Plan) -> Plan:
+        """The plan, with the finished model's other priors for as long as they fit its settings."""
+        try:
+            held = ModelFolder.open(self.model).manifest.parts
+        except NloError:
+            return plan
+        kept = [
+            name
+            for name, stage in plan.every_prior.items()
+            if name not in plan.priors and (entry := held.get(f"prior/{name}")) and entry.key == stage.key
+        ]
+        return plan.with_changes({"other_priors": [*plan.settings.other_priors, *kept]}) if kept else plan
+
     def check_overwrite(self, plan: Plan, overwrite: bool) -> None:
         if not overwrite and (parts := self.replaced_parts(plan)):
             systems = [name.removeprefix("system/") for name in parts if name not in plan.parts()]
-            if len(systems) == len(parts):
+            if len(systems) == len(parts) and all(name.startswith("system/") for name in parts):
                 raise NloError(
                     f"{self.root} holds baselines that this would remove: {', '.join(systems)}. Keep them by naming "
                     "them in --systems, or add --overwrite."
@@ -148,7 +161,7 @@ class RunFolder:
 
     def publish_model(self, plan: Plan) -> None:
         parts = {name: (stage.key, stage.part) for name, stage in plan.parts().items()}
-        if write_model(self.model, parts, default_prior="wgan"):
+        if write_model(self.model, parts, plan.settings.prior, plan.settings.sampling_radius):
             self.report.delete()  # it was another model's
         self.describe(plan)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
@@ -13,10 +13,10 @@ from nlo_core.decoding.network import Decoder
 from nlo_core.decoding.strategy import Strategy
 from nlo_core.decoding.writer import Writer
 from nlo_core.errors import NloError
+from nlo_core.model_folder import ModelFolder
 from nlo_core.parts import Part
-from nlo_core.priors import load_prior
+from nlo_core.priors import Blurred, load_prior
 from nlo_core.priors.gaussian import Gaussian
-from nlo_core.priors.wgan import Generator
 from nlo_core.seeds import derive_seed
 from nlo_core.steering import UNSTEERED, Condition, Steering
 from nlo_core.storage import Location
@@ -33,13 +33,22 @@ Parts = Callable[[str], Location]
 class Outlines:
     """A prior and the decoder. Its vectors are in the decoder's units."""
 
-    def __init__(self, parts: Parts, prior: str, device: torch.device) -> None:
+    def __init__(self, parts: Parts, prior: str, noise: float, device: torch.device) -> None:
         self._parts, self._device = parts, device
         self.transform = Transform.load(parts("transform"))
         self._decoder = Decoder.load(parts("decoder")).to(device)
         self._tokeniser = load_tokeniser(parts("tokeniser"))
         self.writer = Writer(self._decoder, self._tokeniser, device)
-        self.prior = load_prior(parts(f"prior/{prior}"), device)
+        self.prior = Blurred(load_prior(parts(f"prior/{prior}"), device), noise)
+
+    @classmethod
+    def of(cls, model: ModelFolder, device: torch.device, prior: str | None = None) -> Self:
+        if prior is not None and prior not in model.priors:
+            raise NloError(
+                f"This model has no prior {prior!r}; it has {', '.join(model.priors)}. Add wgan, gmm or flow by "
+                "repeating its `nlo train` command with --prior."
+            )
+        return cls(model.part, prior or model.manifest.default_prior, model.manifest.noise, device)
 
     @cached_property
     def encoder(self) -> "Encoder":
@@ -65,12 +74,8 @@ class Outlines:
         return self.writer.sample(self.prior, count, strategy, seed, self._condition(steering))
 
     def noise_path(self, points: int, seed: int, steering: Steering) -> Tensor:
-        """[points, width] along a line between two draws of the generator's noise, under one condition."""
-        assert isinstance(self.prior, Generator)
         generator = torch.Generator().manual_seed(derive_seed(seed, "outlines"))
-        ends, condition = self.prior.draw(2, generator, self._condition(steering).rows(0, 2))
-        noise = interpolation.line(ends[:1], ends[1:], points)[0]
-        return self.prior.forward(noise, condition.rows(0, 1).rows(0, points))
+        return self.prior.path(points, generator, self._condition(steering))
 
     def paths(self, starts: Sequence[str], ends: Sequence[str], method: str, points: int) -> Tensor:
         """[pairs, points, width], by `linear` or `gradient`."""

@@ -45,13 +45,14 @@ class Capacity:
 
     def for_training(self, stage: str) -> Layout:
         asked: int | None = getattr(self.compute, f"{stage}_workers", None) or self.compute.workers
-        # A GAN's steps are so short that exchanging gradients would slow them, so by default it has one worker.
+        # A prior's steps are so short that exchanging gradients would slow them, so by default it has one worker.
+        alone = stage in ("gan", "flow")
         if self.uses_gpus():
-            return Layout(asked or (1 if stage == "gan" else max(1, total("GPU"))), self.compute.threads or 1, 1)
+            return Layout(asked or (1 if alone else max(1, total("GPU"))), self.compute.threads or 1, 1)
         cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
         # Two processes use two cores much better than two threads do.
-        workers = asked or (1 if stage == "gan" or sum(cpus) < 2 * (self.compute.threads or 1) else 2)
-        width = getattr(self.settings, stage).hidden
+        workers = asked or (1 if alone or sum(cpus) < 2 * (self.compute.threads or 1) else 2)
+        width = getattr(getattr(self.settings, stage), "hidden", None)
         useful = _MAX_THREADS if width is None else min(_MAX_THREADS, width // _WIDTH_A_THREAD)
         fitting = [threads for threads in range(1, useful + 1) if sum(n // threads for n in cpus) >= workers]
         return Layout(workers, self.compute.threads or max(fitting, default=1), 0)

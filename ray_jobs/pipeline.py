@@ -40,7 +40,7 @@ def train(plan: Plan, corpus: Corpus, to: Destination, overwrite: bool, show: Li
     listener = both(show, tracker)
     with folder.locked(), ExitStack() as tracking:
         folder.check_overwrite(plan, overwrite)
-        stages = fetch_encoder(plan, show)
+        stages = fetch_pretrained(plan, show)
         with ExitStack() as cluster, ExitStack() as training:
             runner: Runner = LocalRunner(torch.device("cpu"))
             if not plan.finished():
@@ -73,13 +73,12 @@ def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Results
         return Results(metrics, folder, tracker.finish(metrics))
 
 
-def fetch_encoder(plan: Plan, show: Listener) -> list[Stage]:
-    """Copy a pretrained encoder in before Ray starts, so that a wrong name fails early. Returns the other stages."""
+def fetch_pretrained(plan: Plan, show: Listener) -> list[Stage]:
+    """Copy pretrained models in before Ray starts, so that a wrong name fails early. Returns the other stages."""
     plan.check_encoder()
-    if plan.pretrained is None:
-        return plan.training_stages()
-    Builder(plan, LocalRunner(torch.device("cpu")), show).build(plan.encoder)
-    return [stage for stage in plan.training_stages() if stage is not plan.encoder]
+    for stage in plan.downloads():
+        Builder(plan, LocalRunner(torch.device("cpu")), show).build(stage)
+    return plan.training_stages()[len(plan.downloads()) :]
 
 
 @contextmanager

@@ -19,6 +19,7 @@ _STUDIES = {
     "pairs": ("accuracy", "fppl"),
     "interpolation": ("arrives", "fppl"),
     "neighbours": ("median",),
+    "perplexity": ("perplexity",),
     "comparison": ("rppl_at_real_fppl", "rppl_at_half_fppl"),
 }
 
@@ -79,6 +80,11 @@ def log_results(run: MlflowRun, metrics: Metrics, folder: RunFolder, step: int =
         scores |= {f"{name}/{key}": row[key] for key in _HEADLINE}
         if name == "outlines/T_1.0":
             scores |= {key: row[key] for key in _HEADLINE}
+        if row.get("frechet") is not None:
+            scores[f"{name}/frechet"] = row["frechet"]
+    scores |= {f"against/{point}": found["ratio"] for point, found in metrics["comparison"]["against"].items()}
+    if outside := dict.fromkeys(row["system"] for row in metrics["rows"] if row["outside_data"]):
+        run.client.set_tag(run.id, "nlo.outside_data", ", ".join(outside))
     run.log_curve([scores | dict(_study_scores(metrics))])
     run.log_table("scores.json", metrics["rows"])
     run.log_table("samples.json", metrics["samples"])

@@ -20,7 +20,7 @@ from nlo_core.reading.options import ReadOptions
 from nlo_core.reading.source import Source
 from nlo_core.report import write_report
 from nlo_core.run_folder import RunFolder
-from nlo_core.stages import fit
+from nlo_core.stages import baselines, fit, priors
 from nlo_core.stages.builder import Builder
 from nlo_core.stages.plan import Plan, identify_pretrained
 from nlo_core.stages.runner import LocalRunner
@@ -30,6 +30,9 @@ NLO = [sys.executable, "-m", "ray_jobs"]
 DATA = Path(__file__).parent / "data"
 CORPORA = Path(os.environ.get("NLO_TEST_CORPORA", Path(__file__).parents[2] / "shared" / "data"))
 
+NETWORKS = ["encoder", "decoder", "gan", "flow"]
+BASELINES = ["nnlm", "rnn", "gru", "lstm", "transformer", "arae", "seq2seq"]
+"""Those that take steps and need no download."""
 TINY = {
     "tokeniser.size": 400,
     "encoder.embedding": 16,
@@ -62,13 +65,20 @@ TINY = {
     "mlm.hidden": 16,
     "mlm.steps": 75,
     "mlm.batch_size": 16,
+    "gmm.components": 4,
+    "flow.hidden": 16,
+    "flow.steps": 50,
+    "flow.batch_size": 16,
+    "nnlm.ngram_weight": 0.5,
+    "transformer.heads": 2,
+    "transformer.dropout": 0.1,
 } | {
     f"{name}.{key}": value
-    for name in ("lstm", "arae", "seq2seq")
+    for name in BASELINES
     for key, value in {"embedding": 16, "hidden": 24, "steps": 50, "batch_size": 16}.items()
+    if key != "embedding" or name not in ("rnn", "transformer")
 }
-NETWORKS, BASELINES = ["encoder", "decoder", "gan"], ["lstm", "arae", "seq2seq"]
-EVERYTHING = {"systems": "lstm,arae,seq2seq", "gan.codes": 3}
+EVERYTHING = {"systems": ",".join(["ngram", *BASELINES]), "gan.codes": 3, "other_priors": "flow"}
 PAIRS = ReadOptions(label_column="label", given_column="given")
 PAIR_FLAGS = ["--label-column", "label", "--given-column", "given"]
 
@@ -143,18 +153,19 @@ def objective_of(plan, name, team):
         found.append(objective)
         raise InterruptedError
 
-    own = {"encoder": fit.train_encoder, "decoder": fit.train_decoder, "gan": fit.train_gan}
+    own = {"encoder": fit.train_encoder, "decoder": fit.train_decoder, "gan": priors.train_gan}
+    own["flow"] = priors.train_flow
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fit, "train", intercept)
         with pytest.raises(InterruptedError):
-            own.get(name, partial(fit.train_baseline, name))(plan, team, ignore)
+            own.get(name, partial(baselines.train_baseline, name))(plan, team, ignore)
     return found[0]
 
 
 def first_gradients(plan, team):
     """Of each network's first step, as its optimisers see them."""
     found = {}
-    for network in [*NETWORKS, *plan.baselines]:
+    for network in (stage.name for stage in plan.networks()):
         objective = objective_of(plan, network, team)
         objective.step(1, next(objective.batches(0)))
         parameters = objective.networks.named_parameters()

@@ -4,13 +4,11 @@ import shutil
 import pytest
 import torch
 from harness import EVERYTHING, PAIR_FLAGS, build_through, builder_for, flags
-from torch.nn import functional as F
 from torch.testing import assert_close
 
 from nlo_core import OutlineModel
 from nlo_core.baselines.lstm import LstmNetwork, LstmShape
 from nlo_core.config import LstmSettings
-from nlo_core.corpus.tokenisers import START
 from nlo_core.stages import fit
 from nlo_core.training.team import Draws, Team, seeded_weights
 
@@ -27,15 +25,9 @@ def dropped_loss(lstm, **rates):
     return lstm.loss(TOKENS, LENGTHS, (LstmSettings(**dict.fromkeys(DROPS, 0) | rates), Draws(Team(), 3, 0)))
 
 
-@pytest.mark.parametrize("layers", [1, 3])
-def test_the_lstm_samples_from_the_distribution_that_it_trains(layers):
-    lstm, previous, total = network(layers), torch.full([3], START), 0
-    state, nothing = lstm.begin(torch.empty(3, 0))
-    for targets in TOKENS.T:
-        logits, state = lstm.step(previous, state, nothing)
-        previous, total = targets, total + F.cross_entropy(logits, targets, reduction="sum")
-    assert_close(total, lstm.loss(TOKENS, LENGTHS))
-    assert_close(total, dropped_loss(lstm))
+def test_no_dropout_is_no_change():
+    lstm = network(3)
+    assert_close(lstm.loss(TOKENS, LENGTHS), dropped_loss(lstm))
 
 
 @pytest.mark.parametrize("name", DROPS)
@@ -60,7 +52,7 @@ def test_the_critic_trains_the_araes_encoder(corpus, run):
     assert last_loss(1) != last_loss(0)
 
 
-@pytest.mark.parametrize("system", ["lstm", "arae"])
+@pytest.mark.parametrize("system", ["ngram", "nnlm", "rnn", "gru", "lstm", "transformer", "arae"])
 def test_a_baseline_is_sampled_from_a_moved_model(everything, nlo, tmp_path, system):
     moved = shutil.copytree(everything / "model", tmp_path / "moved")
     lines = nlo("sample", moved, "--system", system, "-n", 20, "--seed", 1).ok().lines
@@ -72,7 +64,7 @@ def test_a_baseline_is_sampled_from_a_moved_model(everything, nlo, tmp_path, sys
 def test_the_report_compares_every_system(everything):
     metrics = json.loads((everything / "report/metrics.json").read_text())
     systems = [row["system"] for row in metrics["comparison"]["rows"]]
-    assert systems == ["outlines", "lstm", "arae"]
+    assert systems == ["outlines", "flow", "ngram", "nnlm", "rnn", "gru", "lstm", "transformer", "arae"]
     assert {(name, "T=1.0") for name in systems} <= {(row["system"], row["decoding"]) for row in metrics["rows"]}
     assert "No plain language model was trained" not in (everything / "report/report.html").read_text()
 
@@ -85,5 +77,12 @@ def test_adding_a_baseline_trains_nothing_else(nlo, corpus, run):
 
 def test_leaving_a_baseline_out_needs_overwrite(nlo, pairs, everything, tmp_path):
     run = shutil.copytree(everything, tmp_path / "run")
-    outcome = nlo("train", pairs, *PAIR_FLAGS, "--out", run, *flags(EVERYTHING | {"systems": "lstm,seq2seq"}))
+    outcome = nlo(
+        "train",
+        pairs,
+        *PAIR_FLAGS,
+        "--out",
+        run,
+        *flags(EVERYTHING | {"systems": EVERYTHING["systems"].replace("arae", "")}),
+    )
     outcome.refused("would remove: arae.", "--overwrite")

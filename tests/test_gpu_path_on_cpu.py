@@ -36,7 +36,7 @@ def test_no_step_reads_a_value_from_its_device(plan, monkeypatch, name):
     objective = objective_of(plan, name, Team(device=torch.device("meta")))
     for optimiser in objective.optimisers:  # Adam's fused kernel is for real devices only
         monkeypatch.setattr(optimiser, "step", lambda: None)
-    batch = next(batch for batch in objective.batches(0) if name == "gan" or len(batch.lengths.unique()) > 1)
+    batch = next(batch for batch in objective.batches(0) if name in ("gan", "flow") or len(batch.lengths.unique()) > 1)
     assert all(loss.is_meta for loss in objective.step(1, batch).values())
 
 

@@ -5,15 +5,19 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from nlo_core.config import GanSettings
+from nlo_core.config import FlowSettings, GanSettings
 from nlo_core.corpus.shards import vector_column, write_shard
 from nlo_core.events import ignore
 from nlo_core.metrics.moments import Moments
+from nlo_core.priors import Blurred
 from nlo_core.priors.gaussian import Gaussian
+from nlo_core.priors.gmm import Mixture
+from nlo_core.steering import Condition
 from nlo_core.storage import Location
 from nlo_core.training.adversarial import Adversarial
 from nlo_core.training.batching import Shards
 from nlo_core.training.loop import train
+from nlo_core.training.matching import Matching
 from nlo_core.training.team import Team
 from nlo_core.transform import Transform
 
@@ -42,6 +46,57 @@ def test_the_gan_covers_every_mode_of_a_mixture_that_a_gaussian_cannot_fit(tmp_p
     assert shares.sum() > 0.75
     assert share_at_each_mode(Gaussian.fit(Moments.of([MIXTURE]))).sum() < 0.2
     assert gan.warning(curve[-1]) is None
+
+
+def flow_on(vectors, folder, steps):
+    write_shard(folder / "train/00000.parquet", pa.table({"vector": vector_column(vectors.numpy())}))
+    settings = FlowSettings(hidden=64, blocks=2, steps=steps, learning_rate=0.005, average=0.99)
+    return Matching(settings, 0, Transform(vectors.shape[1]), *[Shards("train", vectors=folder)] * 2, Team())
+
+
+def test_the_flow_and_the_mixture_cover_every_mode_too(tmp_path):
+    matching = flow_on(MIXTURE, Location.parse(tmp_path), 1000)
+    train(matching, Team(), Location.parse(tmp_path / "checkpoints"), ignore)
+    for prior in (matching.average, Mixture.fit([MIXTURE], [], 6, 2, 0.001, 0)):
+        shares = share_at_each_mode(prior)
+        assert shares.min() > 0.1
+        assert shares.sum() > 0.8
+
+
+def skewed(rows, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return 3 + torch.randn(rows, 5, generator=generator) @ torch.tensor([1.0, 0.5, 0.3, 0.2, 0]).diag().roll(1, 1).add(
+        0.1
+    )
+
+
+def test_an_untrained_flow_and_a_mixture_of_low_rank_keep_the_covariance(tmp_path):
+    vectors = skewed(10_000)
+    for prior in (flow_on(vectors, Location.parse(tmp_path), 1).average, Mixture.fit([vectors], [], 3, 2, 1e-4, 0)):
+        drawn = prior.sample(20_000, torch.Generator().manual_seed(1))
+        assert_close(drawn.T.cov(), vectors.T.cov(), atol=0.04, rtol=0)
+        assert_close(drawn.mean(0), vectors.mean(0), atol=0.04, rtol=0)
+
+
+def test_a_mixture_keeps_labels_apart_and_draws_them_by_their_shares():
+    mixture = Mixture.fit([skewed(3000), skewed(999) + 20, skewed(1) - 20], ["a", "b", "c"], 8, 2, 0.001, 0)
+    assert mixture.shape.components == [6, 2, 1]
+    for label, centre in enumerate([3, 23, -17]):
+        drawn = mixture.sample(200, torch.Generator().manual_seed(0), Condition(torch.full([200], label)))
+        assert (drawn - centre).abs().max() < 8
+    share = (mixture.sample(4000, torch.Generator().manual_seed(0))[:, 0] > 13).float().mean()
+    assert share.item() == pytest.approx(0.25, abs=0.03)
+
+
+def test_noise_is_added_unless_the_vector_was_steered():
+    mixture = Mixture.fit([MIXTURE, MIXTURE], ["a", "b"], 2, 2, 0.001, 0)
+
+    def added(*condition):
+        clean, noisy = (Blurred(mixture, r).sample(3000, torch.Generator().manual_seed(0), *condition) for r in (0, 2))
+        return (noisy - clean).std().item()
+
+    assert added() == pytest.approx(2, rel=0.05)
+    assert added(Condition(torch.ones(3000).long())) == 0
 
 
 @pytest.mark.parametrize("modes", [1, 6])

@@ -82,6 +82,9 @@ def test_rungs_rise_to_the_full_length(full, rungs, factor):
         ("settings: {gan.hidden: [-1]}", "gan.hidden = -1"),
         ("settings: {gan.hidden: []}", "gan.hidden"),
         ("settings: {gan.steps: [1, 2]}", "cannot search gan.steps"),
+        ("settings: {gpt.name: [a, b]}", "cannot search gpt.name"),
+        ("settings: {gan.layers: [2], flow.blocks: [1]}", "one prior or baseline"),
+        ("settings: {rnn.hidden: [8], decoder.noise: [1]}", "only `rnn` settings"),
         ("settings: {corpus.max_words: [1, 2]}", "cannot search corpus.max_words"),
         ("settings: {decoder.noise: {low: 0, high: 1}}", "each value trains a whole decoder"),
         ("{search: grid, settings: {gan.penalty: {low: 0, high: 1}}}", "is a grid"),
@@ -103,6 +106,11 @@ def test_a_dry_run_shows_the_space_and_what_is_there(nlo, corpus, run):
     assert "# decoder decoder.noise=0.9: finished" in out
     assert "# decoder decoder.noise=0.45: would run" in out
     assert "0 of 5 have ended" in out
+
+
+@pytest.mark.parametrize(("space", "line"), [("gmm", "prior: gmm"), ("flow", "prior: flow"), ("rnn", "- rnn")])
+def test_a_space_brings_its_own_subject(nlo, corpus, run, space, line):
+    assert line in nlo("sweep", corpus, "--out", run, "--space", space, *flags(), "--dry-run").ok().lines
 
 
 def test_a_sweep_does_not_replace_a_trained_model_unasked(nlo, corpus, run):

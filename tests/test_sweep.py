@@ -5,6 +5,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from glue import write_glue
 from harness import flags, run_nlo
 
 from nlo_core import OutlineModel
@@ -87,6 +88,36 @@ def test_a_finished_sweep_can_be_logged_to_another_store(nlo, swept, tmp_path):
     nlo(*swept.command, "--out", copy, "--tracking-uri", uri).ok()
     client = store.open_store(uri)
     assert len(client.search_runs([store.experiment_id(client, uri)])) == 9
+
+
+def test_a_sweep_over_encoders_ends_in_one_table(nlo, corpus, trained, tmp_path):
+    (space := tmp_path / "space.yaml").write_text(
+        "{search: grid, objective: {samples: 50}, halving: {rungs: 1}, settings: {encoder.name: [gru, lsa]}}"
+    )
+    run = tmp_path / "run"
+    options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--workers", 1, "--concurrent", 1]
+    run_nlo("sweep", corpus, "--out", run, *flags(), "--space", space, "--min-bleu", 0, *options).ok()
+    command = ["probe", run, "--every-encoder", "--glue", write_glue(tmp_path / "glue"), "--tasks", "SST-2"]
+    board = json.loads((run / "sweep/leaderboard.json").read_text())["rows"][:2]
+    found = [(each["encoder"], each["bleu"], each["rppl"]) for each in json.loads(nlo(*command, "--json").ok().out)]
+    assert found == [(row["settings"]["encoder.name"], row["bleu"], row["rppl"]) for row in board]
+    assert nlo(*command).ok().lines[1].split()[-3:] == ["sentences/s", "SST-2", "accuracy"]
+
+
+@pytest.mark.parametrize(("subject", "key"), [("rnn", "learning_rate"), ("gmm", "spread")])
+def test_a_sweep_of_another_subject_at_a_matched_fppl(corpus, trained, tmp_path, subject, key):
+    (space := tmp_path / "space.yaml").write_text(
+        f"{{search: grid, objective: {{samples: 200, fppl: 8}}, settings: {{{subject}.{key}: [0.01, 0.03]}}}}"
+    )
+    run = tmp_path / "run"
+    options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--concurrent", 1]
+    run_nlo("sweep", corpus, "--out", run, *flags(), "--space", space, *options).ok()
+    first, second, *_, real = json.loads((run / "sweep/leaderboard.json").read_text())["rows"]
+    assert (first["state"], second["state"]) == ("complete", "complete")
+    assert first["fppl"] == pytest.approx(8 * real["fppl"], rel=0.15)
+    settings, model = RunFolder(Location.parse(run)).plan({}).settings, OutlineModel.load(run)
+    assert getattr(getattr(settings, subject), key) == first["settings"][f"{subject}.{key}"]
+    assert subject in (model.systems[-1], model.priors[0])
 
 
 @pytest.mark.parametrize("change", [["--space", "gan"], ["--seed", 1], ["--min-bleu", 5]])

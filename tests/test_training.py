@@ -20,7 +20,7 @@ from nlo_core.training.team import Team
 
 
 def stage_of(plan, name):
-    return plan.baselines.get(name) or getattr(plan, name)
+    return next(stage for stage in plan.training_stages() if stage.name == name)
 
 
 def weights(plan, name):
@@ -50,7 +50,7 @@ def test_two_workers_give_one_workers_gradients(pairs, tmp_path):
     torch.multiprocessing.spawn(as_worker, (plans, tmp_path), nprocs=2)
     for number, plan in enumerate(plans):
         alone = first_gradients(plan, Team())
-        assert {name.partition("/")[0] for name in alone} == {*NETWORKS, *plan.baselines}
+        assert {name.partition("/")[0] for name in alone} == {stage.name for stage in plan.networks()} >= {"gan"}
         for rank in (0, 1):
             assert_close(load_file(tmp_path / f"{number}-{rank}.safetensors"), alone, atol=2e-6, rtol=1e-4)
 

@@ -6,17 +6,19 @@ import yaml
 from pydantic import ValidationError
 
 from nlo_core import presets
+from nlo_core.config import LANGUAGE_MODELS
 from nlo_core.errors import NloError
 from nlo_core.storage import Location
 from tune_spaces.space import SPACE_VERSION, SpaceFile
 
-SPACES = ("noise", "gan", "joint", "encoder")
+_FIRST = ("noise", "gan", "joint")
+SPACES = (*_FIRST, "encoder", "gmm", "flow", *LANGUAGE_MODELS)
 
 
 def read_space(name: str) -> SpaceFile:
     """`name` is that of a built-in space, or a file."""
-    # `encoder` came later than the others, so a file of that name still wins.
-    if name in SPACES and not (name == "encoder" and Location.parse(name).is_file()):
+    # The other names were once free for users' files, so such a file still wins.
+    if name in _FIRST or (name in SPACES and not Location.parse(name).is_file()):
         data = resources.files(__name__).joinpath(f"{name}.yaml").read_bytes()
     elif (file := Location.parse(name)).is_file():
         data = file.read_bytes()

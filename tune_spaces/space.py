@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from nlo_core import presets
-from nlo_core.config import Section, Settings
+from nlo_core.config import LANGUAGE_MODELS, PRIOR_SECTIONS, Section, Settings
 from nlo_core.errors import NloError
 from nlo_core.presets import Flat
 from nlo_core.sweeps.journal import Objective
@@ -16,7 +16,10 @@ from nlo_core.sweeps.journal import Objective
 SPACE_VERSION = 1
 MAX_DECODERS = 64
 
-_SEARCHABLE = ("tokeniser.", "encoder.", "lsa.", "word2vec.", "elmo.", "mlm.", "vectors.", "decoder.", "gan.")
+_SUBJECTS = (*PRIOR_SECTIONS.values(), *LANGUAGE_MODELS)
+_OF_A_TRIAL = (*_SUBJECTS, "sampling")
+_SEARCHABLE = ("tokeniser", "encoder", "lsa", "word2vec", "elmo", "mlm", "vectors", "decoder", *_OF_A_TRIAL)
+_FIXED = ("gan.steps", "flow.steps", "gpt.name")
 
 
 class Dimension(Section):
@@ -82,6 +85,11 @@ class Space(Section):
     def size(self) -> float:
         return math.inf if self.spans else math.prod(map(len, self.choices.values()))
 
+    def subject(self, start: Settings) -> str:
+        """The section whose stage the trials train: the one that is searched, or else the starting prior's."""
+        searched = (section for section in map(_section, self.keys) if section in _SUBJECTS)
+        return next(searched, PRIOR_SECTIONS[start.prior])
+
     def holds(self, point: Flat) -> bool:
         return all(point[key] in values for key, values in self.choices.items()) and all(
             span.low <= point[key] <= span.high for key, span in self.spans.items()
@@ -91,8 +99,8 @@ class Space(Section):
         return _product(self.choices)
 
     def decoders(self) -> list[Flat]:
-        """Each combination of the settings that are not the GAN's needs a decoder of its own."""
-        combinations = _product(without_gan(self.choices))
+        """Each combination of the settings that are not a trial's own needs a decoder."""
+        combinations = _product(of_the_decoder(self.choices))
         return list(itertools.islice(combinations, MAX_DECODERS + 1))
 
 
@@ -104,28 +112,38 @@ class SpaceFile(Section):
     settings: Annotated[dict[str, Dimension], Field(min_length=1)]
 
     def around(self, start: Settings) -> Space:
-        choices, spans = {}, {}
+        choices, spans, sections = {}, {}, set(map(_section, self.settings))
+        if len(subjects := sorted(sections & set(_SUBJECTS))) > 1:
+            raise NloError(f"A space searches one prior or baseline, and this has {' and '.join(subjects)}.")
+        if len(sections) > 1 and sections & set(LANGUAGE_MODELS):
+            raise NloError(f"A space for the {subjects[0]} baseline can search only `{subjects[0]}` settings.")
         for key, dimension in self.settings.items():
             current = _checked(start, key, presets.flatten(start.model_dump(mode="json")).get(key))
-            if not key.startswith(_SEARCHABLE) or key == "gan.steps":
+            if _section(key) not in _SEARCHABLE or key in _FIXED:
                 raise NloError(f"A space cannot search {key}, as its trials would not be comparable. Use --set.")
             if dimension.values is not None:
                 values = [_absolute(start, key, dimension, value, current) for value in dimension.values]
                 choices[key] = [value for at, value in enumerate(values) if value not in values[:at]]
                 continue
-            if self.search == "grid" or not key.startswith("gan."):
+            if self.search == "grid" or _section(key) not in _OF_A_TRIAL:
                 reason = "this search is a grid" if self.search == "grid" else "each value trains a whole decoder"
                 raise NloError(f"{key} needs a list of values and not a range, because {reason}.")
             low, high = (_absolute(start, key, dimension, end, current) for end in (dimension.low, dimension.high))
             spans[key] = Span(low=low, high=high, log=dimension.log, whole=isinstance(current, int))
         space = Space(search=self.search, objective=self.objective, halving=self.halving, choices=choices, spans=spans)
         if len(space.decoders()) > MAX_DECODERS:
-            raise NloError(f"This space needs more than {MAX_DECODERS} decoders. Shorten its lists outside `gan`.")
+            raise NloError(
+                f"This space needs more than {MAX_DECODERS} decoders. Shorten its lists outside the prior's settings."
+            )
         return space
 
 
-def without_gan(point: Flat) -> Flat:
-    return {key: value for key, value in point.items() if not key.startswith("gan.")}
+def of_the_decoder(point: Flat) -> Flat:
+    return {key: value for key, value in point.items() if _section(key) not in _OF_A_TRIAL}
+
+
+def _section(key: str) -> str:
+    return key.partition(".")[0]
 
 
 def _product(choices: dict[str, list[Any]]) -> Iterator[Flat]:

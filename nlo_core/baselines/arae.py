@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.config import Settings
+from nlo_core.baselines.protocol import Course
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoding.network import Decoder, DecoderShape
 from nlo_core.decoding.strategy import Strategy
@@ -23,7 +23,7 @@ from nlo_core.priors.wgan import GanShape, Generator
 from nlo_core.steering import UNCONDITIONAL, UNSTEERED, Controls, Steering
 from nlo_core.storage import Location
 from nlo_core.training.adversarial import compare
-from nlo_core.training.batching import Batch, Shards
+from nlo_core.training.batching import Batch
 from nlo_core.training.game import Game
 from nlo_core.training.reconstruction import Reconstruction
 from nlo_core.training.team import Draws, Team
@@ -35,14 +35,13 @@ _REMEMBERED = 4096
 class AraeLesson(Reconstruction):
     name = "arae"
 
-    def __init__(
-        self, settings: Settings, vocabulary: int, longest: int, train: Shards, valid: Shards, team: Team
-    ) -> None:
+    def __init__(self, course: Course) -> None:
+        settings, vocabulary, longest, team = course.settings, course.vocabulary, course.longest, course.team
         own, gan = settings.arae, settings.gan
         # Its layer norm puts codes on a sphere of radius sqrt(width).
         self._encoder = GruNetwork(GruShape(vocabulary, own.embedding, own.hidden, False, own.width))
         decoder = Decoder(DecoderShape(vocabulary, own.width, own.embedding, own.hidden, own.tied, longest))
-        super().__init__(decoder, own.dropout, {"encoder": self._encoder}, settings, train, valid, team)
+        super().__init__(decoder, own.dropout, {"encoder": self._encoder}, settings, course.train, course.valid, team)
         self._game = Game(Generator(GanShape(own.width, gan.noise_size, gan.hidden, gan.layers)), gan, team)
         self._recent = F.layer_norm(torch.randn(_REMEMBERED, own.width), [own.width]).to(team.device)
         self.networks = nn.ModuleDict({"autoencoder": self.networks, "game": self._game})

@@ -1,25 +1,19 @@
 """The weight-dropped LSTM language model (Merity et al. 2018), on one sentence at a time."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from nlo_core.config import LstmSettings, Settings
+from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork
+from nlo_core.baselines.protocol import Course
+from nlo_core.config import LstmSettings
 from nlo_core.corpus.tokenisers import START, Tokeniser
-from nlo_core.decoding.strategy import Strategy
-from nlo_core.decoding.writer import Writer
-from nlo_core.events import Point
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
-from nlo_core.parts import Part, save_part
-from nlo_core.seeds import derive_seed
-from nlo_core.steering import UNSTEERED, Controls, Steering
-from nlo_core.storage import Location
-from nlo_core.training.batching import Batch, Shards
-from nlo_core.training.likelihood import Likelihood
-from nlo_core.training.team import Draws, Team
+from nlo_core.parts import Part
+from nlo_core.training.team import Draws
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class LstmShape:
     max_tokens: int
 
 
-class LstmNetwork(nn.Module):
+class LstmNetwork(PlainNetwork):
     """The output layer is tied to the embeddings, so the last of several layers has their width.
 
     A single layer keeps its own width, and is projected down.
@@ -39,7 +33,7 @@ class LstmNetwork(nn.Module):
 
     def __init__(self, shape: LstmShape) -> None:
         super().__init__()
-        self.shape, self.max_tokens = shape, shape.max_tokens
+        self.shape = shape
         self._widths = [shape.hidden] * max(1, shape.layers - 1) + [shape.embedding] * (shape.layers > 1)
         self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
         nn.init.normal_(self.embedding.weight, std=0.1)
@@ -48,7 +42,7 @@ class LstmNetwork(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
     def loss(self, tokens: Tensor, lengths: Tensor, drops: tuple[LstmSettings, Draws] | None = None) -> Tensor:
-        """The summed negative log-likelihood of `tokens` [B, T]. Each dropout mask lasts for the whole sentence."""
+        """Each dropout mask lasts for the whole sentence."""
         targets = tokens.T
         previous = F.pad(targets[:-1], (0, 0, 1, 0), value=START)
         values = self.embedding(previous)
@@ -79,32 +73,14 @@ class LstmNetwork(nn.Module):
         return F.linear(self.readout(values), self.embedding.weight, self.output_bias), torch.cat(states, 1)
 
 
-class LstmLesson(Likelihood):
+class LstmLesson(PlainLesson):
     name = "lstm"
 
-    def __init__(
-        self, settings: Settings, vocabulary: int, longest: int, train: Shards, valid: Shards, team: Team
-    ) -> None:
-        own = settings.lstm
-        self._network = LstmNetwork(LstmShape(vocabulary, own.embedding, own.hidden, own.layers, longest))
-        super().__init__(nn.ModuleDict({"lstm": self._network}), settings, train, valid, team)
-
-    def loss(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
-        return self._network.loss(team.share(batch.tokens), team.own(batch.lengths), (self._settings.lstm, draws))
-
-    def measure(self, batch: Batch, team: Team, draws: Draws) -> Point:
-        return {"valid_loss": self._network.loss(team.share(batch.tokens), team.own(batch.lengths)).item()}
-
-    def save(self, folder: Location) -> None:
-        self.restore_best()
-        save_part(folder, self.name, asdict(self._network.shape), self._network)
+    def __init__(self, course: Course) -> None:
+        own = course.settings.lstm
+        shape = LstmShape(course.vocabulary, own.embedding, own.hidden, own.layers, course.longest)
+        super().__init__(LstmNetwork(shape), course)
 
 
-class Lstm:
-    def __init__(self, part: Part, tokeniser: Tokeniser, device: torch.device) -> None:
-        self._writer = Writer(part.restore(LstmNetwork(LstmShape(**part.config))).to(device), tokeniser, device)
-
-    def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
-        Controls().check(steering, "lstm")
-        generator = torch.Generator().manual_seed(derive_seed(seed, "tokens"))
-        return self._writer.write(torch.empty(count, 0), strategy, generator)
+def open_lstm(part: Part, tokeniser: Tokeniser, device: torch.device) -> LanguageModel:
+    return LanguageModel(part.kind, part.restore(LstmNetwork(LstmShape(**part.config))).to(device), tokeniser, device)

@@ -1,6 +1,7 @@
 """What every system offers, and what a baseline adds so that it can be trained and stored."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import torch
@@ -21,13 +22,30 @@ class System(Protocol):
         """Refuses steering that it was not trained for."""
 
 
+@dataclass(frozen=True)
+class Course:
+    """What a baseline learns from."""
+
+    settings: Settings
+    vocabulary: int
+    longest: int
+    """The most tokens in a sentence."""
+    train: Shards
+    valid: Shards
+    team: Team
+    corpus: Location
+    """The same splits as text, for a model that has a tokeniser of its own."""
+    weights: Location | None
+    """A pretrained model to start from."""
+
+
 class Lesson(Objective, Protocol):
     def save(self, folder: Location) -> None:
         """After training, store the system as a part."""
 
 
 class Baseline(NamedTuple):
-    lesson: Callable[[Settings, int, int, Shards, Shards, Team], Lesson]
-    """From the settings, the vocabulary's size, the most tokens in a sentence, and the splits to train and validate."""
+    lesson: Callable[[Course], Lesson] | None
+    """`None` for the n-gram, which is counted and takes no steps."""
     open: Callable[[Part, Tokeniser, torch.device], System]
     needs_given: bool = False

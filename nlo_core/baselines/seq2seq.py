@@ -5,7 +5,7 @@ from dataclasses import asdict
 import torch
 from torch import Tensor, nn
 
-from nlo_core.config import Settings
+from nlo_core.baselines.protocol import Course
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoding.network import Decoder, DecoderShape
 from nlo_core.decoding.strategy import Strategy
@@ -17,7 +17,7 @@ from nlo_core.parts import Part, save_part
 from nlo_core.seeds import derive_seed
 from nlo_core.steering import UNSTEERED, Controls, Steering
 from nlo_core.storage import Location
-from nlo_core.training.batching import Batch, Shards
+from nlo_core.training.batching import Batch
 from nlo_core.training.reconstruction import Reconstruction
 from nlo_core.training.team import Draws, Team
 
@@ -44,15 +44,14 @@ class Reader(nn.Module):
 class Seq2seqLesson(Reconstruction):
     name = "seq2seq"
 
-    def __init__(
-        self, settings: Settings, vocabulary: int, longest: int, train: Shards, valid: Shards, team: Team
-    ) -> None:
+    def __init__(self, course: Course) -> None:
+        settings, vocabulary, longest, team = course.settings, course.vocabulary, course.longest, course.team
         own = settings.seq2seq
         shape = GruShape(vocabulary, own.embedding, own.hidden // 2, True, None)
-        self._reader = Reader(shape, list(train.labels.counts) if train.labels else [])
+        self._reader = Reader(shape, list(course.train.labels.counts) if course.train.labels else [])
         decoder = Decoder(DecoderShape(vocabulary, shape.width, own.embedding, own.hidden, own.tied, longest))
         self._reader.encoder.embedding = decoder.embedding  # so that a word is copied more easily
-        super().__init__(decoder, own.dropout, {"reader": self._reader}, settings, train, valid, team)
+        super().__init__(decoder, own.dropout, {"reader": self._reader}, settings, course.train, course.valid, team)
 
     def outlines(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
         assert batch.given is not None

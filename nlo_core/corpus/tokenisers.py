@@ -50,6 +50,7 @@ class Tokeniser(Protocol):
 class WordTokeniser:
     kind: ClassVar[str] = "word"
     UNKNOWN = "<unk>"
+    split = staticmethod(split_words)
 
     def __init__(self, words: list[str]) -> None:
         self._words = words
@@ -57,7 +58,7 @@ class WordTokeniser:
 
     @classmethod
     def fit(cls, sentences: Sequence[str], settings: "TokeniserSettings") -> Self:
-        counts = Counter(word for sentence in sentences for word in split_words(sentence))
+        counts = Counter(word for sentence in sentences for word in cls.split(sentence))
         del counts[cls.UNKNOWN]
         common = [word for word, count in counts.most_common(settings.size) if count >= settings.min_count]
         return cls([cls.UNKNOWN, *common])
@@ -76,7 +77,7 @@ class WordTokeniser:
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         unknown = self._ids[self.UNKNOWN]
-        return [[*(self._ids.get(word, unknown) for word in split_words(text)), END] for text in sentences]
+        return [[*(self._ids.get(word, unknown) for word in self.split(text)), END] for text in sentences]
 
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         return [" ".join(self._words[token - _FIRST] for token in ids) for ids in sentences]
@@ -86,6 +87,16 @@ class WordTokeniser:
 
     def whole_words(self) -> dict[str, int]:
         return {word: token for word, token in self._ids.items() if word.isalnum()}
+
+
+class TokenizedWords(WordTokeniser):
+    """For text that is cut into words already, as the Penn Treebank is."""
+
+    kind: ClassVar[str] = "tokenized"
+
+    @staticmethod
+    def split(sentence: str) -> list[str]:
+        return clean(sentence.lower()).split()
 
 
 class SubwordTokeniser:
@@ -144,7 +155,11 @@ class SubwordTokeniser:
         return texts
 
 
-TOKENISERS: dict[str, type[Tokeniser]] = {"word": WordTokeniser, "subword": SubwordTokeniser}
+TOKENISERS: dict[str, type[Tokeniser]] = {
+    "word": WordTokeniser,
+    "tokenized": TokenizedWords,
+    "subword": SubwordTokeniser,
+}
 
 
 def load_tokeniser(folder: Location) -> Tokeniser:

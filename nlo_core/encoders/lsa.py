@@ -5,7 +5,7 @@ its column x, which for a training sentence is its column of S V'.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -29,16 +29,13 @@ def _weighted(counts: "csr_array", idf: np.ndarray | None) -> "csr_array":
     return scaled.multiply(1 / lengths[:, None]).tocsr()
 
 
-class LsaEncoder:
-    kind = "lsa"
-
-    def __init__(self, part: Part, device: torch.device) -> None:
-        self.words, arrays = WordVectors.load(part)
-        self._basis, self._idf = self.words.vectors / arrays["singular_values"], arrays.get("idf")
+class Lsa:
+    def __init__(self, words: WordVectors, arrays: dict[str, np.ndarray]) -> None:
+        self.words, self.arrays = words, arrays
+        self._basis, self._idf = words.vectors / arrays["singular_values"], arrays.get("idf")
 
     @classmethod
-    def fit(cls, sentences: Sequence[str], settings: LsaSettings, seed: int, folder: Location) -> int:
-        """Store the encoder as a part. Returns its width, which is less than asked for if the matrix's rank is."""
+    def fit(cls, sentences: Sequence[str], settings: LsaSettings, seed: int) -> Self:
         from sklearn.utils.extmath import randomized_svd
 
         if len(words := commonest_terms(sentences, settings.vocabulary, settings.min_count)) < 2:
@@ -49,8 +46,25 @@ class LsaEncoder:
         basis, values, _ = randomized_svd(matrix, min(settings.width, *matrix.shape), random_state=seed % 2**32)
         kept = values > 1e-6 * values[0]
         arrays = {"singular_values": values[kept]} | ({} if idf is None else {"idf": idf})
-        WordVectors(words, (basis * values)[:, kept]).save(folder, cls.kind, {}, **arrays)
-        return int(kept.sum())
+        return cls(WordVectors(words, (basis * values)[:, kept]), arrays)
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         return np.asarray(_weighted(self.words.counts(sentences), self._idf) @ self._basis, np.float32)
+
+
+class LsaEncoder:
+    kind = "lsa"
+
+    def __init__(self, part: Part, device: torch.device) -> None:
+        lsa = Lsa(*WordVectors.load(part))
+        self.words, self._lsa = lsa.words, lsa
+
+    @classmethod
+    def fit(cls, sentences: Sequence[str], settings: LsaSettings, seed: int, folder: Location) -> int:
+        """Store the encoder as a part. Returns its width, which is less than asked for if the matrix's rank is."""
+        lsa = Lsa.fit(sentences, settings, seed)
+        lsa.words.save(folder, cls.kind, {}, **lsa.arrays)
+        return int(lsa.words.vectors.shape[1])
+
+    def encode(self, sentences: Sequence[str]) -> np.ndarray:
+        return self._lsa.encode(sentences)

@@ -1,7 +1,8 @@
 """Any sentence-transformers, BERT-style or GPT-style model, by hub name or folder. It is copied into ours."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,13 @@ from nlo_core.storage import Location
 _POOLINGS = {"mean": "mean", "first": "cls", "last": "lasttoken", "max": "max"}
 
 
-def require_hub() -> None:
+def require_hub(user: str = "A pretrained encoder") -> None:
     try:
         import sentence_transformers  # noqa: F401
         from transformers.utils import logging
     except ImportError as error:
         raise NloError(
-            "A pretrained encoder needs sentence-transformers. In a checkout of nlo, run `make install-all` or "
+            f"{user} needs sentence-transformers. In a checkout of nlo, run `make install-all` or "
             '`pip install ".[hub]"`.'
         ) from error
     logging.disable_progress_bar()
@@ -58,6 +59,16 @@ def _configured(name: str, settings: EncoderSettings) -> Any:
     return model
 
 
+def _encode(model: Any, sentences: Sequence[str]) -> np.ndarray:
+    texts = [sentence or " " for sentence in sentences]  # GPT-2 makes no token of nothing
+    return np.asarray(model.encode(texts, batch_size=64, show_progress_bar=False), np.float32)
+
+
+def hub_encoder(name: str, device: torch.device) -> Callable[[Sequence[str]], np.ndarray]:
+    """For measuring. It is stored nowhere."""
+    return partial(_encode, _configured(name, EncoderSettings()).to(device))
+
+
 class PretrainedEncoder:
     kind = "sentence-transformers"
 
@@ -78,5 +89,4 @@ class PretrainedEncoder:
         return width
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        texts = [sentence or " " for sentence in sentences]  # GPT-2 makes no token of nothing
-        return np.asarray(self._model.encode(texts, batch_size=64, show_progress_bar=False), np.float32)
+        return _encode(self._model, sentences)

@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+_COLDEST, _HOTTEST = 0.1, 1.5
 
 
 def rppl_at(fppl: float, curve: Sequence[tuple[float, float]]) -> float | None:
@@ -11,3 +13,18 @@ def rppl_at(fppl: float, curve: Sequence[tuple[float, float]]) -> float | None:
         if min(low, high) <= fppl <= max(low, high):
             return first if low == high else first * math.pow(second / first, math.log(fppl / low, high / low))
     return None
+
+
+def temperature_for(goal: float, fppl: Callable[[float], float]) -> float:
+    """Where `fppl` is within 1% of `goal`, by the secant method in log space; or the nearest end of the range."""
+    last, now = 0.8, 0.95
+    missed = math.log(fppl(last) / goal)
+    for _ in range(6):
+        before, missed = missed, math.log(fppl(now) / goal)
+        if abs(missed) < 0.01:
+            break
+        slope = max((missed - before) / (now - last), 0.5)  # FPPL rises with temperature, whatever a sample says
+        last, now = now, min(max(now - missed / slope, _COLDEST), _HOTTEST)
+        if now == last:
+            break
+    return now

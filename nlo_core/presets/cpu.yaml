@@ -91,6 +91,12 @@ gan:
   regression: 3
   code_weight: 3
   code_noise: 0.5
+flow:
+  hidden: 256
+  blocks: 2
+  steps: 3000
+  learning_rate: 0.002
+  average: 0.995
 # The baselines train for at least as long as the encoder, the decoder and the GAN together.
 lstm:
   embedding: 128
@@ -111,6 +117,48 @@ lstm:
   clip: 1
   warmup_steps: 100
   decay_share: 0.6
+nnlm:
+  embedding: 64
+  hidden: 128
+  dropout: 0.05
+  ngram_weight: 0.5
+  epochs: 20
+  min_steps: 1000
+  max_steps: 8000
+  batch_size: 128
+  learning_rate: 0.008
+rnn:
+  hidden: 192
+  dropout: 0.05
+  epochs: 20
+  min_steps: 1000
+  max_steps: 8000
+  batch_size: 128
+  learning_rate: 0.004
+gru:
+  embedding: 128
+  hidden: 256
+  tied: true
+  dropout: 0.1
+  epochs: 20
+  min_steps: 1000
+  max_steps: 8000
+  batch_size: 128
+  learning_rate: 0.008
+transformer:
+  hidden: 128
+  layers: 2
+  heads: 4
+  dropout: 0
+  epochs: 20
+  min_steps: 1000
+  max_steps: 8000
+  batch_size: 128
+  learning_rate: 0.006
+gpt:
+  max_steps: 200
+  learning_rate: 0.0003
+  warmup_steps: 20
 arae:
   embedding: 128
   hidden: 256

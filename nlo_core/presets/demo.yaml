@@ -79,6 +79,42 @@ gan:
   regression: 3
   code_weight: 3
   code_noise: 0.5
+flow:
+  hidden: 128
+  blocks: 2
+  steps: 1000
+  learning_rate: 0.003
+  average: 0.99
+nnlm:
+  embedding: 32
+  hidden: 64
+  steps: 2600
+  batch_size: 48
+  learning_rate: 0.008
+rnn:
+  hidden: 96
+  steps: 2600
+  batch_size: 48
+  learning_rate: 0.006
+gru:
+  embedding: 64
+  hidden: 128
+  tied: true
+  steps: 2600
+  batch_size: 48
+  learning_rate: 0.008
+transformer:
+  hidden: 64
+  layers: 2
+  heads: 4
+  dropout: 0
+  steps: 2600
+  batch_size: 48
+  learning_rate: 0.006
+gpt:
+  max_steps: 50
+  learning_rate: 0.0003
+  warmup_steps: 10
 lstm:
   embedding: 64
   hidden: 128

@@ -5,6 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from nlo_core.interpolation import line
 from nlo_core.metrics.moments import Moments
 from nlo_core.parts import Part, save_part
 from nlo_core.steering import UNCONDITIONAL, Condition, Controls
@@ -30,6 +31,10 @@ class Gaussian(nn.Module):
     def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
         noise = torch.randn(count, len(self.mean), generator=generator).to(self.mean.device)
         return self.mean + noise @ self.root
+
+    def path(self, points: int, generator: torch.Generator, condition: Condition) -> Tensor:
+        ends = self.sample(2, generator)
+        return line(ends[:1], ends[1:], points)[0]
 
     def save(self, folder: Location) -> None:
         save_part(folder, self.kind, {"width": len(self.mean)}, self)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nlo_core.interpolation import line
 from nlo_core.parts import Part, save_part
 from nlo_core.priors.gaussian import Gaussian
 from nlo_core.steering import UNCONDITIONAL, Condition, Controls
@@ -92,6 +93,10 @@ class Generator(nn.Module):
 
     def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
         return self.forward(*self.draw(count, generator, condition))
+
+    def path(self, points: int, generator: torch.Generator, condition: Condition) -> Tensor:
+        ends, whole = self.draw(2, generator, condition.rows(0, 2))
+        return self.forward(line(ends[:1], ends[1:], points)[0], whole.rows(0, 1).rows(0, points))
 
     def save(self, folder: Location) -> None:
         save_part(folder, self.kind, asdict(self.shape), self)

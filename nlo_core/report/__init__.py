@@ -1,8 +1,10 @@
 """A run's results as files: `metrics.json`, the plots, and one self-contained page."""
 
+from functools import partial
 from typing import Any
 
 from nlo_core import presets
+from nlo_core.config import LANGUAGE_MODELS
 from nlo_core.reading.source import describe_dropped
 from nlo_core.report import plots
 from nlo_core.report.comparison import compare_systems
@@ -16,6 +18,26 @@ METRICS_VERSION = 1
 Metrics = dict[str, Any]
 
 
+_ABOUT = {
+    "wgan": "The same decoder, on the WGAN-GP's vectors.",
+    "gmm": "The same decoder, on a Gaussian mixture's vectors.",
+    "flow": "The same decoder, on vectors from flow matching.",
+    "ngram": "A plain language model: the Kneser-Ney n-gram. The scorer is one too, which favours it.",
+    "nnlm": "A plain language model: a feed-forward network over the last few tokens.",
+    "rnn": "A plain language model: a simple recurrent network.",
+    "gru": "A plain language model: our decoder with no outline.",
+    "lstm": "A plain language model: the weight-dropped LSTM.",
+    "transformer": "A plain language model: a small GPT-style Transformer.",
+    "arae": "An autoencoder that is trained together with its GAN.",
+}
+
+
+def system_name(metrics: Metrics, system: str) -> str:
+    """As it is shown to people."""
+    outside = any(row["system"] == system and row["outside_data"] for row in metrics["rows"])
+    return f"{system} (outside data)" if outside else system
+
+
 def collect_metrics(plan: Plan) -> Metrics:
     evaluation, corpus = plan.evaluation.summary(), plan.corpus.summary()
     seconds = {stage.name: stage.summary()["seconds"] for stage in [*plan.training_stages(), plan.evaluation]}
@@ -23,7 +45,12 @@ def collect_metrics(plan: Plan) -> Metrics:
         "version": METRICS_VERSION,
         "protocol": evaluation["protocol"] | {"reconstructions": evaluation["reconstruction"]["sentences"]},
         "reconstruction_bleu": evaluation["reconstruction"]["bleu"],
-        "rows": [{key: value for key, value in row.items() if key != "examples"} for row in evaluation["rows"]],
+        "prior": plan.settings.prior,
+        "rows": [
+            {key: value for key, value in row.items() if key != "examples"}
+            | {"outside_data": plan.has_outside_data(row["system"])}
+            for row in evaluation["rows"]
+        ],
         "samples": [
             {"system": row["system"], "decoding": row["decoding"], "text": text}
             for row in evaluation["rows"]
@@ -40,7 +67,7 @@ def collect_metrics(plan: Plan) -> Metrics:
             "duplicates": corpus["duplicates"],
         },
         "seconds": seconds,
-        "comparison": compare_systems(evaluation["rows"], seconds),
+        "comparison": compare_systems(plan, evaluation["rows"], seconds),
         **evaluation.get("studies", {}),
     }
 
@@ -53,6 +80,10 @@ def write_report(plan: Plan, folder: Location, title: str) -> Metrics:
         "report.html.jinja",
         title=title,
         metrics=metrics,
+        named=partial(system_name, metrics),
+        about=_ABOUT,
+        has_language_model=any(name in plan.baselines for name in LANGUAGE_MODELS),
+        gpt={"name": plan.settings.gpt.name, "steps": curves["gpt"][-1]["step"]} if "gpt" in curves else None,
         dropped=describe_dropped(metrics["corpus"]["dropped"].items()),
         settings=presets.to_yaml(plan.settings),
         trade_off=embed(trade_off),

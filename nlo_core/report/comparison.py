@@ -3,17 +3,41 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nlo_core.config import LANGUAGE_MODELS
 from nlo_core.metrics.curves import rppl_at
+from nlo_core.stages.plan import Plan
 
-_STAGES = {"outlines": ("encoder", "vectors", "decoder", "gan"), "lstm": ("lstm",), "arae": ("arae",)}
+POINTS = {"rppl_at_real_fppl": 1, "rppl_at_half_fppl": 0.5}
+
+Row = Mapping[str, Any]
 
 
-def compare_systems(rows: Sequence[Mapping[str, Any]], seconds: Mapping[str, float]) -> dict[str, Any]:
-    real = next(row["fppl"] for row in rows if row["system"] == "real")
-    compared = []
-    for system, stages in _STAGES.items():
+def compare_systems(plan: Plan, rows: Sequence[Row], seconds: Mapping[str, float]) -> dict[str, Any]:
+    real, compared = next(row["fppl"] for row in rows if row["system"] == "real"), []
+    for system, stages in _stages(plan).items():
         own = [row for row in rows if row["system"] == system and not row["decoding"].startswith("beam")]
         if curve := [(row["fppl"], row["rppl"]) for row in own]:
-            matched = {"rppl_at_real_fppl": rppl_at(real, curve), "rppl_at_half_fppl": rppl_at(real / 2, curve)}
-            compared.append({"system": system, **matched, "seconds": sum(seconds[stage] for stage in stages)})
-    return {"real_fppl": real, "rows": compared}
+            matched = {point: rppl_at(share * real, curve) for point, share in POINTS.items()}
+            spent = {"seconds": sum(seconds[stage] for stage in stages), "outside_data": plan.has_outside_data(system)}
+            compared.append({"system": system, **matched, **spent})
+    compared.sort(key=lambda own: [row["system"] for row in rows].index(str(own["system"])))
+    return {"real_fppl": real, "rows": compared, "against": against_the_best(compared)}
+
+
+def against_the_best(compared: Sequence[Row]) -> dict[str, Any]:
+    """At each point, outlines' RPPL over the best language model's. One with outside data counts if we have it too."""
+    ours, found = next(row for row in compared if row["system"] == "outlines"), {}
+    rivals = [row for row in compared if row["system"] in LANGUAGE_MODELS]
+    for point in POINTS:
+        fair = [row for row in rivals if row[point] and row["outside_data"] <= ours["outside_data"]]
+        if fair and ours[point]:
+            _, best = min((row[point], place) for place, row in enumerate(fair))
+            found[point] = {"system": fair[best]["system"], "ratio": ours[point] / fair[best][point]}
+    return found
+
+
+def _stages(plan: Plan) -> dict[str, list[str]]:
+    """Those whose time each system is charged with."""
+    priors = {"outlines" if stage is plan.prior else name: stage for name, stage in plan.priors.items()}
+    shared = ["encoder", "vectors", "decoder"]
+    return {name: [*shared, stage.name] for name, stage in priors.items()} | {name: [name] for name in plan.baselines}

@@ -39,7 +39,8 @@ def write_leaderboard(journal: Journal, folder: Location, title: str) -> None:
     }
     page, figures, picture = (folder / name for name in FILES)
     picture.write_bytes(plot)
-    page.write_bytes(render("leaderboard.html.jinja", title=title, board=board, keys=keys, plot=embed(plot)))
+    shown = {"title": title, "keys": keys, "plot": embed(plot), "sampled": journal.objective.described}
+    page.write_bytes(render("leaderboard.html.jinja", board=board, **shown))
     figures.write_json(board)
 
 

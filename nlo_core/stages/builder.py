@@ -8,7 +8,7 @@ from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import NloError
 from nlo_core.events import Finished, Listener, Measured, Notice, Started, ignore
 from nlo_core.lease import LeaseHeldError, lease
-from nlo_core.stages import encode, encoder, evaluate, fit, prepare
+from nlo_core.stages import baselines, encode, encoder, evaluate, fit, prepare, priors
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import Runner
 from nlo_core.stages.stage import Stage, Summary
@@ -54,10 +54,13 @@ class Builder:
             "transform": lambda: encode.build_transform(plan),
             "gaussian": lambda: encode.build_gaussian(plan),
             "decoder": lambda: fit.build_decoder(plan, runner),
-            "gan": lambda: fit.build_gan(plan, runner),
+            "gan": lambda: priors.build_gan(plan, runner),
+            "gmm": lambda: priors.build_gmm(plan),
+            "flow": lambda: priors.build_flow(plan, runner),
+            "gpt_weights": lambda: baselines.build_gpt_weights(plan),
             "evaluation": lambda: evaluate.build_evaluation(plan, runner),
         }
-        work |= dict.fromkeys(plan.baselines, lambda: fit.build_baseline(stage.name, plan, runner))
+        work |= dict.fromkeys(plan.baselines, lambda: baselines.build_baseline(stage.name, plan, runner))
         self.listener(Started(stage.name))
         began = time.monotonic()
         stage.resume_or_clear()

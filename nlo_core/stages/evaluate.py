@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from nlo_core.baselines import BASELINES
+from nlo_core.config import LANGUAGE_MODELS
 from nlo_core.corpus import demo
 from nlo_core.corpus.shards import sample_column, vector_matrix, write_shard
 from nlo_core.decoding.strategy import Strategy
@@ -33,6 +34,7 @@ from nlo_core.studies.labels import study_labels
 from nlo_core.studies.neighbours import describe_neighbours, pose_queries
 from nlo_core.studies.pairs import pair_systems, study_pairs
 from nlo_core.studies.paths import study_paths
+from nlo_core.studies.perplexity import study_perplexity
 from nlo_core.studies.shifts import study_shifts
 from nlo_core.transform import Transform
 
@@ -54,6 +56,7 @@ def generators(plan: Plan) -> list[str]:
     """The systems that write with nothing given."""
     return [
         "outlines",
+        *list(plan.priors)[1:],
         *(name for name, system in BASELINES.items() if name in plan.baselines and not system.needs_given),
     ]
 
@@ -63,7 +66,7 @@ def rows(plan: Plan) -> list[Row]:
     sampled = [Strategy(temperature) for temperature in sorted(set(settings.temperatures))]
     searched = [Strategy(beam=settings.beam), greedy] if settings.beam else [greedy]
     # A language model has only one likeliest sentence.
-    curves = [Row(name, how) for name in generators(plan) for how in searched * (name != "lstm") + sampled]
+    curves = [Row(name, how) for name in generators(plan) for how in searched * (name not in LANGUAGE_MODELS) + sampled]
     # Greedy decoding shows a prior's faults most plainly, and T=1 is the paper's comparison.
     controls = [Row(system, how) for system in ("real_vectors", "gaussian") for how in (greedy, Strategy(1.0))]
     return [Row("real"), *curves, *controls]
@@ -92,9 +95,11 @@ def build_evaluation(plan: Plan, runner: Runner) -> Summary:
     table, studies = rows(plan), _studies(plan, count)
     pairs = [partial(study_pairs, system) for system in pair_systems(plan)] if plan.survey.paired else []
     questions: list[Callable[[Bench], Any]] = [partial(_score_row, row, count) for row in table]
-    questions += [*pairs, *studies.values()]
+    likelihoods = [partial(study_perplexity, name) for name in LANGUAGE_MODELS if name in plan.baselines]
+    questions += [*pairs, *likelihoods, *studies.values()]
     answers = iter(runner.map_with(partial(Bench, plan), questions))
     scored, judged = [next(answers) for _ in table], [next(answers) for _ in pairs]
+    perplexities = [row for _ in likelihoods if (row := next(answers))]
     found = dict(zip(studies, answers, strict=True))
 
     queries = found.pop("queries", [])
@@ -104,6 +109,7 @@ def build_evaluation(plan: Plan, runner: Runner) -> Summary:
     copied, nearest = search_training(plan, union(hashes.copyable() for _, hashes in scored), vectors, centre, runner)
     found["neighbours"] = queries and {"rows": describe_neighbours(queries, nearest)}
     found["pairs"] = judged and {"judge": plan.settings.evaluation.judge, "rows": judged}
+    found["perplexity"] = perplexities and {"rows": perplexities}
     reconstruction = found.pop("reconstruction")
     return {
         "protocol": reconstruction.pop("protocol"),
@@ -119,7 +125,7 @@ def _studies(plan: Plan, count: int) -> dict[str, Callable[[Bench], Any]]:
         "labels": (labelled, study_labels),
         "shifts": (labelled and encodes and settings.evaluation.shifts, study_shifts),
         "candidates": (encodes and settings.evaluation.candidates > 1, study_candidates),
-        "codes": (settings.gan.codes, study_codes),
+        "codes": (settings.gan.codes and settings.prior == "wgan", study_codes),
         "interpolation": (encodes and settings.evaluation.interpolations, study_paths),
         "queries": (encodes and settings.evaluation.neighbours, partial(pose_queries, generators(plan))),
         "reconstruction": (True, partial(_reconstruction, count)),
@@ -129,7 +135,7 @@ def _studies(plan: Plan, count: int) -> dict[str, Callable[[Bench], Any]]:
 
 def _reconstruction(count: int, bench: Bench) -> Summary:
     measured = reconstruct(bench.plan, bench.outlines.writer, "reference", bench.device)
-    return measured | {"protocol": bench.scorer.protocol(count)}
+    return measured | {"protocol": bench.scorer.protocol(count) | {"frechet_encoder": bench.settings.frechet_encoder}}
 
 
 def _score_row(row: Row, count: int, bench: Bench) -> tuple[Scores, Hashes]:
@@ -138,6 +144,7 @@ def _score_row(row: Row, count: int, bench: Bench) -> tuple[Scores, Hashes]:
     words = bench.scorer.words(samples)
     hashes = Hashes.of(words)
     scores = {"system": row.system, "decoding": row.decoding} | bench.scorer.score(words, hashes)
+    scores["frechet"] = bench.yardstick.distance(samples)
     if bench.plan.survey.synthetic:
         scores["grammatical"] = sum(demo.parse(sample) is not None for sample in samples) / len(samples)
     return scores | {"examples": samples[:SHOWN]}, hashes
@@ -150,5 +157,6 @@ def _samples(row: Row, count: int, bench: Bench) -> list[str]:
         vectors = vector_matrix(sample_column(bench.plan.vectors.folder, "train", "vector", count, bench.seed))
         outlines = bench.outlines.transform(torch.from_numpy(vectors))
         generator = torch.Generator().manual_seed(derive_seed(bench.seed, "tokens"))
+        outlines = bench.outlines.prior.blur(outlines, generator)
         return shuffled(bench.outlines.writer.write(outlines, row.strategy, generator))
     return bench.system(row.system).sample(count, row.strategy, bench.seed)

@@ -1,4 +1,4 @@
-"""The stages that train a network: the encoder, the decoder, the GAN and the baselines."""
+"""Training a stage's network on a team, and the two that write from a vector: the autoencoder and the decoder."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from nlo_core.baselines import BASELINES
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.decoding.network import Decoder, DecoderShape
 from nlo_core.encoders import LESSONS
@@ -17,7 +16,6 @@ from nlo_core.stages.neighbours import neighbours_folder
 from nlo_core.stages.plan import Plan, encoder_task
 from nlo_core.stages.runner import Runner
 from nlo_core.stages.stage import Stage, Summary
-from nlo_core.training.adversarial import Adversarial
 from nlo_core.training.batching import Labels, Shards
 from nlo_core.training.loop import Objective, train
 from nlo_core.training.multitask import MultiTask
@@ -32,14 +30,6 @@ def build_decoder(plan: Plan, runner: Runner) -> Summary:
     return on_team(train_decoder, plan, plan.decoder, runner)
 
 
-def build_gan(plan: Plan, runner: Runner) -> Summary:
-    return on_team(train_gan, plan, plan.gan, runner)
-
-
-def build_baseline(name: str, plan: Plan, runner: Runner) -> Summary:
-    return on_team(partial(train_baseline, name), plan, plan.baselines[name], runner)
-
-
 def read_curve(stage: Stage) -> list[Point]:
     """Empty for a stage that trains nothing."""
     file = stage.folder / "curve.json"
@@ -50,10 +40,10 @@ def train_encoder(plan: Plan, team: Team, listener: Listener) -> None:
     if (name := plan.settings.encoder.name) not in LESSONS:
         _train_gru(plan, team, listener)
         return
-    tokens, splits = plan.tokens.summary(), _splits(plan, "pooled", tokens=plan.tokens.folder)
+    tokens, splits = plan.tokens.summary(), splits_of(plan, "pooled", tokens=plan.tokens.folder)
     with seeded_weights(plan.settings.seed, name):
         lesson = LESSONS[name](plan.settings, tokens["vocabulary"], tokens["longest"], *splits, team)
-    _train(lesson, plan, plan.encoder, team, listener)
+    train_stage(lesson, plan, plan.encoder, team, listener)
     if team.leads:
         lesson.save(plan.encoder.part)
         load_tokeniser(plan.tokens.part).save(plan.encoder.part / "tokeniser")
@@ -64,11 +54,11 @@ def _train_gru(plan: Plan, team: Team, listener: Listener) -> None:
     with seeded_weights(plan.settings.seed, "encoder"):
         encoder, decoder = GruNetwork(shape), Decoder(_decoder_shape(plan, shape.width))
     # A pair's label is about both sides, so neither predicts it.
-    labels = _labels(plan) if plan.settings.encoder.label_weight and not plan.survey.paired else None
-    splits = _splits(plan, "pooled", tokens=plan.tokens.folder, labels=labels)
+    labels = labels_of(plan) if plan.settings.encoder.label_weight and not plan.survey.paired else None
+    splits = splits_of(plan, "pooled", tokens=plan.tokens.folder, labels=labels)
     autoencoder = encoder, decoder, plan.settings, *splits, team
     objective = MultiTask(*autoencoder, pairs) if (pairs := _task_pairs(plan)) else Autoencoding(*autoencoder)
-    _train(objective, plan, plan.encoder, team, listener)
+    train_stage(objective, plan, plan.encoder, team, listener)
     if team.leads:
         objective.restore_best()
         GruEncoder.save(plan.encoder.part, encoder, load_tokeniser(plan.tokens.part))
@@ -79,7 +69,7 @@ def _task_pairs(plan: Plan) -> Shards | None:
     if (task := encoder_task(plan.settings, plan.survey)) is None:
         return None
     folder = neighbours_folder(plan) if task == "neighbours" else plan.tokens.folder
-    pairs = Shards("train", tokens=folder, labels=_labels(plan) if task == "inference" else None, given="paired")
+    pairs = Shards("train", tokens=folder, labels=labels_of(plan) if task == "inference" else None, given="paired")
     return pairs if pairs.rows else None
 
 
@@ -89,32 +79,12 @@ def train_decoder(plan: Plan, team: Team, listener: Listener) -> None:
         decoder = Decoder(_decoder_shape(plan, transform.width))
     if plan.settings.decoder.warm_start and plan.settings.encoder.name == "gru":
         decoder.load_state_dict(Decoder.load(plan.encoder.folder / _AUTOENCODER_DECODER).state_dict())
-    splits = _splits(plan, "pooled", tokens=plan.tokens.folder, vectors=plan.vectors.folder)
+    splits = splits_of(plan, "pooled", tokens=plan.tokens.folder, vectors=plan.vectors.folder)
     objective = Decoding(decoder, transform, plan.settings, *splits, team)
-    _train(objective, plan, plan.decoder, team, listener)
+    train_stage(objective, plan, plan.decoder, team, listener)
     if team.leads:
         objective.restore_best()
         decoder.save(plan.decoder.part)
-
-
-def train_gan(plan: Plan, team: Team, listener: Listener) -> None:
-    transform = Transform.load(plan.transform.part)
-    splits = _splits(plan, "paired", vectors=plan.vectors.folder, labels=_labels(plan))
-    objective = Adversarial(plan.settings.gan, plan.settings.seed, transform, *splits, team)
-    _train(objective, plan, plan.gan, team, listener)
-    if team.leads:
-        objective.game.average.save(plan.gan.part)
-
-
-def train_baseline(name: str, plan: Plan, team: Team, listener: Listener) -> None:
-    baseline, stage, tokens = BASELINES[name], plan.baselines[name], plan.tokens.summary()
-    steered = {"given": "paired", "labels": _labels(plan)} if baseline.needs_given else {"given": None}
-    splits = _splits(plan, tokens=plan.tokens.folder, **steered)
-    with seeded_weights(plan.settings.seed, name):
-        objective = baseline.lesson(plan.settings, tokens["vocabulary"], tokens["longest"], *splits, team)
-    _train(objective, plan, stage, team, listener)
-    if team.leads:
-        objective.save(stage.part)
 
 
 def on_team(work: Callable[[Plan, Team, Listener], None], plan: Plan, stage: Stage, runner: Runner) -> Summary:
@@ -135,7 +105,7 @@ def _within_memory(name: str, work: Callable[[Team, Listener], None], team: Team
         ) from error
 
 
-def _train(objective: Objective, plan: Plan, stage: Stage, team: Team, listener: Listener) -> None:
+def train_stage(objective: Objective, plan: Plan, stage: Stage, team: Team, listener: Listener) -> None:
     def as_stage(event: Event) -> None:
         listener(Measured(stage.name, event.curve) if isinstance(event, Measured) else event)
 
@@ -144,13 +114,13 @@ def _train(objective: Objective, plan: Plan, stage: Stage, team: Team, listener:
         (stage.folder / "curve.json").write_json(curve)
 
 
-def _splits(plan: Plan, given: Any, **sources: Any) -> tuple[Shards, Shards]:
+def splits_of(plan: Plan, given: Any, **sources: Any) -> tuple[Shards, Shards]:
     """`given` says what to do with the given sentences, if the corpus has any."""
     sources["given"] = given if plan.survey.paired else None
     return Shards("train", **sources), Shards("valid", **sources)
 
 
-def _labels(plan: Plan) -> Labels | None:
+def labels_of(plan: Plan) -> Labels | None:
     return Labels(plan.corpus.folder, plan.corpus.summary()["labels"]) if plan.survey.labelled else None
 
 

@@ -11,6 +11,7 @@ from nlo_core.config import (
     LABEL_SETTINGS,
     LENGTH_SETTINGS,
     PAIR_SETTINGS,
+    PRIOR_SECTIONS,
     Settings,
 )
 from nlo_core.corpus.survey import Survey
@@ -23,6 +24,7 @@ EXTERNAL = "external"
 _NETWORKS, _COUNTED = ("gru", "elmo", "mlm"), ("lsa", "word2vec")
 """The encoders that learn from the corpus: on training workers, and in the driver."""
 _WORD_FILE = "word vectors"
+_NO_STEPS = ("gmm", "ngram")
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,10 @@ class Plan:
     vectors: Stage
     transform: Stage
     decoder: Stage
-    gan: Stage
+    every_prior: dict[str, Stage]
+    """Whether or not the settings ask for it."""
     gaussian: Stage
+    gpt_weights: Stage
     evaluation: Stage
     baselines: dict[str, Stage]
 
@@ -59,24 +63,33 @@ class Plan:
             settings.decoder.changed(without=LENGTH_SETTINGS) | seed,
             settings.decoder.changed(only=LENGTH_SETTINGS),
         )
-        uses = [(LABEL_SETTINGS, survey.labelled), (PAIR_SETTINGS, survey.paired), (CODE_SETTINGS, settings.gan.codes)]
-        unused = {key for keys, used in uses if not used for key in keys}
-        gan = Stage.of(
-            cache,
-            "gan",
-            1,
-            (vectors, transform),
-            settings.gan.changed(without=LENGTH_SETTINGS | unused) | seed,
-            settings.gan.changed(only=LENGTH_SETTINGS),
-        )
+        priors = _priors(settings, survey, (vectors, transform))
         gaussian = Stage.of(cache, "gaussian", 1, (vectors, transform), {})
-        if "seq2seq" in settings.systems and not survey.paired:
-            raise NloError("The seq2seq baseline writes for a given sentence. Add --given-column, or leave it out.")
-        baselines: dict[str, Stage] = {name: _baseline(name, settings, tokens) for name in settings.systems}
-        scored = (decoder, gan, gaussian, *baselines.values())
-        evaluation = Stage.of(cache, "evaluation", 1, scored, settings.evaluation.changed() | seed)
-        stages = (corpus, tokens, encoder, vectors, transform, decoder, gan, gaussian, evaluation)
-        return cls(settings, survey, pretrained, *stages, baselines)
+        _check_systems(settings, survey)
+        weights = Stage.of(cache, "gpt_weights", 1, (), {"name": settings.gpt.name})
+        baselines: dict[str, Stage] = {name: _baseline(name, settings, tokens, weights) for name in settings.systems}
+        scored = (decoder, *(priors[name] for name in _trained_priors(settings)), gaussian, *baselines.values())
+        sampling = {"sampling": changed} if (changed := settings.sampling.changed()) else {}
+        evaluation = Stage.of(cache, "evaluation", 1, scored, settings.evaluation.changed() | sampling | seed)
+        stages = corpus, tokens, encoder, vectors, transform, decoder
+        return cls(settings, survey, pretrained, *stages, priors, gaussian, weights, evaluation, baselines)
+
+    @property
+    def priors(self) -> dict[str, Stage]:
+        """Those that are trained, the model's own first."""
+        return {name: self.every_prior[name] for name in _trained_priors(self.settings)}
+
+    @property
+    def prior(self) -> Stage:
+        return self.every_prior[self.settings.prior]
+
+    @property
+    def gan(self) -> Stage:
+        return self.every_prior["wgan"]
+
+    def has_outside_data(self, system: str) -> bool:
+        """Whether a row of the report rests on weights that were trained on other text."""
+        return system == "gpt" or (self.pretrained is not None and system not in ("real", *self.baselines))
 
     def with_changes(self, changes: presets.Flat) -> "Plan":
         """The plan for other settings, on the same corpus and cache."""
@@ -94,16 +107,20 @@ class Plan:
     def trains_encoder(self) -> bool:
         return self.pretrained is None and self.settings.encoder.name in _NETWORKS
 
+    def downloads(self) -> list[Stage]:
+        """The pretrained models. They are fetched first, so that a wrong name costs no work."""
+        return [self.encoder] * (self.pretrained is not None) + [self.gpt_weights] * ("gpt" in self.baselines)
+
     def training_stages(self) -> list[Stage]:
-        """In the order they run. A pretrained encoder is fetched first, so that a wrong name costs no work."""
-        prepared = [self.corpus, self.tokens]
-        first = [*prepared, self.encoder] if self.pretrained is None else [self.encoder, *prepared]
-        return [*first, self.vectors, self.transform, self.gaussian, self.decoder, self.gan, *self.baselines.values()]
+        """In the order they run."""
+        first = [*self.downloads(), self.corpus, self.tokens, *[self.encoder] * (self.pretrained is None)]
+        last = [*self.priors.values(), *self.baselines.values()]
+        return [*first, self.vectors, self.transform, self.gaussian, self.decoder, *last]
 
     def networks(self) -> list[Stage]:
         """The stages that need training workers, in the order they run."""
-        trained = [self.encoder] * self.trains_encoder
-        return [*trained, self.decoder, self.gan, *self.baselines.values()]
+        last = [stage for stage in [*self.priors.values(), *self.baselines.values()] if stage.name not in _NO_STEPS]
+        return [*[self.encoder] * self.trains_encoder, self.decoder, *last]
 
     def finished(self) -> bool:
         return all(stage.finished() for stage in [*self.training_stages(), self.evaluation])
@@ -116,7 +133,15 @@ class Plan:
             require_gensim()
 
     def check_judge(self) -> None:
-        """Before any work, that a judge of pairs can be had and knows the corpus's labels."""
+        """Before any work, that the hub models which measure the run can be had, and suit it."""
+        if (name := self.settings.evaluation.frechet_encoder) and not self.evaluation.finished():
+            if identify_pretrained(name) == self.pretrained:
+                raise NloError("evaluation.frechet_encoder takes a hub model other than the run's own encoder.")
+            import torch
+
+            from nlo_core.encoders.pretrained import hub_encoder
+
+            hub_encoder(name, torch.device("cpu"))
         if (name := self.settings.evaluation.judge) and not self.evaluation.finished():
             if not self.survey.paired:
                 raise NloError("evaluation.judge is for pairs. Train with --given-column, or leave it out.")
@@ -131,7 +156,7 @@ class Plan:
             "encoder": self.encoder,
             "transform": self.transform,
             "decoder": self.decoder,
-            "prior/wgan": self.gan,
+            **{f"prior/{name}": stage for name, stage in sorted(self.priors.items())},
             "prior/gaussian": self.gaussian,
         } | {f"system/{name}": stage for name, stage in self.baselines.items()}
 
@@ -166,12 +191,39 @@ def _encoder(settings: Settings, survey: Survey, pretrained: dict[str, str] | No
     return Stage.of(tokens.cache, "encoder", 1, (tokens,), own | seed, settings.encoder.changed(only=LENGTH_SETTINGS))
 
 
-def _baseline(name: str, settings: Settings, tokens: Stage) -> Stage:
-    section = getattr(settings, name)
-    own = section.changed(without=LENGTH_SETTINGS) | {"seed": settings.seed}
+def _trained_priors(settings: Settings) -> list[str]:
+    return list(dict.fromkeys([settings.prior, *settings.other_priors]))
+
+
+def _priors(settings: Settings, survey: Survey, inputs: tuple[Stage, Stage]) -> dict[str, Stage]:
+    uses = [(LABEL_SETTINGS, survey.labelled), (PAIR_SETTINGS, survey.paired), (CODE_SETTINGS, settings.gan.codes)]
+    unused, stages = {key for keys, used in uses if not used for key in keys}, {}
+    for prior, name in PRIOR_SECTIONS.items():
+        section, late = getattr(settings, name), LENGTH_SETTINGS | {"solver_steps"}
+        own = section.changed(without=late | unused) | {"seed": settings.seed}
+        stages[prior] = Stage.of(inputs[0].cache, name, 1, inputs, own, section.changed(only=late))
+    return stages
+
+
+def _check_systems(settings: Settings, survey: Survey) -> None:
+    if "seq2seq" in settings.systems and not survey.paired:
+        raise NloError("The seq2seq baseline writes for a given sentence. Add --given-column, or leave it out.")
+    if "gmm" in _trained_priors(settings) and survey.paired:
+        raise NloError("The gmm prior takes no given sentence. For pairs, choose --prior wgan or flow.")
+    if settings.gan.codes and "wgan" not in _trained_priors(settings):
+        raise NloError("gan.codes is for the GAN. Choose --prior wgan, or leave it out.")
+
+
+def _baseline(name: str, settings: Settings, tokens: Stage, weights: Stage) -> Stage:
+    section, late = getattr(settings, name), LENGTH_SETTINGS | {"ngram_weight"}  # it is mixed after training
+    own, length = section.changed(without=late), section.changed(only=late)
+    if name != "ngram":
+        own["seed"] = settings.seed
     if name == "arae":  # its GAN has the run's own sizes and rates
         own["gan"] = settings.gan.changed(without=LENGTH_SETTINGS | LABEL_SETTINGS | PAIR_SETTINGS | CODE_SETTINGS)
-    return Stage.of(tokens.cache, name, 1, (tokens,), own, section.changed(only=LENGTH_SETTINGS))
+    if name == "nnlm" and settings.nnlm.ngram_weight:
+        length["ngram"] = settings.ngram.changed()
+    return Stage.of(tokens.cache, name, 1, (tokens, weights) if name == "gpt" else (tokens,), own, length)
 
 
 def identify_pretrained(name: str, vectors: Vectors | None = None) -> dict[str, str] | None:

@@ -47,6 +47,7 @@ def build_corpus(plan: Plan, corpus: Corpus, runner: "Runner") -> Summary:
     sentences = min(plan.survey.sentences, settings.limit or plan.survey.sentences)
     splitter = Splitter.of(settings, sentences, brought)
     held_out = {split: np.array(sorted(identities), np.uint64) for split, identities in brought.items()}
+    held_out = held_out if settings.drop_overlap else {}
     results = runner.map(partial(split_shard, folder, settings, splitter, held_out), names)
     (folder / "raw").delete()
 

@@ -9,6 +9,7 @@ import torch
 from nlo_core.baselines.protocol import System
 from nlo_core.corpus.shards import sample_column, sample_rows
 from nlo_core.metrics.classifier import Classifier
+from nlo_core.metrics.frechet import Yardstick
 from nlo_core.metrics.scorer import Scorer
 from nlo_core.seeds import random_stream
 from nlo_core.stages.plan import Plan
@@ -27,7 +28,7 @@ class Bench:
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self.plan, self.device = plan, device
         self.settings, self.seed = plan.settings.evaluation, plan.settings.seed
-        self.outlines = Outlines(self._part, "wgan", device)
+        self.outlines = Outlines(self._part, plan.settings.prior, plan.settings.sampling_radius, device)
 
     def __call__(self, question: "Callable[[Bench], Any]") -> Any:
         return question(self)
@@ -35,6 +36,11 @@ class Bench:
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(texts(self.plan, "reference", self.settings.max_reference))
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        reference = shuffled(texts(self.plan, "reference", self.settings.max_reference))
+        return Yardstick(reference, self.settings.frechet_encoder, self.device)
 
     @cached_property
     def classifier(self) -> Classifier | None:
@@ -46,7 +52,9 @@ class Bench:
     def system(self, name: str) -> System:
         if name in self.plan.baselines:
             return open_baseline(name, self._part, self.device)
-        return self.outlines if name == "outlines" else Outlines(self._part, name, self.device)
+        if name == "outlines":
+            return self.outlines
+        return Outlines(self._part, name, self.plan.settings.sampling_radius, self.device)
 
     def rows(self, split: str, count: int) -> list[dict[str, str]]:
         """`text`, `label` and `given` of a sample that is the same for every seed, in random order."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from nlo_core.config import NonNegative, Section
+from nlo_core.config import NonNegative, Positive, Section
 from nlo_core.errors import NloError
 from nlo_core.presets import Flat
 from nlo_core.storage import Location
@@ -17,10 +17,16 @@ State = Literal["complete", "stopped", "unfinished", "low BLEU", "collapsed", "d
 
 
 class Objective(Section):
-    """RPPL on the validation split, of this many samples at this temperature."""
+    """RPPL on the validation split, of this many samples at this temperature, or at a matched FPPL."""
 
     samples: Annotated[int, Field(ge=10, le=1_000_000)] = 10_000
     temperature: NonNegative = 0.85
+    fppl: Positive | None = None
+    """A share of real text's. Each trial is then sampled at the temperature that gives it that FPPL."""
+
+    @property
+    def described(self) -> str:
+        return f"at T={self.temperature:g}" if self.fppl is None else f"at {self.fppl:g} times real text's FPPL"
 
 
 class Score(BaseModel):
@@ -32,7 +38,7 @@ class Score(BaseModel):
 
 class Rung(Score):
     steps: int
-    """Of the GAN."""
+    """Of the network that the trial trains; 0 for what is fitted without steps."""
     seconds: float
 
 
@@ -45,7 +51,7 @@ class Trial(BaseModel):
 
 
 class Variant(BaseModel):
-    """One combination of the settings outside `gan`: a decoder that trials share."""
+    """One combination of the settings that need a decoder of their own: one that trials share."""
 
     settings: Flat
     bleu: float | None = None

@@ -1,6 +1,7 @@
 """A sweep's measurements. All are on the validation split, so the reference stays unseen until the end."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -8,20 +9,24 @@ import torch
 from nlo_core.decoding.strategy import Strategy
 from nlo_core.decoding.writer import Writer
 from nlo_core.errors import DivergedError
+from nlo_core.metrics.curves import temperature_for
 from nlo_core.metrics.moments import Moments, frechet_distance
 from nlo_core.metrics.scorer import Scorer
-from nlo_core.priors import load_prior
+from nlo_core.priors import Blurred, load_prior
 from nlo_core.seeds import derive_seed
 from nlo_core.stages.evaluate import reconstruct
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.stage import Stage
 from nlo_core.studies.bench import texts
 from nlo_core.sweeps.journal import Objective, Score
+from nlo_core.systems import open_baseline
 from nlo_core.training.batching import Shards
 from nlo_core.transform import Transform
 
 _FRECHET_ROWS = 4096
 _DECODED = 4
+_REAL_ROWS, _FEW = 10_000, 2000
+"""For FPPL, which does not depend on the number of sentences."""
 _RUNAWAY = 10
 """A Frechet distance. An untrained generator's is near 1."""
 
@@ -38,17 +43,30 @@ class Judge:
     def __call__(self, question: "Callable[[Judge], Result]") -> Result:
         return question(self)
 
-    def score(self, plan: Plan, prior: Stage, draw: int = 0) -> Score:
-        """Every trial is scored on draw 0, so that they differ by their weights and not by their luck."""
-        seed, network = derive_seed(plan.settings.seed, "objective", draw), load_prior(prior.part, self._device)
+    def score(self, plan: Plan, stage: Stage, draw: int = 0) -> Score:
+        """Of a prior or a baseline. Trials are scored on draw 0, so they differ by their weights and not by luck."""
+        seed = derive_seed(plan.settings.seed, "objective", draw)
+        if stage.name in plan.baselines:
+            system = open_baseline(stage.name, lambda name: plan.parts()[name].part, self._device)
+            return self._of(self._samples(plan, partial(system.sample, seed=seed)), None)
+        network = load_prior(stage.part, self._device)
         held_out = Shards("valid", vectors=plan.vectors.folder).sample(_FRECHET_ROWS, _FRECHET_ROWS)[0].vectors
         real = Transform.load(plan.transform.part)(held_out)
         fake = network.sample(_FRECHET_ROWS, torch.Generator().manual_seed(seed)).cpu()
         frechet = frechet_distance(Moments.of([real]), Moments.of([fake])) if fake.isfinite().all() else torch.inf
-        if prior is plan.gan and frechet > _RUNAWAY:
-            raise DivergedError(f"The GAN diverged: its vectors lie at a Frechet distance of {frechet:.3g}.")
-        strategy = Strategy(self._objective.temperature)
-        return self._of(self._writer(plan).sample(network, self._objective.samples, strategy, seed), frechet)
+        if stage is plan.prior and frechet > _RUNAWAY:
+            name = "GAN" if stage is plan.gan else stage.name
+            raise DivergedError(f"The {name} diverged: its vectors lie at a Frechet distance of {frechet:.3g}.")
+        sample = partial(self._writer(plan).sample, Blurred(network, plan.settings.sampling_radius), seed=seed)
+        return self._of(self._samples(plan, sample), frechet)
+
+    def _samples(self, plan: Plan, sample: Callable[[int, Strategy], list[str]]) -> list[str]:
+        objective = self._objective
+        if objective.fppl is None:
+            return sample(objective.samples, Strategy(objective.temperature))
+        goal, few = objective.fppl * self._scorer.fppl(texts(plan, "train", _REAL_ROWS)), min(objective.samples, _FEW)
+        temperature = temperature_for(goal, lambda tried: self._scorer.fppl(sample(few, Strategy(tried))))
+        return sample(objective.samples, Strategy(temperature))
 
     def real(self, plan: Plan) -> Score | None:
         """`None` if the training split has too few sentences, since RPPL depends on their number."""
@@ -59,8 +77,8 @@ class Judge:
         return float(reconstruct(plan, self._writer(plan), "valid", self._device)["bleu"])
 
     def decodings(self, plan: Plan) -> list[str]:
-        """The GAN's first vectors, decoded greedily."""
-        prior = load_prior(plan.gan.part, self._device)
+        """The prior's first vectors, decoded greedily."""
+        prior = load_prior(plan.prior.part, self._device)
         return self._writer(plan).sample(prior, _DECODED, Strategy(), plan.settings.seed)
 
     def _writer(self, plan: Plan) -> Writer:

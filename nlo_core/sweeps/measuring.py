@@ -7,6 +7,7 @@ from typing import Any
 from nlo_core.presets import Flat
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import Runner
+from nlo_core.stages.stage import Stage
 from nlo_core.sweeps.journal import Conclusion, Journal, Objective, Score, Variant
 from nlo_core.sweeps.judge import Judge
 
@@ -23,9 +24,14 @@ def measure_variants(
     return real, variants
 
 
-def conclude(plan: Plan, best: int, journal: Journal, runner: Runner) -> Conclusion:
-    """`plan` is that of the trial numbered `best`."""
-    scores = [partial(Judge.score, plan=plan, prior=plan.gan, draw=draw) for draw in range(1, _SAMPLING_SEEDS)]
+def measure_real(plan: Plan, objective: Objective, runner: Runner) -> Score | None:
+    real: Score | None = _ask(plan, objective, runner, [partial(Judge.real, plan=plan)])[0]
+    return real
+
+
+def conclude(plan: Plan, stage: Stage, best: int, journal: Journal, runner: Runner) -> Conclusion:
+    """`plan` is that of the trial numbered `best`, and `stage` is what it trained."""
+    scores = [partial(Judge.score, plan=plan, stage=stage, draw=draw) for draw in range(1, _SAMPLING_SEEDS)]
     decodings = [partial(_decodings, plan, variant) for variant in journal.variants]
     answers = _ask(plan, journal.objective, runner, [*scores, *decodings])
     reseeded = [journal.trials[best].rungs[-1].rppl, *(score.rppl for score in answers[: len(scores)])]
@@ -42,4 +48,4 @@ def _variant(settings: Flat, plan: Plan, judge: Judge) -> Variant:
 
 def _decodings(best: Plan, variant: Variant, judge: Judge) -> list[str] | None:
     plan = best.with_changes(variant.settings)
-    return judge.decodings(plan) if plan.gan.key == best.gan.key and plan.decoder.finished() else None
+    return judge.decodings(plan) if plan.prior.key == best.prior.key and plan.decoder.finished() else None

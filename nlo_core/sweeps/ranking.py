@@ -30,6 +30,8 @@ def ranked(journal: Journal) -> list[Trial]:
 
     def place(trial: Trial) -> tuple[float, ...]:
         last = (-trial.rungs[-1].steps, trial.rungs[-1].rppl) if trial.rungs else (0, math.inf)
+        if trial.state == "complete":  # a baseline's steps vary with its settings
+            last = (0, last[1])
         return get_args(State).index(trial.state), *last, trial.number
 
     return sorted(journal.trials, key=place)

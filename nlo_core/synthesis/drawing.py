@@ -53,7 +53,7 @@ def apportion(count: int, weights: Mapping[Label, float]) -> dict[Label, int]:
 class Drawer:
     def __init__(self, order: Order, device: torch.device) -> None:
         self._order = order
-        self._outlines = Outlines(order.model.part, order.model.manifest.default_prior, device)
+        self._outlines = Outlines.of(order.model, device)
 
     def __call__(self, number: int) -> list[Sentence]:
         order, shares = self._order, apportion(self._order.chunk_size, self._order.quotas)

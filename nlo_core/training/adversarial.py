@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 from nlo_core.config import GanSettings
 from nlo_core.events import Point
 from nlo_core.metrics.moments import Moments, frechet_distance, neighbour_distance
+from nlo_core.priors import Prior
 from nlo_core.priors.gaussian import Gaussian
 from nlo_core.priors.wgan import GanShape, Generator
 from nlo_core.seeds import derive_seed
@@ -49,8 +50,7 @@ class Adversarial:
         if counts:
             generator.label_counts.copy_(torch.tensor(list(counts.values())))
         if train.given:
-            vectors = (transform(rows.given.vectors) for rows in train.scan(WINDOW_ROWS) if rows.given)
-            generator.givens = Gaussian.fit(Moments.of(vectors))
+            generator.givens = fit_givens(train, transform)
         return generator
 
     def batches(self, start: int) -> Iterator[Batch]:
@@ -69,8 +69,7 @@ class Adversarial:
 
     @cached_property
     def _real(self) -> Tensor:
-        vectors: Tensor = self._transform(self._valid.sample(_VALID_ROWS, _VALID_ROWS)[0].vectors)
-        return vectors
+        return held_out_vectors(self._valid, self._transform)
 
     @torch.no_grad()
     def validate(self) -> Point:
@@ -85,7 +84,17 @@ class Adversarial:
         )
 
 
-def compare(real: Tensor, generator: Generator, seed: int) -> Point:
+def fit_givens(train: Shards, transform: Transform) -> Gaussian:
+    """What a prior draws a given vector from, when it is given none."""
+    return Gaussian.fit(Moments.of(transform(rows.given.vectors) for rows in train.scan(WINDOW_ROWS) if rows.given))
+
+
+def held_out_vectors(valid: Shards, transform: Transform) -> Tensor:
+    vectors: Tensor = transform(valid.sample(_VALID_ROWS, _VALID_ROWS)[0].vectors)
+    return vectors
+
+
+def compare(real: Tensor, generator: Prior, seed: int) -> Point:
     """`spread` is near 1 when generated vectors lie as far from each other as real ones do."""
     fake = generator.sample(len(real), torch.Generator().manual_seed(seed))
     if not fake.isfinite().all():

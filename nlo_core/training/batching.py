@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from nlo_core.corpus.shards import group_sizes, read_shard, shard_names, vector_matrix
-from nlo_core.corpus.tokenisers import END
+from nlo_core.corpus.shards import group_sizes, read_shard, shard_names, token_column, vector_matrix
+from nlo_core.corpus.tokenisers import END, Tokeniser
 from nlo_core.seeds import random_stream
 from nlo_core.storage import Location
 
@@ -92,6 +92,7 @@ class Shards:
     """One split's tokens, vectors or both, given the folders of the stages that wrote them.
 
     In a corpus of pairs, the given sentences are ignored, `paired` with their rows, or `pooled` as more rows.
+    With a `tokeniser`, `tokens` is the corpus, and its text is cut up as it is read.
     """
 
     def __init__(
@@ -102,9 +103,10 @@ class Shards:
         vectors: Location | None = None,
         labels: Labels | None = None,
         given: Literal["paired", "pooled"] | None = None,
+        tokeniser: Tokeniser | None = None,
     ) -> None:
         self._tokens, self._vectors, self.labels, self.given = tokens, vectors, labels, given
-        folder = tokens or vectors
+        self._tokeniser, folder = tokeniser, tokens or vectors
         assert folder is not None
         self._groups = [
             Group(shard, number, 2 * rows if given == "pooled" else rows)
@@ -155,7 +157,10 @@ class Shards:
         def side(*prefixes: str) -> Window:
             flat = offsets = vectors = None
             if self._tokens is not None:
-                lists = column(self._tokens, *(f"{prefix}tokens" for prefix in prefixes)).combine_chunks()
+                if self._tokeniser is None:
+                    lists = column(self._tokens, *(f"{prefix}tokens" for prefix in prefixes)).combine_chunks()
+                else:
+                    lists = token_column(self._tokeniser.encode(column(self._tokens, "text").to_pylist()))
                 flat, offsets = lists.values.to_numpy(), lists.offsets.to_numpy()
             if self._vectors is not None:
                 vectors = vector_matrix(column(self._vectors, *(f"{prefix}vector" for prefix in prefixes)))

@@ -1,5 +1,6 @@
 """`nlo sample` and `nlo interpolate`."""
 
+import sys
 from typing import Annotated
 
 from typer import Argument, Option
@@ -26,6 +27,7 @@ def sample(
     code: Code = None,
     system: Annotated[str, Option(metavar="NAME", help="outlines, or a baseline from --systems.")] = "outlines",
     device: options.Device = "auto",
+    prior: options.Prior = None,
 ) -> None:
     """Write new sentences, one a line."""
     if greedy:
@@ -34,7 +36,9 @@ def sample(
         temperature = 0
     from nlo_core import OutlineModel
 
-    model = OutlineModel.load(run, device=device)
+    model = OutlineModel.load(run, device=device, prior=prior)
+    if system == "gpt" and system in model.systems:
+        print("gpt uses outside data: it was pretrained on other text.", file=sys.stderr)
     for line in model.sample(
         count,
         temperature=temperature,
@@ -64,11 +68,12 @@ def interpolate(
     given: Given = None,
     code: Code = None,
     device: options.Device = "auto",
+    prior: options.Prior = None,
 ) -> None:
     """Write the sentences along a path between two outlines, one a line."""
     from nlo_core import OutlineModel
 
-    model = OutlineModel.load(run, device=device)
+    model = OutlineModel.load(run, device=device, prior=prior)
     for line in model.interpolate(
         start, end, method=method, steps=steps, beam=beam, seed=seed, label=label, given=given, code=code
     ):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Run = Annotated[str, Argument(metavar="RUN", help="A run folder, or a model folder.")]
 Beam = Annotated[int | None, Option(metavar="B", help="Beam search of this width.")]
+Prior = Annotated[str | None, Option(metavar="NAME", help="Another prior that the model has: wgan, gmm or flow.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Seed = Annotated[int | None, Option(metavar="S", help="The same seed gives the same text.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -51,7 +52,13 @@ Vectors = Annotated[
     str | None, Option(metavar="FILE", help="Ready-made vectors in place of an encoder: a row for each sentence.")
 ]
 VectorColumn = Annotated[str | None, Option(metavar="NAME", help="Which column or array holds the vectors.")]
-Systems = Annotated[str | None, Option(metavar="A,B", help="Baselines to train too: lstm, arae; for pairs, seq2seq.")]
+Systems = Annotated[
+    str | None,
+    Option(metavar="A,B", help="Baselines to train too: ngram, nnlm, rnn, gru, lstm, transformer, gpt, arae, seq2seq."),
+]
+Priors = Annotated[
+    str | None, Option("--prior", metavar="A,B", help="wgan, gmm or flow. The first is the model's; all are compared.")
+]
 Valid = Annotated[str | None, Option(metavar="FILE", help="The corpus's own validation split.")]
 Reference = Annotated[str | None, Option(metavar="FILE", help="The corpus's own test split, for scoring.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")]

@@ -32,6 +32,7 @@ class Request:
     vectors: str | None
     vector_column: str | None
     systems: str | None
+    prior: str | None
     valid: str | None
     reference: str | None
     source: Callable[..., Source]
@@ -81,7 +82,10 @@ class Request:
         return Vectors.open(self.vectors, self.vector_column)
 
     def _overrides(self) -> presets.Flat:
+        first, *others = [name.strip().lower() for name in self.prior.split(",")] if self.prior else [None]
         options = {
+            "prior": first,
+            "other_priors": others or None,
             "compute.workers": self.workers,
             "encoder.name": self.encoder or (EXTERNAL if self.vectors else None),
             "systems": self.systems,

@@ -1,6 +1,6 @@
 """What a finished run or sweep prints on standard output."""
 
-from nlo_core.report import Metrics
+from nlo_core.report import Metrics, system_name
 from nlo_core.report.page import figure, percent
 from nlo_core.sweeps import ranking
 from nlo_core.sweeps.journal import Journal
@@ -25,7 +25,8 @@ def print_results(results: Results) -> None:
     table = [["system", "decoding", "FPPL", "RPPL", "copies", *["grammatical"] * synthetic]]
     for row in metrics["rows"]:
         shares = [f"{row[key]:.1%}" for key in ["copy_rate", *["grammatical"] * synthetic]]
-        table.append([row["system"], row["decoding"], f"{row['fppl']:.1f}", f"{row['rppl']:.1f}", *shares])
+        name = system_name(metrics, row["system"])
+        table.append([name, row["decoding"], f"{row['fppl']:.1f}", f"{row['rppl']:.1f}", *shares])
     print_table(table, text_columns=2)
     _print_studies(metrics)
     print(f"\nReconstruction BLEU-4 on held-out sentences: {metrics['reconstruction_bleu']:.1f}")
@@ -41,11 +42,16 @@ def _print_studies(metrics: Metrics) -> None:
     """Those that the user asked for. The report has them all."""
     if len((comparison := metrics["comparison"])["rows"]) > 1:
         print("\nRPPL at matched FPPL. Lower is better, and n/a is off the system's curve.")
-        table = [["system", "at real text's", "at half of it", "training seconds"]]
+        perplexities = {row["system"]: row["perplexity"] for row in metrics.get("perplexity", {}).get("rows", [])}
+        table = [["system", "at real text's", "at half of it", "perplexity a word", "training seconds"]]
         for row in comparison["rows"]:
-            matched = map(figure, (row["rppl_at_real_fppl"], row["rppl_at_half_fppl"]))
-            table.append([row["system"], *matched, f"{row['seconds']:.0f}"])
+            figures = map(figure, (row["rppl_at_real_fppl"], row["rppl_at_half_fppl"], perplexities.get(row["system"])))
+            table.append([system_name(metrics, row["system"]), *figures, f"{row['seconds']:.0f}"])
         print_table(table, text_columns=1)
+        for point, found in comparison["against"].items():
+            where = "real text's FPPL" if point == "rppl_at_real_fppl" else "half of it"
+            rival = system_name(metrics, found["system"])
+            print(f"At {where}, outlines has {found['ratio']:.2f} times the RPPL of {rival}, the best language model.")
     titles = {
         "labels": "Samples with the label asked for, by an n-gram classifier. The real row is its own accuracy.",
         "pairs": "Sentences written for held-out given ones, with their accuracy under evaluation.judge.",
@@ -70,7 +76,7 @@ def _print_studies(metrics: Metrics) -> None:
 def print_leaderboard(journal: Journal) -> None:
     objective, entries = journal.objective, ranking.leaderboard(journal)
     print(
-        f"\nLeaderboard: validation RPPL of {objective.samples:,} samples at T={objective.temperature:g}. Gaps under "
+        f"\nLeaderboard: validation RPPL of {objective.samples:,} samples {objective.described}. Gaps under "
         f"{ranking.spread(journal):.2f} are ties (=), and BLEU must be {journal.min_bleu:.1f} or more."
     )
     keys = list(entries[0].settings)

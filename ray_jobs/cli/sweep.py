@@ -14,7 +14,10 @@ from ray_jobs.cli import options
 def sweep(
     corpus: options.Corpora,
     out: options.Out,
-    space: Annotated[str, Option(metavar="NAME", help="noise, gan, joint, encoder, or a YAML file of your own.")],
+    space: Annotated[
+        str,
+        Option(metavar="NAME", help="noise, gan, joint, encoder, gmm, flow, a language model's name, or a YAML file."),
+    ],
     trials: Annotated[
         int | None, Option(metavar="N", min=1, max=10_000, help="Default: a grid's size, or else 12.")
     ] = None,
@@ -37,6 +40,7 @@ def sweep(
     vectors: options.Vectors = None,
     vector_column: options.VectorColumn = None,
     systems: options.Systems = None,
+    prior: options.Priors = None,
     valid: options.Valid = None,
     reference: options.Reference = None,
     column: options.Column = None,
@@ -74,7 +78,7 @@ def sweep(
     brief = Brief(name, written.around(plan.settings), trials, min_bleu, concurrent, gpus_per_trial, deadline)
     study = Study(plan, brief, destination.folder)
     if dry_run:
-        print(presets.to_yaml(plan.settings))
+        print(presets.to_yaml(study.plan.settings))
         for key, values in brief.space.choices.items():
             print(f"# {key}: one of {values}")
         for key, span in brief.space.spans.items():
@@ -82,7 +86,8 @@ def sweep(
         for settings, each in study.decoders:
             print(f"# decoder {describe(settings)}: {'finished' if each.decoder.finished() else 'would run'}")
         ended = len(study.journal.trials) - len(study.to_resume())
-        print(f"# trials: {ended} of {study.wanted} have ended; scored at steps {study.rungs}")
+        when = f"at steps {study.rungs}" if study.subject.has_rungs else "once"
+        print(f"# trials: {ended} of {study.wanted} have ended; scored {when}")
         return
     study.check_overwrite(overwrite)
     from ray_jobs.cli.summary import print_leaderboard, print_results

@@ -19,6 +19,7 @@ def train(
     vectors: options.Vectors = None,
     vector_column: options.VectorColumn = None,
     systems: options.Systems = None,
+    prior: options.Priors = None,
     valid: options.Valid = None,
     reference: options.Reference = None,
     column: options.Column = None,
@@ -45,6 +46,7 @@ def train(
     request, terminal = Request.of(locals()), Terminal()
     plan, sources, destination = request.prepare(terminal)
     folder = destination.folder
+    plan = folder.keeping_priors(plan)
     if dry_run:
         print(presets.to_yaml(plan.settings))
         for stage in [*plan.training_stages(), plan.evaluation]:

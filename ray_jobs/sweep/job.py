@@ -18,7 +18,7 @@ from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import LocalRunner, Runner
 from nlo_core.sweeps import ranking
 from nlo_core.sweeps.journal import Journal, Variant
-from nlo_core.sweeps.measuring import conclude, measure_variants
+from nlo_core.sweeps.measuring import conclude, measure_real, measure_variants
 from ray_jobs import pipeline
 from ray_jobs.destination import Destination
 from ray_jobs.pipeline import Results
@@ -34,16 +34,15 @@ def sweep(
     with folder.locked(), ExitStack() as tracking:
         study = Study(plan, brief, folder)
         study.check_overwrite(overwrite)
-        journal, tracker = study.journal, SweepTracker(to.uri, study, show)
+        plan, journal, tracker = study.plan, study.journal, SweepTracker(to.uri, study, show)
         with ExitStack() as cluster, ExitStack() as training:
             runner: Runner = LocalRunner(torch.device("cpu"))
             if has_work := not study.finished():
                 plans = [plan for _, plan in study.decoders]
                 for each in plans:
-                    pipeline.fetch_encoder(each, show)
-                networks = [
-                    stage for each in plans for stage in each.networks() if stage.name in ("encoder", "decoder")
-                ]
+                    pipeline.fetch_pretrained(each, show)
+                shared = () if study.subject.is_baseline else ("encoder", "decoder")
+                networks = [stage for each in plans for stage in each.networks() if stage.name in shared]
                 capacity = cluster.enter_context(pipeline.on_cluster(plan, networks, to.address, show))
                 layout, concurrent = capacity.for_trials(brief.concurrent, brief.gpus_per_trial, study.wanted)
                 show(Notice(f"  trials: {concurrent} at a time, each on {layout}"))
@@ -54,7 +53,7 @@ def sweep(
             study.begin()
             tracking.enter_context(tracker.following())
             if has_work:
-                _prepare_decoders(study, corpus, runner, show)
+                (_prepare_tokens if study.subject.is_baseline else _prepare_decoders)(study, corpus, runner, show)
             training.close()
             if study.has_trials_left():
                 from ray_jobs.sweep.referee import Referee
@@ -63,7 +62,7 @@ def sweep(
 
                 began = time.monotonic()
                 show(Started("Trials"))
-                assignment = Assignment(plan, journal.objective, study.rungs, capacity, layout)
+                assignment = Assignment(plan, study.subject, journal.objective, study.rungs, capacity, layout)
                 run_trials(Referee(study, show, tracker.log_trial), assignment, concurrent)
                 show(Finished("Trials", time.monotonic() - began, reused=False))
                 if study.has_trials_left():
@@ -71,6 +70,13 @@ def sweep(
             best = _finish_best(study, corpus, runner, show)
         metrics = write_report(best, folder.report, folder.root.name)
         return journal, Results(metrics, folder, tracker.finish(metrics))
+
+
+def _prepare_tokens(study: Study, corpus: Corpus, runner: Runner, show: Listener) -> None:
+    """A baseline's trials need no more. Outlines are trained once, to stand beside the winner."""
+    pipeline.build(Builder(study.plan, runner, show, corpus), [study.plan.corpus, study.plan.tokens])
+    study.journal.real = study.journal.real or measure_real(study.plan, study.journal.objective, runner)
+    study.save()
 
 
 def _prepare_decoders(study: Study, corpus: Corpus, runner: Runner, show: Listener) -> None:
@@ -82,7 +88,7 @@ def _prepare_decoders(study: Study, corpus: Corpus, runner: Runner, show: Listen
             continue
         if settings:
             show(Notice(f"With {describe(settings)}:"))
-        later = {plan.gan.key, *(stage.key for stage in plan.baselines.values())}  # baselines are for the winner
+        later = {stage.key for stage in [*plan.priors.values(), *plan.baselines.values()]}  # for trials, or the winner
         stages = [stage for stage in plan.training_stages() if stage.key not in built | later]
         try:
             pipeline.build(Builder(plan, runner, show, corpus), stages)
@@ -130,7 +136,7 @@ def _finish_best(study: Study, corpus: Corpus, runner: Runner, show: Listener) -
         builder.build(stage)
     if journal.conclusion is None:
         show(Started("Score the winner"))
-        journal.conclusion = conclude(plan, best.number, journal, runner)
+        journal.conclusion = conclude(plan, study.subject.stage(plan), best.number, journal, runner)
         study.save()
     write()
     _write_best_settings(plan, folder)

@@ -63,7 +63,7 @@ class Referee:
         rung = trial.rungs[-1]
         if (self._journal.bleu_of(trial) or 0) < self._journal.min_bleu:
             return "low BLEU"
-        if rung.steps == self._study.rungs[-1]:
+        if rung.steps == self._study.rungs[-1] or not self._study.subject.has_rungs:
             return "complete"
         # The starting settings are what the winner has to beat, so they always run in full.
         return "unfinished" if self._survives(trial, rung) or trial.settings == self._study.start else "stopped"

@@ -13,8 +13,9 @@ from nlo_core.run_folder import RunFolder
 from nlo_core.stages.plan import Plan
 from nlo_core.sweeps import ranking
 from nlo_core.sweeps.journal import Journal, Trial
+from nlo_core.sweeps.subject import Subject
 from tune_spaces.search import propose
-from tune_spaces.space import Space, without_gan
+from tune_spaces.space import Space, of_the_decoder
 
 DEFAULT_TRIALS = 12
 BLEU_KEPT = 0.8
@@ -37,15 +38,21 @@ class Brief:
 
 class Study:
     def __init__(self, plan: Plan, brief: Brief, folder: RunFolder) -> None:
+        self.subject = subject = Subject(brief.space.subject(plan.settings))
+        plan = subject.adopt(plan)
         self.plan, self.brief, self.folder, self.space = plan, brief, folder, brief.space
         self.wanted = int(min(self.space.size, brief.trials or (10**9 if self.is_grid else DEFAULT_TRIALS)))
-        self.rungs = self.space.halving.steps(plan.settings.gan.steps)
+        self.rungs = self.space.halving.steps(getattr(plan.settings, subject.name).steps) if subject.has_rungs else [1]
         current = presets.flatten(plan.settings.model_dump(mode="json"))
         self.start = {key: current[key] for key in self.space.keys}
         self.decoders = [(settings, plan.with_changes(settings)) for settings in self._decoder_settings()]
 
-        scoring = plan.settings.evaluation.changed(only={"max_reference", "reconstructions"})
-        described = [plan.decoder.key, plan.gan.key, scoring, self.space.model_dump(mode="json"), brief.min_bleu]
+        scoring = (
+            plan.settings.evaluation.changed(only={"max_reference", "reconstructions"})
+            | plan.settings.sampling.changed()
+        )
+        space = self.space.model_dump(mode="json", exclude_none=True)
+        described = [plan.decoder.key, subject.stage(plan).key, scoring, space, brief.min_bleu]
         identity = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
         self._file = folder.sweep / "journal.json"
         self._stored = Journal.read(self._file)
@@ -70,7 +77,7 @@ class Study:
         except NloError:
             return
         plans = (self.plan_of(trial) for trial in self.journal.trials if trial.state == "complete")
-        if not any({plan.decoder.key, plan.gan.key} <= held for plan in plans):
+        if not any({plan.decoder.key, self.subject.stage(plan).key} <= held for plan in plans):
             raise NloError(f"{self.folder.root} holds a finished model, which this sweep would replace. {advice}")
 
     def begin(self) -> None:
@@ -113,11 +120,11 @@ class Study:
         """The starting settings' decoder comes first, if the floor is to be measured on it."""
         needed = self.space.decoders()
         if self.is_grid:
-            reached = [without_gan(point) for point in itertools.islice(self.space.grid(), self.wanted)]
+            reached = [of_the_decoder(point) for point in itertools.islice(self.space.grid(), self.wanted)]
             needed = [settings for settings in needed if settings in reached]
         if self.brief.min_bleu is not None:
             return needed
-        start = without_gan(self.start)
+        start = of_the_decoder(self.start)
         return [start, *(settings for settings in needed if settings != start)]
 
 

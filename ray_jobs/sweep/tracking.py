@@ -84,13 +84,15 @@ class SweepTracker(Follower):
         child, bleu = self._children[trial.number], self._journal.bleu_of(trial)
         child.log_settings(trial.settings, {"nlo.state": trial.state, "nlo.reason": trial.reason})
         points = [
-            {"step": rung.steps, "valid_rppl": rung.rppl, "valid_fppl": rung.fppl, "frechet": rung.frechet or 0}
+            {"step": rung.steps, "valid_rppl": rung.rppl, "valid_fppl": rung.fppl}
+            | ({} if rung.frechet is None else {"frechet": rung.frechet})
             for rung in trial.rungs
         ]
         child.log_curve(points if bleu is None else [{"step": 0, "reconstruction_bleu": bleu}, *points])
         if trial.rungs:
-            plan = self._study.plan.with_changes(trial.settings | {"gan.steps": trial.rungs[-1].steps})
-            child.log_curve(read_curve(plan.gan), "gan/")
+            subject = self._study.subject
+            stage = subject.stage(subject.after(self._study.plan_of(trial), trial.rungs[-1].steps))
+            child.log_curve(read_curve(stage), f"{stage.name}/")
         if (status := _STATUS.get(trial.state, "FINISHED")) != client.get_run(child.id).info.status:
             child.end(status)
         return child

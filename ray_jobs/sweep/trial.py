@@ -1,7 +1,7 @@
-"""A trial on Ray Tune. One step trains its GAN to the next rung and scores it.
+"""A trial on Ray Tune. One step trains its prior or baseline to the next rung and scores it.
 
-A rung is an ordinary `gan` stage with fewer steps, which the next rung carries on from. So a trial is stopped only
-between stages, when it has no Ray Train workers to leave behind, and trials with the same GAN train it once.
+A rung is an ordinary stage with fewer steps, which the next rung carries on from. So a trial is stopped only
+between stages, when it has no Ray Train workers to leave behind, and trials with the same prior train it once.
 """
 
 import json
@@ -19,8 +19,10 @@ from nlo_core.events import ignore
 from nlo_core.stages.builder import Builder
 from nlo_core.stages.plan import Plan
 from nlo_core.stages.runner import LocalRunner
+from nlo_core.stages.stage import Stage
 from nlo_core.sweeps.journal import Objective, Rung, Score
 from nlo_core.sweeps.judge import Judge
+from nlo_core.sweeps.subject import Subject
 from nlo_core.training.adversarial import collapse
 from ray_jobs.capacity import Capacity, Layout
 from ray_jobs.runner import RayRunner
@@ -31,6 +33,7 @@ class Assignment:
     """What all trials have in common."""
 
     plan: Plan
+    subject: Subject
     objective: Objective
     rungs: list[int]
     capacity: Capacity
@@ -67,30 +70,31 @@ class TrialActor(tune.Trainable):
     def _next_rung(self) -> dict[str, Any]:
         assignment, layout = self._assignment, self._assignment.layout
         steps = assignment.rungs[self.config["done"] + self.iteration]
-        plan = assignment.plan.with_changes(json.loads(self.config["settings"]) | {"gan.steps": steps})
-        began = time.monotonic()
+        plan = assignment.subject.after(assignment.plan.with_changes(json.loads(self.config["settings"])), steps)
+        stage, began = assignment.subject.stage(plan), time.monotonic()
         alone = layout.workers == 1
         runner = LocalRunner(_device(layout)) if alone else RayRunner(assignment.capacity, ignore, layout)
-        Builder(plan, runner).build(plan.gan)
-        rung = Rung(steps=steps, **self._score(plan).model_dump(), seconds=time.monotonic() - began)
-        evidence = collapse(plan.gan.summary()["last"])
+        Builder(plan, runner).build(stage)
+        last = stage.summary().get("last", {"step": 0})
+        rung = Rung(steps=last["step"], **self._score(plan, stage).model_dump(), seconds=time.monotonic() - began)
+        evidence = collapse(last)
         return rung.model_dump() | ({"state": "collapsed", "reason": evidence} if evidence else {})
 
-    def _score(self, plan: Plan) -> Score:
+    def _score(self, plan: Plan, stage: Stage) -> Score:
         objective, layout = self._assignment.objective, self._assignment.layout
         if layout.workers > 1 and layout.gpus:  # this process has no GPU, and the team has just given its own back
             task = ray.remote(_score_apart).options(num_gpus=layout.gpus, scheduling_strategy="DEFAULT")
             try:
-                score: Score = ray.get(task.remote(plan, objective, layout))
+                score: Score = ray.get(task.remote(plan, stage, objective, layout))
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from None
             return score
         self._judge = self._judge or Judge(plan, objective, _device(layout))
-        return self._judge.score(plan, plan.gan)
+        return self._judge.score(plan, stage)
 
 
-def _score_apart(plan: Plan, objective: Objective, layout: Layout) -> Score:
-    return Judge(plan, objective, _device(layout)).score(plan, plan.gan)
+def _score_apart(plan: Plan, stage: Stage, objective: Objective, layout: Layout) -> Score:
+    return Judge(plan, objective, _device(layout)).score(plan, stage)
 
 
 def _device(layout: Layout) -> torch.device:

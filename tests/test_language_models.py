@@ -1,0 +1,203 @@
+"""The plain language models: that each samples what it learned, and how they are scored."""
+
+import json
+import math
+import random
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pytest
+import torch
+from harness import build_through, builder_for, demo_lines, flags, real_corpus, train_here, write_lines
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from nlo_core import OutlineModel, presets
+from nlo_core.baselines.gru import BlindDecoder
+from nlo_core.baselines.lstm import LstmNetwork, LstmShape
+from nlo_core.baselines.ngram import NgramNetwork
+from nlo_core.baselines.nnlm import Mixture, NnlmNetwork, NnlmShape
+from nlo_core.baselines.rnn import RnnNetwork, RnnShape
+from nlo_core.baselines.transformer import TransformerNetwork, TransformerShape
+from nlo_core.corpus.shards import token_column, write_shard
+from nlo_core.corpus.tokenisers import END, START
+from nlo_core.decoding.network import DecoderShape
+from nlo_core.metrics.kneser_ney import KneserNey
+from nlo_core.report.comparison import against_the_best
+from nlo_core.storage import Location
+from nlo_core.studies.bench import texts
+from nlo_core.studies.perplexity import study_perplexity
+from nlo_core.systems import open_baseline
+from nlo_core.training.batching import Shards
+from nlo_core.training.team import seeded_weights
+
+TOKENS, LENGTHS = torch.arange(2, 20).view(3, 6), torch.tensor([6, 2, 4])
+NETWORKS = {
+    "nnlm": lambda: NnlmNetwork(NnlmShape(20, 3, 4, 6, False, 0.25, 10)),
+    "nnlm with direct connections": lambda: NnlmNetwork(NnlmShape(20, 1, 4, 6, True, 0, 10)),
+    "rnn": lambda: RnnNetwork(RnnShape(20, 6, 10)),
+    "gru": lambda: BlindDecoder(DecoderShape(20, 1, 4, 6, True, 10)),
+    "lstm": lambda: LstmNetwork(LstmShape(20, 4, 6, 1, 10)),
+    "deep lstm": lambda: LstmNetwork(LstmShape(20, 4, 6, 3, 10)),
+    "transformer": lambda: TransformerNetwork(TransformerShape(20, 8, 2, 2, 10)),
+    "transformer past its last position": lambda: TransformerNetwork(TransformerShape(20, 8, 2, 2, 3)),
+}
+
+
+@torch.no_grad()
+def stepped(network, tokens):
+    """[B, T, vocabulary]: the logits that sampling would see before each token."""
+    (state, context), previous, found = network.begin(torch.empty(len(tokens), 0)), torch.full([len(tokens)], START), []
+    for targets in tokens.T:
+        logits, state = network.step(previous, state, context)
+        found.append(logits)
+        previous = targets
+    return torch.stack(found, 1)
+
+
+def stepped_loss(network, tokens, lengths):
+    chosen = stepped(network, tokens).log_softmax(2).gather(2, tokens.unsqueeze(2)).squeeze(2)
+    return -chosen[torch.arange(tokens.shape[1]) < lengths.unsqueeze(1)].sum()
+
+
+def counted(folder, sentences, order):
+    table = pa.table({"tokens": token_column([[*ids, END] for ids in sentences])})
+    write_shard(Location.parse(folder / "train/00000.parquet"), table)
+    own, train = presets.resolve("demo", {"ngram.order": order}), Shards("train", tokens=Location.parse(folder))
+    return NgramNetwork.count(SimpleNamespace(settings=own, vocabulary=20, longest=10, train=train))
+
+
+def random_sentences(seed, count, longest=6, tokens=15):
+    rng = random.Random(seed)
+    return [[rng.randint(2, rng.randint(2, tokens)) for _ in range(rng.randint(1, longest))] for _ in range(count)]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_samples_from_the_distribution_that_it_trains(name):
+    with seeded_weights(0, name):
+        network = NETWORKS[name]()
+        for weights in network.parameters():
+            torch.nn.init.normal_(weights, std=0.5)
+    assert_close(stepped_loss(network, TOKENS, LENGTHS), network.loss(TOKENS, LENGTHS))
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 1000), st.integers(2, 6), st.integers(1, 6))
+def test_the_ngram_samples_from_the_scorers_model(tmp_path_factory, seed, order, longest):
+    sentences, (held_out,) = random_sentences(seed, 80, longest), random_sentences(seed + 1, 1, 9, 19)
+    network, tokens = counted(tmp_path_factory.mktemp("ngram"), sentences, order), torch.tensor([[*held_out, END]])
+    model = KneserNey.fit([list(map(str, ids)) for ids in sentences], order, 19)
+    logits = stepped(network, tokens)[0]
+    assert_close(logits.exp().sum(1), torch.ones(len(logits)))
+    expected = math.log(10) * model.log10_probability([list(map(str, held_out))])
+    assert logits.gather(1, tokens.T).sum().item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_mixing_takes_the_weighted_mean_of_the_probabilities(tmp_path):
+    network, ngram = NETWORKS["nnlm"](), counted(tmp_path, random_sentences(0, 80), 3)
+    expected = 0.75 * stepped(network, TOKENS).softmax(2) + 0.25 * stepped(ngram, TOKENS).exp()
+    assert_close(stepped(Mixture(network, ngram), TOKENS).exp(), expected)
+
+
+@pytest.mark.parametrize("system", ["ngram", "nnlm", "transformer"])
+def test_a_beam_of_one_is_greedy(everything, system):
+    model = OutlineModel.load(everything)
+    assert model.sample(2, system=system, beam=1) == model.sample(2, system=system, temperature=0)
+    assert len(model.sample(2, system=system, beam=3)) == 2
+
+
+def perplexity(plan, name):
+    system = open_baseline(name, lambda part: plan.parts()[part].part, torch.device("cpu"))
+    return study_perplexity(
+        name, SimpleNamespace(plan=plan, settings=plan.settings.evaluation, system=lambda _: system)
+    )
+
+
+def ngram_plan(text, cache, changes, **splits):
+    builder = builder_for(text, cache, {"systems": "ngram"} | changes, **splits)
+    builder.build(build_through(builder, "tokens").baselines["ngram"])
+    return builder.plan
+
+
+def test_perplexity_is_per_word_whatever_the_tokeniser(corpus, tmp_path):
+    small, large = (ngram_plan(corpus, tmp_path, {"tokeniser.size": size, "ngram.order": 8}) for size in (300, 900))
+    assert small.tokens.summary()["longest"] > 1.5 * large.tokens.summary()["longest"]
+    fine, coarse = perplexity(small, "ngram"), perplexity(large, "ngram")
+    assert fine["words"] == coarse["words"] > len(texts(small, "reference", 10**6))
+    assert 0.5 < fine["perplexity"] / coarse["perplexity"] < 2
+
+
+def test_the_5_gram_scores_141_2_on_the_penn_treebank(tmp_path):
+    ptb = real_corpus("ptb")
+    changes = {"tokeniser.kind": "tokenized", "tokeniser.size": 10_000, "tokeniser.min_count": 1}
+    changes |= {"corpus.max_words": 100, "corpus.drop_overlap": False}
+    plan = ngram_plan(ptb / "train.txt", tmp_path, changes, valid=ptb / "valid.txt", reference=ptb / "test.txt")
+    found = perplexity(plan, "ngram")
+    assert (found["words"], round(found["perplexity"], 1)) == (82_430, 141.2)
+
+
+def test_the_report_has_each_perplexity(everything):
+    rows = json.loads((everything / "report/metrics.json").read_text())["perplexity"]["rows"]
+    assert [row["system"] for row in rows] == ["ngram", "nnlm", "rnn", "gru", "lstm", "transformer"]
+    page = (everything / "report/report.html").read_text()
+    assert all(f"{row['perplexity']:.1f}" in page for row in rows)
+
+
+def test_outlines_are_held_against_the_best_model_with_no_more_outside_data():
+    def row(system, real, half, outside=False):
+        return {"system": system, "rppl_at_real_fppl": real, "rppl_at_half_fppl": half, "outside_data": outside}
+
+    rivals = [row("arae", 1, 1), row("lstm", 40, None), row("ngram", 50, 80), row("gpt", 20, 30, True)]
+    assert against_the_best([row("outlines", 50, 60), *rivals]) == {
+        "rppl_at_real_fppl": {"system": "lstm", "ratio": 1.25},
+        "rppl_at_half_fppl": {"system": "ngram", "ratio": 0.75},
+    }
+    assert against_the_best([row("outlines", 50, None, True), *rivals]) == {
+        "rppl_at_real_fppl": {"system": "gpt", "ratio": 2.5}
+    }
+
+
+@pytest.mark.hub
+class TestGpt:
+    NAME = "distilbert/distilgpt2"
+
+    @pytest.fixture(scope="class")
+    def network(self):
+        pytest.importorskip("sentence_transformers")
+        from nlo_core.baselines.gpt import GptNetwork
+
+        return GptNetwork(self.NAME, 20).requires_grad_(False)
+
+    def test_its_cache_and_its_loss_agree_with_the_library(self, network):
+        text = "A dog spells <|endoftext|> out."
+        tokens = torch.tensor(network.tokeniser().encode([text]))
+        assert network.tokeniser().decode([tokens[0, :-1].tolist()]) == [text]
+        native, lengths = (
+            network.native[torch.cat([torch.tensor([[START]]), tokens], 1)],
+            torch.tensor(tokens.shape[1:]),
+        )
+        expected = network.model(native, labels=native).loss * tokens.shape[1]
+        assert_close(network.loss(tokens, lengths), expected, rtol=1e-4, atol=0)
+        assert_close(stepped_loss(network, tokens.repeat(2, 1), lengths.repeat(2)), 2 * expected, rtol=1e-4, atol=0)
+
+    def test_it_is_tuned_stored_and_marked_everywhere(self, network, nlo, tmp_path):
+        changes = {"systems": "gpt", "gpt.steps": 2, "gpt.batch_size": 4, "gpt.warmup_steps": 0}
+        changes |= {"evaluation.samples": 10, "evaluation.perplexity_sentences": 10, "evaluation.neighbours": 0}
+        corpus = write_lines(tmp_path / "short.txt", demo_lines(200))
+        plan = train_here(corpus, tmp_path / "run", changes | {"evaluation.temperatures": [0.7]})
+        sentences = texts(plan, "reference", 10)
+        tuned = open_baseline("gpt", lambda part: plan.parts()[part].part, torch.device("cpu"))
+        untuned = type(tuned)("gpt", network, network.tokeniser(), torch.device("cpu"))
+        assert tuned.surprise(sentences) < untuned.surprise(sentences)
+        page = (tmp_path / "run/report/report.html").read_text()
+        assert "gpt (outside data)" in page
+        assert "fine-tuned for 2 steps" in page
+        assert "gpt (outside data)" in nlo("evaluate", tmp_path / "run").ok().out
+        sampled = nlo("sample", tmp_path / "run", "--system", "gpt", "-n", 3).ok()
+        assert len(sampled.lines) == 3
+        assert "outside data" in sampled.err
+
+    def test_a_wrong_model_is_refused_before_any_work(self, network, nlo, corpus, tmp_path):
+        changes = {"systems": "gpt", "gpt.name": tmp_path}
+        nlo("train", corpus, "--out", tmp_path / "run", *flags(changes)).refused("Cannot load gpt.name")
