@@ -161,9 +161,10 @@ class DecoderSettings(Optimisation):
     dropout: Share = 0
     noise: NonNegative = 0.2
     warm_start: bool = False
+    direct: bool = False
 
 
-DECODER_SHAPE_SETTINGS = {"embedding", "hidden", "tied", "dropout"}
+DECODER_SHAPE_SETTINGS = {"embedding", "hidden", "tied", "dropout", "direct"}
 """The decoder's settings that the autoencoder's own decoder shares."""
 
 

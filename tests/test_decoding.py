@@ -15,7 +15,9 @@ from nlo_core.decoding.writer import Writer
 
 def make_decoder(vocabulary=5, hidden=6, tied=False):
     torch.manual_seed(0)
-    decoder = Decoder(DecoderShape(vocabulary, 4, 3, hidden, tied, max_tokens=8)).double().requires_grad_(False)
+    decoder = (
+        Decoder(DecoderShape(vocabulary, 4, 3, hidden, tied, max_tokens=8, direct=tied)).double().requires_grad_(False)
+    )
     for parameter in decoder.parameters():
         parameter.normal_()
     return decoder

@@ -21,7 +21,7 @@ from nlo_core.training.team import Draws, Team
 @pytest.fixture
 def decoder():
     torch.manual_seed(0)
-    decoder = Decoder(DecoderShape(150, 4, 3, 6, True, max_tokens=6)).double()
+    decoder = Decoder(DecoderShape(150, 4, 3, 6, True, max_tokens=6, direct=True)).double()
     with torch.no_grad():
         for parameter in decoder.parameters():
             parameter.normal_()

@@ -19,7 +19,8 @@ def logits_after(
     """The stock GRU over `previous` [T, B], and the output layer at every position."""
     inputs = torch.cat([decoder.embedding(previous), vectors.expand(len(previous), -1, -1)], 2)
     states, state = decoder.gru(inputs, state)
-    return F.linear(F.dropout(decoder.readout(states), dropout), decoder.output_weight, decoder.output_bias), state
+    features = decoder.readout(states) + (0 if decoder.direct is None else decoder.direct(vectors))
+    return F.linear(F.dropout(features, dropout), decoder.output_weight, decoder.output_bias), state
 
 
 def loss(decoder: Decoder, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: float = 0) -> Tensor:

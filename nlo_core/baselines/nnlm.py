@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlo_core.baselines.ngram import NgramNetwork
-from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork, dropped
+from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork, dropped, start_as_unigram
 from nlo_core.baselines.protocol import Course
 from nlo_core.corpus.tokenisers import START, Tokeniser
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
@@ -84,6 +84,7 @@ class NnlmLesson(PlainLesson):
         own, self._course = course.settings.nnlm, course
         sizes = own.context, own.embedding, own.hidden
         network = NnlmNetwork(NnlmShape(course.vocabulary, *sizes, own.direct, own.ngram_weight, course.longest))
+        start_as_unigram(network.output.bias, course)
         super().__init__(network, course)
 
     def save(self, folder: Location) -> None:

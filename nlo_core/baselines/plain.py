@@ -13,6 +13,7 @@ from nlo_core.corpus.tokenisers import START, Tokeniser
 from nlo_core.decoding.strategy import Strategy
 from nlo_core.decoding.writer import Network, Writer
 from nlo_core.events import Point
+from nlo_core.kernels.cross_entropy import without_padding
 from nlo_core.parts import save_part
 from nlo_core.seeds import derive_seed
 from nlo_core.steering import UNSTEERED, Controls, Steering
@@ -22,6 +23,7 @@ from nlo_core.training.likelihood import Likelihood
 from nlo_core.training.team import Draws, Team
 
 _SCORED_AT_ONCE = 128
+_UNIGRAM_ROWS = 16_384
 
 
 class PlainNetwork(nn.Module):
@@ -49,6 +51,15 @@ def dropped(values: Tensor, drops: tuple[Any, Draws] | None) -> Tensor:
     if drops is None or not drops[0].dropout:
         return values
     return values * drops[1].dropout(drops[0].dropout, 1, values.shape[2])
+
+
+@torch.no_grad()
+def start_as_unigram(bias: Tensor, course: Course) -> None:
+    """Otherwise the first steps saturate the hidden units just to learn which tokens are common."""
+    (rows,) = course.train.sample(_UNIGRAM_ROWS, 2 * course.train.rows)
+    (tokens,) = without_padding(rows.lengths, rows.tokens.T)
+    logs = (tokens.bincount(minlength=len(bias)) + 1).log()
+    bias.copy_(logs - logs.mean())
 
 
 class PlainLesson(Likelihood):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork, dropped, shifted
+from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork, dropped, shifted, start_as_unigram
 from nlo_core.baselines.protocol import Course
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
@@ -52,7 +52,9 @@ class RnnLesson(PlainLesson):
     name = "rnn"
 
     def __init__(self, course: Course) -> None:
-        super().__init__(RnnNetwork(RnnShape(course.vocabulary, course.settings.rnn.hidden, course.longest)), course)
+        network = RnnNetwork(RnnShape(course.vocabulary, course.settings.rnn.hidden, course.longest))
+        start_as_unigram(network.output.bias, course)
+        super().__init__(network, course)
 
 
 def open_rnn(part: Part, tokeniser: Tokeniser, device: torch.device) -> LanguageModel:

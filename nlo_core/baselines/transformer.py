@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork, dropped, shifted
+from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork, dropped, shifted, start_as_unigram
 from nlo_core.baselines.protocol import Course
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
@@ -34,6 +34,9 @@ class _Layer(nn.Module):
         self.feed = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
+        for name in ("merge", "feed.3"):  # at their usual size, these would drown the embeddings
+            nn.init.normal_(self.get_parameter(f"{name}.weight"), std=0.01)
+            nn.init.zeros_(self.get_parameter(f"{name}.bias"))
 
     def forward(self, states: Tensor, cache: Tensor | None = None, drops: tuple[Any, Draws] | None = None) -> Tensor:
         """With a `cache` [B, T, 2, heads, size] of keys and values, `states` is its last position, and fills that."""
@@ -41,8 +44,11 @@ class _Layer(nn.Module):
         queries, pairs = projected[:, :, 0], projected[:, :, 1:]
         if cache is not None:
             cache[:, -1:], pairs = pairs, cache
-        heads = (each.transpose(1, 2) for each in (queries, *pairs.unbind(2)))
-        attended = F.scaled_dot_product_attention(*heads, is_causal=cache is None)  # type: ignore[misc]
+        queries, keys, values = (each.transpose(1, 2) for each in (queries, *pairs.unbind(2)))
+        scores = queries @ keys.mT * queries.shape[3] ** -0.5  # on sentences, a CPU's fused kernel is slower than this
+        if cache is None:
+            scores = scores + scores.new_full(scores.shape[2:], -torch.inf).triu(1)
+        attended = scores.softmax(3) @ values
         states = states + dropped(self.merge(attended.transpose(1, 2).flatten(2)), drops)
         return states + dropped(self.feed(states), drops)
 
@@ -86,7 +92,9 @@ class TransformerLesson(PlainLesson):
     def __init__(self, course: Course) -> None:
         own = course.settings.transformer
         shape = TransformerShape(course.vocabulary, own.hidden, own.layers, own.heads, course.longest)
-        super().__init__(TransformerNetwork(shape), course)
+        network = TransformerNetwork(shape)
+        start_as_unigram(network.output_bias, course)
+        super().__init__(network, course)
 
 
 def open_transformer(part: Part, tokeniser: Tokeniser, device: torch.device) -> LanguageModel:

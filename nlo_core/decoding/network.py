@@ -26,6 +26,8 @@ class DecoderShape:
     """Whether the state is projected down and scored against the input embeddings."""
     max_tokens: int
     """Where a sentence that does not end is cut off."""
+    direct: bool = False
+    """Whether the vector also adds to the logits, the same at every step: a bag of words."""
 
 
 class Decoder(nn.Module):
@@ -41,6 +43,7 @@ class Decoder(nn.Module):
         self.first_state = nn.Sequential(nn.Linear(shape.width, hidden), nn.Tanh()) if shape.hidden else nn.Identity()
         self.gru = nn.GRU(shape.embedding + shape.width, hidden)
         self.readout = nn.Linear(hidden, shape.embedding) if shape.tied else nn.Identity()
+        self.direct = nn.Linear(shape.width, self.features, bias=False) if shape.direct else None
         self.output = None if shape.tied else nn.Linear(hidden, shape.vocabulary, bias=False)
         self.output_bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
@@ -57,7 +60,7 @@ class Decoder(nn.Module):
         previous = F.pad(tokens.T[:-1], (0, 0, 1, 0), value=START)
         states = run_gru(self.gru, self.embedding.weight, previous, self.first_state(vectors), vectors)
         features: Tensor = self.readout(states)
-        return features
+        return features if self.direct is None else features + self.direct(vectors)
 
     def loss(self, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: Tensor | None = None) -> Tensor:
         """The summed negative log-likelihood of `tokens` [B, T], which end in END and are then padded.
@@ -71,20 +74,22 @@ class Decoder(nn.Module):
         return linear_cross_entropy(features, self.output_weight, self.output_bias, targets)
 
     def begin(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """The first state [B, H], and the vector's constant share of the gates [B, 3H], for `step`."""
+        """The first state [B, H], and for `step` the vector's constant share of the gates and of the features."""
         weights = dict(self.gru.named_parameters())
         gates = F.linear(vectors, weights["weight_ih_l0"][:, self.shape.embedding :], weights["bias_ih_l0"])
-        return self.first_state(vectors), gates
+        return self.first_state(vectors), gates if self.direct is None else torch.cat([gates, self.direct(vectors)], 1)
 
-    def step(self, previous: Tensor, state: Tensor, vector_gates: Tensor) -> tuple[Tensor, Tensor]:
+    def step(self, previous: Tensor, state: Tensor, constant: Tensor) -> tuple[Tensor, Tensor]:
         """The next token's logits [B, V] and the new state, after the tokens `previous` [B]."""
         weights = dict(self.gru.named_parameters())
+        vector_gates, direct = constant.tensor_split([3 * state.shape[1]], 1)
         word_weights = weights["weight_ih_l0"][:, : self.shape.embedding]
         input_r, input_z, input_n = torch.addmm(vector_gates, self.embedding(previous), word_weights.T).chunk(3, 1)
         state_r, state_z, state_n = F.linear(state, weights["weight_hh_l0"], weights["bias_hh_l0"]).chunk(3, 1)
         candidate = torch.tanh(input_n + torch.sigmoid(input_r + state_r) * state_n)
         state = torch.lerp(candidate, state, torch.sigmoid(input_z + state_z))
-        return F.linear(self.readout(state), self.output_weight, self.output_bias), state
+        features = self.readout(state) if self.direct is None else self.readout(state) + direct
+        return F.linear(features, self.output_weight, self.output_bias), state
 
     def save(self, folder: Location) -> None:
         save_part(folder, "gru", asdict(self.shape), self)

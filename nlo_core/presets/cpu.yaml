@@ -15,10 +15,10 @@ encoder:
   token_drop: 0.1
   noise: 0.4
   label_weight: 3
-  epochs: 2
-  min_steps: 300
-  max_steps: 1000
-  batch_size: 128
+  epochs: 1
+  min_steps: 600
+  max_steps: 2500
+  batch_size: 48
   learning_rate: 0.004
   betas: [0.9, 0.99]
   weight_decay: 0.01
@@ -68,11 +68,12 @@ decoder:
   dropout: 0.1
   noise: 1.2
   warm_start: true
+  direct: true
   epochs: 7
   min_steps: 400
   max_steps: 3000
   batch_size: 128
-  learning_rate: 0.004
+  learning_rate: 0.006
   betas: [0.9, 0.99]
   weight_decay: 0.01
   clip: 1
@@ -91,6 +92,8 @@ gan:
   regression: 3
   code_weight: 3
   code_noise: 0.5
+sampling:
+  noise: 1
 flow:
   hidden: 256
   blocks: 2
@@ -126,7 +129,7 @@ nnlm:
   min_steps: 1000
   max_steps: 8000
   batch_size: 128
-  learning_rate: 0.008
+  learning_rate: 0.016
 rnn:
   hidden: 192
   dropout: 0.05
@@ -134,7 +137,7 @@ rnn:
   min_steps: 1000
   max_steps: 8000
   batch_size: 128
-  learning_rate: 0.004
+  learning_rate: 0.006
 gru:
   embedding: 128
   hidden: 256

@@ -132,5 +132,11 @@ def encoder_shape(plan: Plan) -> GruShape:
 def _decoder_shape(plan: Plan, width: int) -> DecoderShape:
     settings, tokens = plan.settings.decoder, plan.tokens.summary()
     return DecoderShape(
-        tokens["vocabulary"], width, settings.embedding, settings.hidden, settings.tied, tokens["longest"]
+        tokens["vocabulary"],
+        width,
+        settings.embedding,
+        settings.hidden,
+        settings.tied,
+        tokens["longest"],
+        settings.direct,
     )
