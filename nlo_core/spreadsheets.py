@@ -7,5 +7,10 @@ _NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
 def inert(text: str) -> str:
-    """With an apostrophe before what would be run as a formula. A number, such as the label -1, is left alone."""
-    return f"'{text}" if text.startswith(_FORMULA) and not _NUMBER.fullmatch(text) else text
+    """With an apostrophe before what would be run as a formula."""
+    return f"'{text}" if text.startswith(_FORMULA) else text
+
+
+def inert_label(label: str) -> str:
+    """A number, such as the label -1, is left alone."""
+    return label if _NUMBER.fullmatch(label) else inert(label)

@@ -23,8 +23,10 @@ def test_gradients_in_bfloat16_are_near_the_exact_ones(plan, monkeypatch):
     monkeypatch.setattr(products, "has_bfloat16", lambda device: True)
     rounded = first_gradients(plan, Team())
     assert {gradient.dtype for gradient in rounded.values()} == {torch.float32}
-    errors = {name: (rounded[name] - exact[name]).norm() / exact[name].norm() for name in exact if "/trained." in name}
-    assert all(0 < error < 0.03 for error in errors.values()), errors
+    # The blind decoder's weights for its vector of 0 have no gradient.
+    names = [name for name in exact if "/trained." in name and exact[name].any()]
+    errors = {name: (rounded[name] - exact[name]).norm() / exact[name].norm() for name in names}
+    assert all(0 < error < 0.03 for error in errors.values()), str(errors)
 
 
 @pytest.mark.parametrize("name", NETWORKS + BASELINES)

@@ -25,6 +25,7 @@ def decoder():
     with torch.no_grad():
         for parameter in decoder.parameters():
             parameter.normal_()
+        decoder.direct.weight.mul_(0.2)  # or one token would take nearly all the probability
         decoder.output_bias[START] = -1000
     return decoder
 

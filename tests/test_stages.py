@@ -69,11 +69,11 @@ def test_encoding_resumes_with_every_row_once(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(prepare, "SHARD_ROWS", 200)
     builder, encoded, encode_shard = builder_for(corpus, tmp_path), [], encode.ShardEncoder.__call__
 
-    def stop_at_the_third(self, name):
-        encoded.append(name)
+    def stop_at_the_third(self, piece):
+        encoded.append(piece.shard)
         if len(encoded) == 3:
             raise KeyboardInterrupt
-        encode_shard(self, name)
+        encode_shard(self, piece)
 
     monkeypatch.setattr(encode.ShardEncoder, "__call__", stop_at_the_third)
     with pytest.raises(KeyboardInterrupt):

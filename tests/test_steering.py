@@ -136,7 +136,7 @@ def test_pairs_are_set_beside_their_controls(everything):
         (["--given", " "], ["is empty"]),
         (["--system", "lstm", "--label", "same"], ["lstm", "does not take labels"]),
         (["--system", "seq2seq"], ["needs a given sentence and a label"]),
-        (["--system", "gpt"], ["'gpt'", "arae, lstm, seq2seq"]),
+        (["--system", "gpt"], ["'gpt'", "lstm, ngram, nnlm"]),
     ],
 )
 def test_bad_steering_gets_one_message(everything, nlo, options, words):
@@ -166,7 +166,7 @@ def test_a_file_for_each_label_makes_the_gan_conditional(tmp_path):
     ("options", "words"),
     [
         (["--systems", "seq2seq"], "--given-column"),
-        (["--systems", "gpt"], "'lstm'"),
+        (["--systems", "bert"], "'lstm'"),
         (["--set", "evaluation.judge=x"], "pairs"),
     ],
 )

@@ -59,7 +59,8 @@ def test_the_search_over_shards_finds_the_nearest_training_sentence(corpus, run)
 def test_a_report_has_interpolation_and_neighbours(everything):
     metrics = json.loads((everything / "report/metrics.json").read_text())
     assert [row["method"] for row in metrics["interpolation"]["rows"]] == ["linear", "gradient"]
-    assert {row["system"] for row in metrics["neighbours"]["rows"]} == {"held_out", "outlines", "lstm", "arae"}
+    compared = {row["system"] for row in metrics["comparison"]["rows"]}
+    assert {row["system"] for row in metrics["neighbours"]["rows"]} == {"held_out", "outlines", "lstm", *compared}
     page = (everything / "report/report.html").read_text()
     assert all(f"<h2>{title}" in page for title in ("Pairs", "Codes", "Interpolation", "Nearest"))
 

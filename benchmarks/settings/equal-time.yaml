@@ -6,7 +6,8 @@ decoder: {epochs: 4}
 nnlm: {epochs: 11}
 rnn: {epochs: 7.6}
 gru: {epochs: 6.5}
-lstm: {epochs: 6.8, embedding_drop: 0, input_drop: 0.02, output_drop: 0.05, weight_drop: 0.05}  # too short to overfit
-transformer: {epochs: 5.3}
+# These two get less dropout than the preset gives them, as this is too short to overfit.
+lstm: {epochs: 6.8, embedding_drop: 0, input_drop: 0.02, output_drop: 0.05, weight_drop: 0.05}
+transformer: {epochs: 5.3, dropout: 0}
 evaluation: {temperatures: [0.5, 0.7, 0.85, 1.0], beam: null, interpolations: 0, neighbours: 0}
 compute: {workers: 1, threads: 1}

@@ -152,7 +152,7 @@ transformer:
   hidden: 128
   layers: 2
   heads: 4
-  dropout: 0
+  dropout: 0.05
   epochs: 20
   min_steps: 1000
   max_steps: 8000

@@ -67,6 +67,7 @@ decoder:
   dropout: 0.2
   noise: 1.5
   warm_start: true
+  direct: true
   epochs: 12
   min_steps: 1000
   max_steps: 100000
@@ -89,6 +90,53 @@ gan:
   regression: 3
   code_weight: 3
   code_noise: 0.5
+flow:
+  hidden: 1024
+  blocks: 3
+  steps: 20000
+  batch_size: 1024
+gmm:
+  components: 64
+  rank: 128
+sampling:
+  noise: 1
+nnlm:
+  embedding: 256
+  hidden: 1024
+  dropout: 0.2
+  ngram_weight: 0.5
+  epochs: 15
+  min_steps: 3000
+  max_steps: 130000
+  batch_size: 512
+  learning_rate: 0.002
+rnn:
+  hidden: 1024
+  dropout: 0.2
+  epochs: 15
+  min_steps: 3000
+  max_steps: 130000
+  batch_size: 512
+gru:
+  embedding: 512
+  hidden: 1024
+  tied: true
+  dropout: 0.2
+  epochs: 15
+  min_steps: 3000
+  max_steps: 130000
+  batch_size: 512
+  learning_rate: 0.0015
+  weight_decay: 0.1
+transformer:
+  hidden: 512
+  layers: 4
+  heads: 8
+  epochs: 15
+  min_steps: 3000
+  max_steps: 130000
+  batch_size: 512
+  weight_decay: 0.1
 lstm:
   embedding: 512
   hidden: 1024

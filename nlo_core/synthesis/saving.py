@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nlo_core.errors import NloError
-from nlo_core.spreadsheets import inert
+from nlo_core.spreadsheets import inert, inert_label
 from nlo_core.storage import Location
 
 Chunks = Iterable[list[dict[str, str]]]
@@ -32,8 +32,9 @@ def _json_lines(stream: IO[bytes], columns: list[str], chunks: Chunks) -> None:
 
 def _csv(stream: IO[bytes], columns: list[str], chunks: Chunks) -> None:
     stream.write((",".join(columns) + "\r\n").encode("utf-8-sig"))  # without the mark, Excel takes another encoding
+    guards = {column: inert_label if column == "label" else inert for column in columns}
     for rows in chunks:
-        csv.writer(text := io.StringIO()).writerows([inert(row[column]) for column in columns] for row in rows)
+        csv.writer(text := io.StringIO()).writerows([guards[column](row[column]) for column in columns] for row in rows)
         stream.write(text.getvalue().encode())
 
 
