@@ -184,7 +184,7 @@ class TestGpt:
     def test_it_is_tuned_stored_and_marked_everywhere(self, network, nlo, tmp_path):
         changes = {"systems": "gpt", "gpt.steps": 2, "gpt.batch_size": 4, "gpt.warmup_steps": 0}
         changes |= {"evaluation.samples": 10, "evaluation.perplexity_sentences": 10, "evaluation.neighbours": 0}
-        corpus = write_lines(tmp_path / "short.txt", demo_lines(200))
+        corpus = write_lines(tmp_path / "short.txt", demo_lines(260))
         plan = train_here(corpus, tmp_path / "run", changes | {"evaluation.temperatures": [0.7]})
         sentences = texts(plan, "reference", 10)
         tuned = open_baseline("gpt", lambda part: plan.parts()[part].part, torch.device("cpu"))

@@ -21,12 +21,13 @@ from nlo_core.training.team import Draws, Team
 @pytest.fixture
 def decoder():
     torch.manual_seed(0)
-    decoder = Decoder(DecoderShape(150, 4, 3, 6, True, max_tokens=6, direct=True)).double()
+    decoder = Decoder(DecoderShape(150, 4, 3, 6, True, max_tokens=6)).double()
     with torch.no_grad():
         for parameter in decoder.parameters():
             parameter.normal_()
-        decoder.direct.weight.mul_(0.2)  # or one token would take nearly all the probability
         decoder.output_bias[START] = -1000
+    with torch.random.fork_rng():
+        decoder.direct = torch.nn.Linear(4, 3, bias=False).double()
     return decoder
 
 
