@@ -163,11 +163,12 @@ class TestGpt:
     NAME = "distilbert/distilgpt2"
 
     @pytest.fixture(scope="class")
-    def network(self):
+    @classmethod
+    def network(cls):
         pytest.importorskip("sentence_transformers")
         from nlo_core.baselines.gpt import GptNetwork
 
-        return GptNetwork(self.NAME, 20).requires_grad_(False)
+        return GptNetwork(cls.NAME, 20).requires_grad_(False)
 
     def test_its_cache_and_its_loss_agree_with_the_library(self, network):
         text = "A dog spells <|endoftext|> out."

@@ -85,7 +85,7 @@ class GptNetwork(PlainNetwork):
         places = torch.arange(first, first + tokens.shape[1], device=tokens.device).clamp(max=self._positions - 1)
         tokens = self.native[tokens]
         states: Tensor = self.model.base_model(
-            tokens, position_ids=places.unsqueeze(0), past_key_values=cache, use_cache=cache is not None
+            tokens, position_ids=places.unsqueeze(0), cache=cache, use_cache=cache is not None
         ).last_hidden_state
         return states
 
