@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 SETTINGS_VERSION = 1
+PRESET_REVISION = 2
+"""Raise it when a preset changes a value, and put the old one in `presets/superseded.yaml`."""
 MAX_SEED = 2**32 - 1
 
 
@@ -270,7 +272,6 @@ class TransformerSettings(Adam):
 class GptSettings(Adam):
     name: Annotated[str, Field(min_length=1)] = "distilbert/distilgpt2"
     epochs: Positive = 3
-    max_steps: Count | None = 5000
     batch_size: Count = 32
     learning_rate: Positive = 1e-4
 
@@ -357,6 +358,7 @@ _Prior = Literal["wgan", "gmm", "flow"]
 class Settings(Section):
     version: Literal[1] = 1
     preset: str = "paper"
+    preset_revision: Annotated[int, Field(ge=1, le=PRESET_REVISION), _Number] = 1
     seed: Annotated[int, Field(ge=0, le=MAX_SEED), _Number] = 0
     systems: Annotated[tuple[_Baseline, ...], BeforeValidator(_as_names)] = ()
     prior: _Prior = "wgan"

@@ -11,7 +11,8 @@ from nlo_core.errors import NloError
 from nlo_core.parts import Part
 from nlo_core.storage import Location
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
+"""The latest. It adds `noise`, and a model without that is written as version 1."""
 MANIFEST = "manifest.json"
 
 
@@ -92,7 +93,7 @@ def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], defau
         if (root / folder).checksums() != files:
             source.copy_folder_to(root / folder)
             changed = True
-    header = Manifest(default_prior=default_prior, noise=noise, parts=entries)
+    header = Manifest(version=2 if noise else 1, default_prior=default_prior, noise=noise, parts=entries)
     manifest = header.model_dump_json(indent=2, exclude=None if noise else {"noise"}).encode() + b"\n"
     try:
         replaced = {entry.folder for entry in ModelFolder.open(root).manifest.parts.values()}

@@ -10,7 +10,8 @@ from nlo_core.storage import Location
 if TYPE_CHECKING:
     from torch import nn
 
-PART_VERSION = 1
+PART_VERSION = 2
+"""The latest. A part is written with the lowest version that can hold it."""
 
 Loader = TypeVar("Loader")
 Network = TypeVar("Network", bound="nn.Module")
@@ -44,10 +45,12 @@ class Part:
         return network.eval().requires_grad_(False)
 
 
-def save_part(folder: Location, kind: str, config: dict[str, Any], network: "nn.Module | None" = None) -> None:
+def save_part(
+    folder: Location, kind: str, config: dict[str, Any], network: "nn.Module | None" = None, version: int = 1
+) -> None:
     if network is not None:
         from safetensors.torch import save
 
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         (folder / "weights.safetensors").write_bytes(save(weights))
-    (folder / "part.json").write_json({"kind": kind, "version": PART_VERSION, "config": config})
+    (folder / "part.json").write_json({"kind": kind, "version": version, "config": config})

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from nlo_core import presets
+from nlo_core.config import Settings
 from nlo_core.corpus.survey import Survey
 from nlo_core.errors import FULL_DISK, NloError
 from nlo_core.lease import LeaseHeldError, lease
@@ -83,6 +84,11 @@ class RunFolder:
     def tracking(self) -> Tracking | None:
         """`None` also for a bare model folder."""
         return self.record().tracking if (self.root / "run.json").is_file() else None
+
+    def preset_revision(self) -> int:
+        """The one that this run began with, so that its command resumes it in any later release."""
+        written = presets.read_file(self.config) if self.config.is_file() else {}
+        return presets.revision_of(written)
 
     def update(self, **fields: object) -> None:
         self._write(self.record().model_copy(update=fields))
@@ -170,7 +176,8 @@ class RunFolder:
         record = self.record()
         if record.survey is None:
             raise NloError(f"{self.root} has not begun training. Repeat its `nlo train` command.")
-        settings = presets.validate(presets.read_file(self.config) | overrides)
+        written = presets.read_file(self.config)
+        settings = presets.resolve(written.get("preset", Settings().preset), written | overrides)
         cache = Location.parse(record.cache) if record.cache else self.stages
         return Plan.of(settings, record.survey, record.pretrained, cache)
 

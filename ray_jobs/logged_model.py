@@ -70,5 +70,8 @@ def _requirements(model: ModelFolder) -> list[str]:
     """A pretrained encoder is called only for `given`, and so only by a model of pairs."""
     encodes = Part.open(model.part(f"prior/{model.manifest.default_prior}")).config.get("given")
     pretrained = model.manifest.parts["encoder"].kind == PretrainedEncoder.kind
-    names = [*NEEDED, *["sentence-transformers"] * bool(encodes and pretrained)]
+    names = [
+        *NEEDED,
+        *["sentence-transformers"] * bool((encodes and pretrained) or "system/gpt" in model.manifest.parts),
+    ]
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]

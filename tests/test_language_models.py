@@ -144,18 +144,19 @@ def test_the_report_has_each_perplexity(everything):
     assert all(f"{row['perplexity']:.1f}" in page for row in rows)
 
 
-def test_outlines_are_held_against_the_best_model_with_no_more_outside_data():
+def test_outlines_are_held_against_the_best_model_on_equal_terms():
     def row(system, real, half, outside=False):
         return {"system": system, "rppl_at_real_fppl": real, "rppl_at_half_fppl": half, "outside_data": outside}
 
     rivals = [row("arae", 1, 1), row("lstm", 40, None), row("ngram", 50, 80), row("gpt", 20, 30, True)]
     assert against_the_best([row("outlines", 50, 60), *rivals]) == {
-        "rppl_at_real_fppl": {"system": "lstm", "ratio": 1.25},
-        "rppl_at_half_fppl": {"system": "ngram", "ratio": 0.75},
+        "rppl_at_real_fppl": {"system": "lstm", "ratio": 1.25, "unmeasured": []},
+        "rppl_at_half_fppl": {"system": "ngram", "ratio": 0.75, "unmeasured": ["lstm"]},
     }
     assert against_the_best([row("outlines", 50, None, True), *rivals]) == {
-        "rppl_at_real_fppl": {"system": "gpt", "ratio": 2.5}
+        "rppl_at_real_fppl": {"system": "gpt", "ratio": 2.5, "unmeasured": []}
     }
+    assert against_the_best([row("outlines", 50, 60, True), *rivals[:3]]) == {}
 
 
 @pytest.mark.hub
@@ -198,6 +199,8 @@ class TestGpt:
         sampled = nlo("sample", tmp_path / "run", "--system", "gpt", "-n", 3).ok()
         assert len(sampled.lines) == 3
         assert "outside data" in sampled.err
+        sheet = ["--systems", "outlines,gpt", "-n", 2, "--out", tmp_path / "sheet.csv"]
+        assert "outside data" in nlo("ab", tmp_path / "run", *sheet).ok().err
 
     def test_a_wrong_model_is_refused_before_any_work(self, network, nlo, corpus, tmp_path):
         changes = {"systems": "gpt", "gpt.name": tmp_path}

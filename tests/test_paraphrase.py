@@ -68,6 +68,7 @@ def test_the_command_takes_a_sentence_or_a_file(nlo, model, labelled, tmp_path):
     assert len(few.lines) <= 1
     assert "fewer than 5 distinct variants" in few.err
     nlo("paraphrase", labelled, file).refused("--file")
+    nlo("paraphrase", labelled, "собака " * 25, "-n", 1, "--candidates", 1).ok()  # too many bytes to name a file
     nlo("paraphrase", labelled).refused("one sentence")
 
 

@@ -12,10 +12,11 @@ from nlo_core.metrics.moments import Moments
 from nlo_core.priors import Blurred
 from nlo_core.priors.gaussian import Gaussian
 from nlo_core.priors.gmm import Mixture
+from nlo_core.stages.priors import sample_by_label
 from nlo_core.steering import Condition
 from nlo_core.storage import Location
 from nlo_core.training.adversarial import Adversarial
-from nlo_core.training.batching import Shards
+from nlo_core.training.batching import Labels, Shards
 from nlo_core.training.loop import train
 from nlo_core.training.matching import Matching
 from nlo_core.training.team import Team
@@ -86,6 +87,26 @@ def test_a_mixture_keeps_labels_apart_and_draws_them_by_their_shares():
         assert (drawn - centre).abs().max() < 8
     share = (mixture.sample(4000, torch.Generator().manual_seed(0))[:, 0] > 13).float().mean()
     assert share.item() == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_label_with_one_sentence_is_not_that_sentence_again():
+    lone = skewed(1) - 20
+    mixture = Mixture.fit([skewed(3000), lone], ["a", "b"], 8, 2, 0.001, 0)
+    drawn = mixture.sample(2000, torch.Generator().manual_seed(0), Condition(torch.ones(2000).long()))
+    assert_close(drawn.std(0), skewed(3000).std(0), rtol=0.1, atol=0)
+
+
+@pytest.mark.parametrize("place", [0, 17, 39])
+def test_a_rare_label_is_found_wherever_it_stands_in_a_sorted_corpus(tmp_path, monkeypatch, place):
+    monkeypatch.setattr("nlo_core.training.batching.WINDOW_ROWS", 200)
+    folder = Location.parse(tmp_path)
+    for number in range(40):
+        label, value = ("rare", 1.0) if number == place else ("common", -1.0)
+        vectors = vector_column(torch.full([100, 2], value).numpy())
+        write_shard(folder / f"train/{number:05}.parquet", pa.table({"vector": vectors, "label": [label] * 100}))
+    shards = Shards("train", vectors=folder, labels=Labels(folder, {"common": 3900, "rare": 100}))
+    common, rare = sample_by_label(shards, 1000)
+    assert (common.tolist(), rare.tolist()) == ([[-1, -1]] * 975, [[1, 1]] * 100)
 
 
 def test_noise_is_added_unless_the_vector_was_steered():

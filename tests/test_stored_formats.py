@@ -4,9 +4,13 @@ import json
 import shutil
 
 import pytest
+import yaml
 from harness import DATA, PAIR_FLAGS
 
-from nlo_core import OutlineModel
+from nlo_core import OutlineModel, presets
+from nlo_core.config import Settings
+from nlo_core.run_folder import RunFolder
+from nlo_core.storage import Location
 
 
 @pytest.fixture
@@ -32,6 +36,28 @@ def test_a_version_1_run_is_finished_under_its_own_settings(nlo, stored):
     outcome = nlo("train", stored / "pairs.jsonl", *PAIR_FLAGS, "--out", run, "--config", run / "config.yaml").ok()
     assert outcome.err.count("reused") == 12
     assert "Scores of 20 samples" in nlo("evaluate", run, "--set", "evaluation.samples=20").ok().out
+
+
+def test_a_run_goes_on_under_the_presets_that_it_began_with(nlo, stored):
+    def settings(out):
+        return yaml.safe_load(nlo("train", "pairs.jsonl", "--out", out, "--preset", "cpu", "--dry-run").ok().out)
+
+    old, new = settings(stored / "run"), settings(stored / "new")
+    assert (old["decoder"]["direct"], old["sampling"]["noise"], old["encoder"]["batch_size"]) == (False, 0, 128)
+    assert (new["decoder"]["direct"], new["sampling"]["noise"], new["encoder"]["batch_size"]) == (True, 1, 48)
+
+
+@pytest.mark.parametrize("preset", presets.PRESETS)
+def test_the_first_revision_of_a_preset_has_the_values_that_were_released(preset):
+    released = presets.flatten(json.loads((DATA / "presets-1.json").read_text())[preset])
+    now = presets.resolve(preset, {"preset_revision": 1})
+    assert released.items() <= presets.flatten(now.model_dump(mode="json")).items()
+    assert (now.sampling.noise, now.decoder.direct, now.encoder.task_weight) == (0, False, 0)
+
+
+def test_systems_that_a_stored_run_never_had_are_sized_by_its_preset(stored):
+    settings = RunFolder(Location.parse(stored / "run")).plan({}).settings
+    assert settings.transformer == presets.resolve("demo", {}).transformer != Settings().transformer
 
 
 def test_a_version_1_sweep_is_finished_under_its_own_settings(nlo, stored):

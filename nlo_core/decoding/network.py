@@ -92,7 +92,10 @@ class Decoder(nn.Module):
         return F.linear(features, self.output_weight, self.output_bias), state
 
     def save(self, folder: Location) -> None:
-        save_part(folder, "gru", asdict(self.shape), self)
+        config = asdict(self.shape)
+        if not self.shape.direct:
+            del config["direct"]
+        save_part(folder, "gru", config, self, version=2 if self.shape.direct else 1)
 
     @classmethod
     def load(cls, folder: Location) -> Self:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from nlo_core.config import LENGTH_SETTINGS, SETTINGS_VERSION, Optimisation, Settings
+from nlo_core.config import LENGTH_SETTINGS, PRESET_REVISION, SETTINGS_VERSION, Optimisation, Settings
 from nlo_core.errors import NloError
 from nlo_core.storage import Location
 
@@ -43,8 +43,10 @@ def read_file(file: Location) -> Flat:
             f"{SETTINGS_VERSION}. Upgrade nlo."
         )
     # What nlo wrote lacks only the settings of later releases, whose defaults keep the behaviour that it had.
-    whole = flatten(Settings().model_dump(mode="json", exclude={"compute"})) if tree.pop("resolved", False) else {}
+    # A whole section that it lacks is for something that it never ran, so the preset supplies that.
     sections = {key for key, value in Settings().model_dump().items() if isinstance(value, dict)}
+    defaults = Settings().model_dump(mode="json", exclude={"compute", *sections - tree.keys()})
+    whole = flatten(defaults) if tree.pop("resolved", False) else {}
     return whole | flatten({key: value for key, value in tree.items() if not (key in sections and value is None)})
 
 
@@ -64,8 +66,19 @@ def parse_assignments(assignments: Sequence[str]) -> Flat:
 def resolve(preset: str, overrides: Flat) -> Settings:
     if preset not in PRESETS:
         raise NloError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
-    tree = yaml.safe_load(resources.files(__name__).joinpath(f"{preset}.yaml").read_bytes())
-    return _override(flatten(tree), overrides | {"preset": preset})
+    revision = revision_of(overrides)
+    base, superseded = flatten(_packaged(preset)), _packaged("superseded")
+    for earlier in reversed(range(revision, PRESET_REVISION)):
+        base |= flatten(superseded[earlier].get(preset, {}))
+    return _override(base, overrides | {"preset": preset, "preset_revision": revision})
+
+
+def revision_of(flat: Flat) -> int:
+    return validate({"preset_revision": flat.get("preset_revision", PRESET_REVISION)}).preset_revision
+
+
+def _packaged(name: str) -> Any:
+    return yaml.safe_load(resources.files(__name__).joinpath(f"{name}.yaml").read_bytes())
 
 
 def change(settings: Settings, overrides: Flat) -> Settings:

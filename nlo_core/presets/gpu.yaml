@@ -195,3 +195,5 @@ evaluation:
   interpolations: 200
   neighbours: 1000
   max_reference: 200000
+gpt:
+  max_steps: 5000

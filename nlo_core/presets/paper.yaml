@@ -66,3 +66,5 @@ evaluation:
   neighbours: 1000         # ours
   beam: 5
   samples: 100000          # ours
+gpt:
+  max_steps: 5000

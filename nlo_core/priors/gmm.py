@@ -64,12 +64,15 @@ class Mixture(nn.Module):
         mixture.label_counts.copy_(torch.tensor([len(group) for group in groups]))
         added = max(spread * float(variances[:rank].mean()), 1e-12)
         for label, (group, size) in enumerate(zip(groups, sizes, strict=True)):
-            leading = ((group - group.mean(0)) @ axes[:, :rank]).expand(max(2, len(group)), -1)  # EM wants two rows
+            own = slice(sum(sizes[:label]), sum(sizes[: label + 1]))
+            if len(group) < _LEAST_ROWS:  # it gets the spread of all the labels
+                mixture.ends[own], mixture.means[own] = label + 1, group.mean(0)
+                mixture.roots[own] = (variances[:rank].clamp(min=0) + added).sqrt().diag()
+                continue
             fitted = GaussianMixture(size, reg_covar=added, tol=0.02, max_iter=30, random_state=seed % 2**32)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                fitted.fit(leading.numpy())
-            own, weights = slice(sum(sizes[:label]), sum(sizes[: label + 1])), torch.from_numpy(fitted.weights_)
-            running = weights.double().cumsum(0)
+                fitted.fit(((group - group.mean(0)) @ axes[:, :rank]).numpy())
+            running = torch.from_numpy(fitted.weights_).double().cumsum(0)
             mixture.ends[own] = label + running / running[-1]
             mixture.means[own] = group.mean(0) + torch.from_numpy(fitted.means_).float() @ axes[:, :rank].T
             mixture.roots[own] = torch.linalg.cholesky(torch.from_numpy(fitted.covariances_).double()).mT

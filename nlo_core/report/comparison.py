@@ -25,14 +25,19 @@ def compare_systems(plan: Plan, rows: Sequence[Row], seconds: Mapping[str, float
 
 
 def against_the_best(compared: Sequence[Row]) -> dict[str, Any]:
-    """At each point, outlines' RPPL over the best language model's. One with outside data counts if we have it too."""
+    """At each point, outlines' RPPL over the best language model's. Both have outside data, or neither has.
+
+    `unmeasured` names the rivals whose curves do not reach the point.
+    """
     ours, found = next(row for row in compared if row["system"] == "outlines"), {}
-    rivals = [row for row in compared if row["system"] in LANGUAGE_MODELS]
+    rivals = [
+        row for row in compared if row["system"] in LANGUAGE_MODELS and row["outside_data"] == ours["outside_data"]
+    ]
     for point in POINTS:
-        fair = [row for row in rivals if row[point] and row["outside_data"] <= ours["outside_data"]]
-        if fair and ours[point]:
-            _, best = min((row[point], place) for place, row in enumerate(fair))
-            found[point] = {"system": fair[best]["system"], "ratio": ours[point] / fair[best][point]}
+        if ours[point] and (figures := {row["system"]: row[point] for row in rivals if row[point]}):
+            best = min(figures, key=figures.__getitem__)
+            unmeasured = [row["system"] for row in rivals if not row[point]]
+            found[point] = {"system": best, "ratio": ours[point] / figures[best], "unmeasured": unmeasured}
     return found
 
 

@@ -40,7 +40,7 @@ def write_leaderboard(journal: Journal, folder: Location, title: str) -> None:
     page, figures, picture = (folder / name for name in FILES)
     picture.write_bytes(plot)
     shown = {"title": title, "keys": keys, "plot": embed(plot), "sampled": journal.objective.described}
-    page.write_bytes(render("leaderboard.html.jinja", board=board, **shown))
+    page.write_bytes(render("leaderboard.html.jinja", board=board, tunes_gpt=journal.tunes_gpt, **shown))
     figures.write_json(board)
 
 

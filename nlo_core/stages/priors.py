@@ -1,6 +1,7 @@
 """The stages that learn a prior. Each needs only the vectors, so no other prior's or the decoder's is touched."""
 
 import torch
+from torch import Tensor
 
 from nlo_core.events import Listener
 from nlo_core.priors.gmm import Mixture
@@ -15,6 +16,8 @@ from nlo_core.training.matching import Matching
 from nlo_core.training.team import Team
 from nlo_core.transform import Transform
 
+_LEAST_SAMPLE = 500
+
 
 def build_gan(plan: Plan, runner: Runner) -> Summary:
     return on_team(train_gan, plan, plan.gan, runner)
@@ -28,19 +31,33 @@ def build_gmm(plan: Plan) -> Summary:
     """In this process, on a sample of the vectors."""
     settings, transform = plan.settings.gmm, Transform.load(plan.transform.part)
     train, _ = _splits(plan)
-    windows = list(train.scan(settings.sample))
-    vectors = transform(torch.cat([window.vectors for window in windows]))
-    names, groups = list(train.labels.counts) if train.labels else [], [vectors]
-    if names:
-        labels = torch.cat([window.labels for window in windows])
-        # A label so rare that the sample lacks it can only be given the spread of all.
-        groups = [own if len(own := vectors[labels == label]) else vectors[:100] for label in range(len(names))]
+    names = list(train.labels.counts) if train.labels else []
+    groups = [transform(group) for group in sample_by_label(train, settings.sample)]
     seed = derive_seed(plan.settings.seed, "gmm")
     mixture = Mixture.fit(groups, names, settings.components, settings.rank, settings.spread, seed)
     if train.labels:
         mixture.label_counts.copy_(torch.tensor(list(train.labels.counts.values())))
     mixture.save(plan.priors["gmm"].part)
     return {"components": sum(mixture.shape.components)}
+
+
+def sample_by_label(train: Shards, rows: int) -> list[Tensor]:
+    """About `rows` vectors, shared out between the labels. A rare one is sought in the whole split."""
+    if not train.labels:
+        return [torch.cat([window.vectors for window in train.scan(rows)])]
+    counts = train.labels.counts.values()
+    lacking = [min(count, max(_LEAST_SAMPLE, count * rows // train.rows)) for count in counts]
+    found: list[list[Tensor]] = [[] for _ in counts]
+    for window in train.scan(train.rows):
+        for label, own in enumerate(found):
+            vectors = window.vectors[window.labels == label]
+            if lacking[label] < len(vectors):  # at even intervals, as a window is in the corpus's order
+                vectors = vectors[torch.linspace(0, len(vectors) - 1, lacking[label]).long()]
+            own.append(vectors)
+            lacking[label] -= len(vectors)
+        if not any(lacking):
+            break
+    return [torch.cat(own) for own in found]
 
 
 def train_gan(plan: Plan, team: Team, listener: Listener) -> None:

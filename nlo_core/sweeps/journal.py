@@ -93,6 +93,10 @@ class Journal(BaseModel):
         except (ValueError, KeyError, TypeError) as error:
             raise NloError(f"{file} is damaged. Delete it; the sweep starts again, and reuses its stages.") from error
 
+    @property
+    def tunes_gpt(self) -> bool:
+        return any(key.startswith("gpt.") for trial in self.trials for key in trial.settings)
+
     def variant_of(self, settings: Flat) -> Variant | None:
         return next((variant for variant in self.variants if variant.settings.items() <= settings.items()), None)
 

@@ -38,7 +38,7 @@ def sample(
 
     model = OutlineModel.load(run, device=device, prior=prior)
     if system == "gpt" and system in model.systems:
-        print("gpt uses outside data: it was pretrained on other text.", file=sys.stderr)
+        print(options.OUTSIDE_DATA, file=sys.stderr)
     for line in model.sample(
         count,
         temperature=temperature,

@@ -12,6 +12,8 @@ from nlo_core.events import Event, Notice
 if TYPE_CHECKING:
     from nlo_core.reading.source import Source
 
+OUTSIDE_DATA = "gpt uses outside data: it was pretrained on other text."
+
 Run = Annotated[str, Argument(metavar="RUN", help="A run folder, or a model folder.")]
 Beam = Annotated[int | None, Option(metavar="B", help="Beam search of this width.")]
 Prior = Annotated[str | None, Option(metavar="NAME", help="Another prior that the model has: wgan, gmm or flow.")]

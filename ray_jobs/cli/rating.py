@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -51,6 +52,8 @@ def ab(
             raise NloError(
                 f"{name} writes one sentence every time, which raters would recognise. Give it a temperature."
             )
+    if any(how["system"] == "gpt" for how in choices.values()):
+        print(options.OUTSIDE_DATA, file=sys.stderr)
     sheet, sides = make_sheet(samples, seed)
     key_file.write_json(sides.model_dump(mode="json"))
     sheet_file.write_bytes(sheet)
@@ -85,6 +88,8 @@ def tally(
             interval = "{:.1%} to {:.1%}".format(*own["intervals"][choice])
             table.append([question, choice, f"{share:.1%}", interval, f"{own['items']:,}", f"{own['answers']:,}"])
     print_table(table, text_columns=2)
+    if any(name.lower().partition(":")[0] == "gpt" for name in sides.systems):
+        print(options.OUTSIDE_DATA)
 
 
 def _sampling(name: str) -> dict[str, Any]:

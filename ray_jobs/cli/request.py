@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from nlo_core import presets
-from nlo_core.config import Settings
+from nlo_core.config import PRESET_REVISION, Settings
 from nlo_core.corpus.survey import Corpus, survey
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice
@@ -57,6 +57,9 @@ class Request:
             raise NloError(f"--cache {self.cache} is a file. Name a folder.")
         destination.check_lasting(cache)
         overrides = self._overrides()
+        if "preset_revision" not in overrides and (revision := folder.preset_revision()) < PRESET_REVISION:
+            overrides["preset_revision"] = revision
+            show(Notice(f"This run keeps the presets that it began with. A new --out gets revision {PRESET_REVISION}."))
         preset = self.preset or overrides.get("preset")
         settings = presets.resolve(preset or "cpu", overrides)
         valid, reference = (self.source(name) if name else None for name in (self.valid, self.reference))

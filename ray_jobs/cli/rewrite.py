@@ -1,6 +1,7 @@
 """Commands that write text for the user's own sentences or vectors: `reconstruct`, `decode` and `paraphrase`."""
 
 import json
+import os
 import sys
 from typing import Annotated
 
@@ -84,9 +85,7 @@ def paraphrase(
     """Write distinct variants of a sentence, one a line. With --file, a blank line ends each sentence's."""
     if (sentence is None) == (file is None):
         raise NloError("Give one sentence, in quotes, or --file FILE.")
-    from nlo_core.storage import Location
-
-    if sentence is not None and len(sentence) < 256 and "://" not in sentence and Location.parse(sentence).is_file():
+    if sentence is not None and os.path.isfile(sentence):
         raise NloError(f"{sentence} is a file. Give it with --file.")
     sentences = [sentence or ""]
     if file is not None:

@@ -4,6 +4,7 @@ from nlo_core.report import Metrics, system_name
 from nlo_core.report.page import figure, percent
 from nlo_core.sweeps import ranking
 from nlo_core.sweeps.journal import Journal
+from ray_jobs.cli import options
 from ray_jobs.cli.tables import print_table
 from ray_jobs.pipeline import Results
 from ray_jobs.sweep.study import describe
@@ -52,6 +53,8 @@ def _print_studies(metrics: Metrics) -> None:
             where = "real text's FPPL" if point == "rppl_at_real_fppl" else "half of it"
             rival = system_name(metrics, found["system"])
             print(f"At {where}, outlines has {found['ratio']:.2f} times the RPPL of {rival}, the best language model.")
+            if found["unmeasured"]:
+                print(f"  That leaves out those whose curves do not reach it: {', '.join(found['unmeasured'])}.")
     titles = {
         "labels": "Samples with the label asked for, by an n-gram classifier. The real row is its own accuracy.",
         "pairs": "Sentences written for held-out given ones, with their accuracy under evaluation.judge.",
@@ -79,6 +82,8 @@ def print_leaderboard(journal: Journal) -> None:
         f"\nLeaderboard: validation RPPL of {objective.samples:,} samples {objective.described}. Gaps under "
         f"{ranking.spread(journal):.2f} are ties (=), and BLEU must be {journal.min_bleu:.1f} or more."
     )
+    if journal.tunes_gpt:
+        print(options.OUTSIDE_DATA)
     keys = list(entries[0].settings)
     table = [["rank", "trial", "state", "steps", "RPPL", "FPPL", "Frechet", "BLEU", *map(_short, keys)]]
     for entry in entries:

@@ -1,0 +1,12 @@
+# By revision, the values that the next one changed. A run goes on under the revision that it began with.
+1:
+  cpu:
+    encoder: {epochs: 2, min_steps: 300, max_steps: 1000, batch_size: 128}
+    decoder: {direct: false, learning_rate: 0.004}
+    sampling: {noise: 0}
+  gpu:
+    encoder: {task_weight: 0}
+    decoder: {direct: false}
+    sampling: {noise: 0}
+  paper:
+    encoder: {task_weight: 0}
