@@ -133,7 +133,7 @@ nnlm:
 rnn:
   hidden: 192
   dropout: 0.05
-  epochs: 20
+  epochs: 11  # more only overfits
   min_steps: 1000
   max_steps: 8000
   batch_size: 128
@@ -142,7 +142,8 @@ gru:
   embedding: 128
   hidden: 256
   tied: true
-  dropout: 0.1
+  dropout: 0.2
+  weight_decay: 0.15  # without it, it overfits within 10 epochs
   epochs: 20
   min_steps: 1000
   max_steps: 8000
