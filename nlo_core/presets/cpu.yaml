@@ -66,7 +66,7 @@ decoder:
   hidden: 256
   tied: true
   dropout: 0.1
-  noise: 1.2
+  noise: 1.05
   warm_start: true
   direct: true
   epochs: 7
