@@ -10,7 +10,7 @@ CORPUS ?= demo
 PRESET ?= demo
 OUT ?= runs/$(shell basename "$(CORPUS)")
 
-.PHONY: demo bench test test-faults test-quick lint install install-dev install-all lmplz hub-models
+.PHONY: demo bench test test-slow test-faults test-quick lint install install-dev install-all lmplz hub-models
 
 demo: install
 	$(BIN)/nlo train "$(CORPUS)" --preset "$(PRESET)" --out "$(OUT)" --overwrite
@@ -19,7 +19,10 @@ bench: install-all
 	$(BIN)/python -m benchmarks.speed "$(CORPUS)" $(if $(ONLY),--only $(ONLY))
 
 test: install-dev
-	$(PYTEST) -m "not fault or everyday"
+	$(PYTEST) -m "(not fault or everyday) and not slow"
+
+test-slow: install-dev
+	$(BIN)/pytest -m slow -n 2
 
 test-faults: install-dev
 	$(BIN)/pytest -m fault -n 2

@@ -92,6 +92,7 @@ def test_encoders_and_trainers_take_gpus_on_both_nodes_and_give_them_back(site, 
     assert {group["state"] for group in site.cluster.records("placement_groups")} == {"REMOVED"}
 
 
+@pytest.mark.slow
 def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site, job):
     # A generator that cannot learn scores worse than the starting settings', so ASHA stops its trial.
     space = {

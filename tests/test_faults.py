@@ -130,7 +130,6 @@ def test_the_driver_is_stopped_in_every_stage(corpus, tmp_path):
     assert weights(run) == expected
 
 
-@pytest.mark.everyday
 def test_a_killed_driver_with_a_torn_checkpoint_resumes_and_locks_out_only_the_living(nlo, corpus, run, tmp_path):
     changes = OFTEN | {"gan.steps": 1500}
     expected = unbroken(corpus, run, changes)

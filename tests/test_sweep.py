@@ -90,6 +90,7 @@ def test_a_finished_sweep_can_be_logged_to_another_store(nlo, swept, tmp_path):
     assert len(client.search_runs([store.experiment_id(client, uri)])) == 9
 
 
+@pytest.mark.slow
 def test_a_sweep_over_encoders_ends_in_one_table(nlo, corpus, trained, tmp_path):
     (space := tmp_path / "space.yaml").write_text(
         "{search: grid, objective: {samples: 50}, halving: {rungs: 1}, settings: {encoder.name: [gru, lsa]}}"
@@ -104,17 +105,19 @@ def test_a_sweep_over_encoders_ends_in_one_table(nlo, corpus, trained, tmp_path)
     assert nlo(*command).ok().lines[1].split()[-3:] == ["sentences/s", "SST-2", "accuracy"]
 
 
-@pytest.mark.parametrize(("subject", "key"), [("rnn", "learning_rate"), ("gmm", "spread")])
+@pytest.mark.parametrize(
+    ("subject", "key"), [pytest.param("rnn", "learning_rate", marks=pytest.mark.slow), ("gmm", "spread")]
+)
 def test_a_sweep_of_another_subject_at_a_matched_fppl(corpus, trained, tmp_path, subject, key):
     (space := tmp_path / "space.yaml").write_text(
-        f"{{search: grid, objective: {{samples: 200, fppl: 8}}, settings: {{{subject}.{key}: [0.01, 0.03]}}}}"
+        f"{{search: grid, objective: {{samples: 200, fppl: 4}}, settings: {{{subject}.{key}: [0.01, 0.03]}}}}"
     )
     run = tmp_path / "run"
     options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--concurrent", 1]
     run_nlo("sweep", corpus, "--out", run, *flags(), "--space", space, *options).ok()
     first, second, *_, real = json.loads((run / "sweep/leaderboard.json").read_text())["rows"]
     assert (first["state"], second["state"]) == ("complete", "complete")
-    assert first["fppl"] == pytest.approx(8 * real["fppl"], rel=0.15)
+    assert first["fppl"] == pytest.approx(4 * real["fppl"], rel=0.15)
     settings, model = RunFolder(Location.parse(run)).plan({}).settings, OutlineModel.load(run)
     assert getattr(getattr(settings, subject), key) == first["settings"][f"{subject}.{key}"]
     assert subject in (model.systems[-1], model.priors[0])
