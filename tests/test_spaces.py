@@ -61,7 +61,7 @@ def test_a_small_space_is_tried_once_through(tmp_path):
 def test_relative_values_keep_their_settings_type(tmp_path):
     text = "settings: {decoder.noise: {values: [0.75], relative: true}, gan.hidden: {low: .3, high: 2, relative: true}}"
     space = space_of(tmp_path, text)
-    assert space.choices == {"decoder.noise": [0.9]}
+    assert space.choices == {"decoder.noise": [pytest.approx(0.75 * CPU.decoder.noise)]}
     assert all(type(point["gan.hidden"]) is int for point in search(space, 3, 0, lambda point: 1))
 
 
