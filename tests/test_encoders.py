@@ -214,6 +214,7 @@ def test_the_binary_form_is_read_as_gensim_writes_it(tmp_path, name):
         ("a.txt", b"a,1,2\nb,3,4\n", "spaces between"),
         ("a.txt", b"a 1 2\nb nan 4\n", "'b' .* not finite"),
         ("a.txt", b"", "fewer than two"),
+        ("a.txt", "café 1 2\nb 3 4\n".encode("cp1252"), "Save it as UTF-8"),
         ("a.bin", b"2 2\na 12345678b 1234", "cut short"),
         ("a.bin", b"\xba\x16O/", "binary format"),
     ],

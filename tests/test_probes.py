@@ -102,6 +102,12 @@ def test_a_bad_file_is_refused_with_its_cause(glue, old, new, words):
         read_glue(Location.parse(glue), [], 1000)
 
 
+@pytest.mark.parametrize(("option", "file"), [("--glue", "RTE/dev.tsv"), ("--analogies", "questions.txt")])
+def test_a_file_in_another_encoding_is_refused_with_advice_that_works(nlo, trained, glue, option, file):
+    (glue / file).write_text("a b c d\n", encoding="utf-16")
+    nlo("probe", trained, option, glue if option == "--glue" else glue / file).refused(file, "Save it as UTF-8")
+
+
 def test_the_released_files_have_their_published_sizes():
     sizes = {
         each.task.name: (len(each.train), len(each.dev[each.task.name]))

@@ -22,7 +22,7 @@ def read_analogies(location: Location) -> Sections:
         raise NloError(f"There is no file of analogies at {location}.")
     file, section = File(location, str(location), location.size()), "unnamed"
     sections: Sections = {}
-    for number, line in enumerate(map(clean, file.lines("utf-8")), 1):
+    for number, line in enumerate(map(clean, file.lines()), 1):
         if line.startswith(":"):
             section = line[1:].strip()
         elif len(words := line.lower().split()) == 4:

@@ -123,7 +123,7 @@ def _examples(task: Task, location: Location) -> tuple[list[Example], int]:
 
 
 def _rows(file: File) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(file.lines("utf-8"), 1):
+    for number, line in enumerate(file.lines(), 1):
         if any(cells := [clean(cell) for cell in line.split("\t")]):
             yield number, cells
 

@@ -83,12 +83,15 @@ class File:
             reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({str(error).rstrip('.')})"
             raise NloError(f"Cannot read {self.shown}{place()}: {reason}.") from error
 
-    def lines(self, encoding: str, limit: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
-        """With their line feeds. A line ends at LF, CRLF or CR, and not at U+2028, U+0085 or a form feed."""
+    def lines(self, encoding: str | None = None, limit: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
+        """With their line feeds. A line ends at LF, CRLF or CR, and not at U+2028, U+0085 or a form feed.
+
+        Give no `encoding` for a file that `--encoding` does not apply to. It must then be UTF-8.
+        """
         number = 0
         with self.opened(place=lambda: f" past line {number:,}" if number else "") as stream:
             try:
-                text = io.TextIOWrapper(stream, encoding=encoding)
+                text = io.TextIOWrapper(stream, encoding="utf-8" if encoding is None else encoding)
                 for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), 1):
                     if "\0" in line:
                         raise UnicodeError(f"line {number:,} holds a NUL")
@@ -96,8 +99,11 @@ class File:
                         raise self.error(f"Line {number:,}", f"is over the limit of {limit:,} characters")
                     yield line.removeprefix("\ufeff")
             except UnicodeError as error:
+                reason = getattr(error, "reason", error)
+                if encoding is None:
+                    raise NloError(f"{self.shown} is not utf-8 text ({reason}). Save it as UTF-8.") from error
                 raise NloError(
-                    f"{self.shown} is not {encoding} text ({getattr(error, 'reason', error)}). If it is text, name "
+                    f"{self.shown} is not {encoding} text ({reason}). If it is text, name "
                     "its encoding, as in --encoding cp1252 or --encoding utf-16."
                 ) from error
             except LookupError as error:

@@ -27,7 +27,7 @@ def read_word_vectors(location: Location, limit: int) -> tuple[list[str], np.nda
 
 def _text(file: File) -> Iterator[tuple[str, np.ndarray]]:
     width = 0
-    for number, line in enumerate(file.lines("utf-8"), 1):
+    for number, line in enumerate(file.lines(), 1):
         cells = [cell for cell in line.rstrip("\r\n").replace("\t", " ").split(" ") if cell]
         if not cells or (not width and len(cells) == 2 and all(map(str.isdecimal, cells))):  # word2vec's header
             continue
