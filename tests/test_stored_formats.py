@@ -4,11 +4,13 @@ import json
 import shutil
 
 import pytest
+import torch
 import yaml
 from harness import DATA, PAIR_FLAGS
 
 from nlo_core import OutlineModel, presets
 from nlo_core.config import Settings
+from nlo_core.encoders import load_encoder
 from nlo_core.run_folder import RunFolder
 from nlo_core.storage import Location
 
@@ -29,6 +31,24 @@ def test_a_version_1_model_writes_what_it_wrote(stored):
         assert model.sample(5, seed=0, system=system) == samples
     for system, samples in expected["steered"].items():
         assert model.sample(3, seed=0, system=system, label="same", given=expected["sentences"][0]) == samples
+
+
+def test_a_version_2_model_writes_what_it_wrote(tmp_path):
+    shutil.unpack_archive(DATA / "model-v2.zip", tmp_path)
+    expected, model = json.loads((tmp_path / "expected.json").read_text()), OutlineModel.load(tmp_path / "model")
+    assert model.decode(model.encode(expected["sentences"])) == expected["decoded"]
+    for prior, samples in expected["priors"].items():
+        assert OutlineModel.load(tmp_path / "model", prior=prior).sample(5, seed=0) == samples
+    for system, samples in expected["systems"].items():
+        assert model.sample(5, seed=0, system=system) == samples
+
+
+@pytest.mark.parametrize("name", ["lsa", "word2vec", "elmo", "mlm"])
+def test_a_stored_encoder_gives_the_vectors_that_it_gave(tmp_path, name):
+    shutil.unpack_archive(DATA / "model-v2.zip", tmp_path)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    encoder = load_encoder(Location.parse(tmp_path / "encoders" / name), torch.device("cpu"))
+    assert encoder.encode(expected["sentences"]).ravel().tolist() == pytest.approx(expected["encoders"][name], abs=1e-4)
 
 
 def test_a_version_1_run_is_finished_under_its_own_settings(nlo, stored):
@@ -53,6 +73,13 @@ def test_the_first_revision_of_a_preset_has_the_values_that_were_released(preset
     now = presets.resolve(preset, {"preset_revision": 1})
     assert released.items() <= presets.flatten(now.model_dump(mode="json")).items()
     assert (now.sampling.noise, now.decoder.direct, now.encoder.task_weight) == (0, False, 0)
+
+
+@pytest.mark.parametrize("preset", presets.PRESETS)
+def test_the_second_revision_of_a_preset_has_the_values_that_were_released(preset):
+    released = presets.flatten(json.loads((DATA / "presets-2.json").read_text())[preset])
+    now = presets.resolve(preset, {"preset_revision": 2})
+    assert released.items() <= presets.flatten(now.model_dump(mode="json")).items()
 
 
 def test_systems_that_a_stored_run_never_had_are_sized_by_its_preset(stored):
