@@ -80,6 +80,9 @@ class Watched:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
+        deadline = time.monotonic() + 30
+        while self.alive() and time.monotonic() < deadline:  # a killed process takes a moment to end
+            time.sleep(0.05)
 
     def press_ctrl_c(self):
         os.killpg(self.process.pid, signal.SIGINT)
