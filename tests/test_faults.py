@@ -2,8 +2,11 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 import pytest
@@ -232,3 +235,17 @@ def test_a_stopped_sweep_ends_as_an_unbroken_one_does(corpus, trained, tmp_path,
     )
     assert sorted(int(child.data.tags["nlo.trial"]) for child in children) == list(range(7))
     assert {child.info.status for child in children} == {"FINISHED"}
+
+
+def test_a_trial_has_four_attempts_whenever_its_process_dies(corpus, trained, tmp_path):
+    space, deaths, run = tmp_path / "space.yaml", tmp_path / "deaths", tmp_path / "run"
+    space.write_text("{search: grid, objective: {samples: 200}, settings: {gan.penalty: [1, 2, 3, 4]}}")
+    cache = shutil.copytree(trained / "stages", tmp_path / "cache")
+    program = [sys.executable, Path(__file__).with_name("mortal_trials.py"), deaths]
+    options = ["--out", run, "--space", space, "--cache", cache, "--concurrent", 2, *flags({})]
+    subprocess.run(list(map(str, [*program, "sweep", corpus, *options])), check=True, timeout=600)
+    *others, last = json.loads((run / "sweep/journal.json").read_text())["trials"]
+    assert {trial["state"] for trial in others} <= {"complete", "stopped"}
+    assert sorted(deaths.read_text()) == list("23333")
+    assert last["state"] == "failed"
+    assert "died" in last["reason"]

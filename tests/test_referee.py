@@ -85,10 +85,17 @@ def test_a_spent_budget_lets_one_trial_finish_and_leaves_the_rest_for_later(open
     assert (resumed.number, len(resumed.rungs)) == (slow.number, 1)
 
 
-def test_a_lost_trial_is_tried_again_by_the_next_command_and_a_full_disk_ends_the_sweep(open_study):
-    _, referee = open_study(trials=1)
-    referee.lost(referee.next_trial().number, "killed")
-    assert referee.next_trial() is None
+def test_a_lost_trial_starts_again_before_any_other_and_fails_on_its_fourth_loss(open_study):
+    study, referee = open_study(trials=2)
+    for _ in range(4):
+        assert referee.next_trial().number == 0
+        referee.lost(0, "killed")
+    assert (study.journal.trials[0].state, study.journal.trials[0].reason) == ("failed", "killed")
+    assert referee.next_trial().number == 1
+    assert open_study(trials=2)[1].next_trial().number == 0
+
+
+def test_a_full_disk_ends_the_sweep(open_study):
     _, referee = open_study(trials=1)
     with pytest.raises(RunFailedError, match="disk is full"):
         referee.goes_on(referee.next_trial().number, {"halt": "The disk is full."})

@@ -5,7 +5,7 @@ storage, on another cluster and under a later Ray.
 """
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +16,7 @@ from nlo_core.errors import RunFailedError
 from nlo_core.events import Advanced, Listener, Notice
 from nlo_core.sweeps import ranking
 from nlo_core.sweeps.journal import Rung, State, Trial
+from ray_jobs.runner import ATTEMPTS
 from ray_jobs.sweep.study import Study
 
 
@@ -23,6 +24,7 @@ class Referee:
     def __init__(self, study: Study, listener: Listener, log: Callable[[Trial], None]) -> None:
         self._study, self._journal, self._listener, self._log = study, study.journal, listener, log
         self._resumed = deque(study.to_resume())
+        self._losses = Counter[int]()
         rungs, factor = study.rungs, study.space.halving.factor
         self._asha = ASHAScheduler("steps", "rppl", "min", rungs[-1], rungs[0], factor)
         for trial in self._journal.trials:
@@ -57,7 +59,13 @@ class Referee:
         return trial.state == "unfinished" and not self._out_of_time()
 
     def lost(self, number: int, reason: str) -> None:
-        self._record(self._journal.trials[number], "failed", reason)
+        """The trial's process has died. It is the next to start, unless that was its last attempt."""
+        trial = self._journal.trials[number]
+        self._losses[number] += 1
+        if self._losses[number] < ATTEMPTS:
+            self._resumed.appendleft(trial)
+        else:
+            self._record(trial, "failed", reason)
 
     def _state_after(self, trial: Trial) -> State:
         rung = trial.rungs[-1]

@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -12,7 +13,6 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from nlo_core.errors import RunFailedError, last_line
-from ray_jobs.runner import ATTEMPTS
 from ray_jobs.sweep.referee import Referee
 from ray_jobs.sweep.trial import Assignment, TrialActor
 
@@ -47,7 +47,8 @@ def run_trials(referee: Referee, assignment: Assignment, concurrent: int) -> Non
                 storage_path=scratch,
                 verbose=0,
                 callbacks=[_Losses(referee, patience)],
-                failure_config=tune.FailureConfig(max_failures=ATTEMPTS - 1),
+                # The referee retries. Tune would not, when a process dies on its way from one trial to the next.
+                failure_config=tune.FailureConfig(max_failures=0),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )
@@ -69,13 +70,18 @@ class _Refereed:
 
 
 class _Proposals(_Refereed, Searcher):
+    def __init__(self, referee: Referee) -> None:
+        super().__init__(referee)
+        self._live: set[str] = set()
+
     def suggest(self, trial_id: str) -> Any:
         if (trial := self._referee.next_trial()) is None:
-            return Searcher.FINISHED
+            return None if self._live else Searcher.FINISHED  # a live trial may yet be lost, and start again
+        self._live.add(trial_id)
         return {"number": trial.number, "settings": json.dumps(trial.settings), "done": len(trial.rungs)}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        """The referee has been told already."""
+        self._live.discard(trial_id)
 
 
 class _Verdicts(_Refereed, FIFOScheduler):
@@ -84,14 +90,15 @@ class _Verdicts(_Refereed, FIFOScheduler):
 
 
 class _Losses(_Refereed, tune.Callback):
-    """Trials whose processes keep dying, and a cluster that has lost the room for any."""
+    """Trials whose processes die, and a cluster that has lost the room for any."""
 
     def __init__(self, referee: Referee, patience: float) -> None:
         super().__init__(referee)
         self._patience, self._busy_at = patience, time.monotonic()
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._referee.lost(trial.config["number"], last_line(trial.get_error()))
+        # `trial.get_error()` reads a copy of this file that Tune makes only later.
+        self._referee.lost(trial.config["number"], last_line(Path(trial.error_file).read_text()))
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if any(trial.status == "RUNNING" for trial in trials):
