@@ -164,9 +164,11 @@ class DecoderSettings(Optimisation):
     noise: NonNegative = 0.2
     warm_start: bool = False
     direct: bool = False
+    gated: bool = False
+    vector_scale: Positive = 1
 
 
-DECODER_SHAPE_SETTINGS = {"embedding", "hidden", "tied", "dropout", "direct"}
+DECODER_SHAPE_SETTINGS = {"embedding", "hidden", "tied", "dropout", "direct", "gated", "vector_scale"}
 """The decoder's settings that the autoencoder's own decoder shares."""
 
 

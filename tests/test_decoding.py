@@ -11,13 +11,13 @@ from nlo_core.decoding.network import Decoder, DecoderShape
 from nlo_core.decoding.sampling import draw, sample_tokens
 from nlo_core.decoding.strategy import Strategy
 from nlo_core.decoding.writer import Writer
+from nlo_core.parts import Part
+from nlo_core.storage import Location
 
 
-def make_decoder(vocabulary=5, hidden=6, tied=False):
+def make_decoder(vocabulary=5, hidden=6, tied=False, **more):
     torch.manual_seed(0)
-    decoder = (
-        Decoder(DecoderShape(vocabulary, 4, 3, hidden, tied, max_tokens=8, direct=tied)).double().requires_grad_(False)
-    )
+    decoder = Decoder(DecoderShape(vocabulary, 4, 3, hidden, tied, max_tokens=8, **more)).double().requires_grad_(False)
     for parameter in decoder.parameters():
         parameter.normal_()
     return decoder
@@ -41,9 +41,27 @@ def test_the_papers_decoder_equals_its_gate_equations():
     assert_close(decoder.loss(vector[None], torch.tensor([tokens]), torch.tensor([4])), expected)
 
 
-@pytest.mark.parametrize(("hidden", "tied"), [(None, False), (6, True)])
-def test_stepping_gives_the_training_loss_and_padding_adds_nothing(hidden, tied):
-    decoder, vectors = make_decoder(hidden=hidden, tied=tied), torch.randn(2, 4).double()
+SHAPES = [
+    {"hidden": None},
+    {"tied": True, "direct": True},
+    {"hidden": None, "vector_scale": 0.5},
+    {"tied": True, "direct": True, "gated": True, "vector_scale": 0.25},
+    {"direct": True, "gated": True},
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_saved_decoder_comes_back_in_the_lowest_version_that_holds_it(tmp_path, shape):
+    decoder, folder = make_decoder(**shape).float(), Location.parse(tmp_path)
+    decoder.save(folder)
+    assert Part.open(folder).version == (1 if shape == {"hidden": None} else 2)
+    batch = torch.randn(1, 4), torch.tensor([[2, 3, END]])
+    assert_close(Decoder.load(folder).read(*batch), decoder.read(*batch))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_stepping_gives_the_training_loss_and_padding_adds_nothing(shape):
+    decoder, vectors = make_decoder(**shape), torch.randn(2, 4).double()
     tokens, lengths = torch.tensor([[2, 3, 4, END], [4, END, END, END]]), torch.tensor([4, 2])
     state, gates = decoder.begin(vectors)
     previous, total = torch.full((2,), START), 0

@@ -31,7 +31,7 @@ def steps(objective):
 @pytest.mark.filterwarnings("error:RNN module weights")
 def test_the_decoders_gradient_is_the_cpus_up_to_bfloat16():
     torch.manual_seed(0)
-    decoder = Decoder(DecoderShape(500, 16, 32, 64, True, 9))
+    decoder = Decoder(DecoderShape(500, 16, 32, 64, True, 9, direct=True, gated=True))
     vectors, tokens, lengths = torch.randn(40, 16), torch.randint(500, (40, 9)), torch.randint(1, 10, (40,))
     on_cpu = torch.autograd.grad(decoder.loss(vectors, tokens, lengths), list(decoder.parameters()))
     on_gpu = torch.autograd.grad(

@@ -21,13 +21,12 @@ from nlo_core.training.team import Draws, Team
 @pytest.fixture
 def decoder():
     torch.manual_seed(0)
-    decoder = Decoder(DecoderShape(150, 4, 3, 6, True, max_tokens=6)).double()
+    shape = DecoderShape(150, 4, 3, 6, True, max_tokens=6, direct=True, gated=True, vector_scale=0.5)
+    decoder = Decoder(shape).double()
     with torch.no_grad():
         for parameter in decoder.parameters():
             parameter.normal_()
         decoder.output_bias[START] = -1000
-    with torch.random.fork_rng():
-        decoder.direct = torch.nn.Linear(4, 3, bias=False).double()
     return decoder
 
 

@@ -10,6 +10,7 @@ from harness import DATA, PAIR_FLAGS
 
 from nlo_core import OutlineModel, presets
 from nlo_core.config import Settings
+from nlo_core.decoding.network import Decoder
 from nlo_core.encoders import load_encoder
 from nlo_core.run_folder import RunFolder
 from nlo_core.storage import Location
@@ -43,6 +44,13 @@ def test_a_version_2_model_writes_what_it_wrote(tmp_path):
         assert model.sample(5, seed=0, system=system) == samples
 
 
+def test_a_stored_gated_decoder_gives_the_loss_that_it_gave(tmp_path):
+    shutil.unpack_archive(DATA / "decoder-v2.zip", tmp_path)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    batch = torch.tensor(expected["vectors"]), torch.tensor(expected["tokens"]), torch.tensor([4])
+    assert Decoder.load(Location.parse(tmp_path / "decoder")).loss(*batch).item() == pytest.approx(expected["loss"])
+
+
 @pytest.mark.parametrize("name", ["lsa", "word2vec", "elmo", "mlm"])
 def test_a_stored_encoder_gives_the_vectors_that_it_gave(tmp_path, name):
     shutil.unpack_archive(DATA / "model-v2.zip", tmp_path)
@@ -73,6 +81,7 @@ def test_the_first_revision_of_a_preset_has_the_values_that_were_released(preset
     now = presets.resolve(preset, {"preset_revision": 1})
     assert released.items() <= presets.flatten(now.model_dump(mode="json")).items()
     assert (now.sampling.noise, now.decoder.direct, now.encoder.task_weight) == (0, False, 0)
+    assert (now.decoder.gated, now.decoder.vector_scale) == (False, 1)
 
 
 @pytest.mark.parametrize("preset", presets.PRESETS)

@@ -17,16 +17,18 @@ def logits_after(
     decoder: Decoder, previous: Tensor, state: Tensor, vectors: Tensor, dropout: float = 0
 ) -> tuple[Tensor, Tensor]:
     """The stock GRU over `previous` [T, B], and the output layer at every position."""
+    vectors = vectors * decoder.shape.vector_scale
     inputs = torch.cat([decoder.embedding(previous), vectors.expand(len(previous), -1, -1)], 2)
     states, state = decoder.gru(inputs, state)
-    features = decoder.readout(states) + (0 if decoder.direct is None else decoder.direct(vectors))
+    bag = 0 if decoder.direct is None else decoder.direct(vectors)
+    features = decoder.readout(states) + bag * (1 if decoder.direct_gate is None else 1 + decoder.direct_gate(states))
     return F.linear(F.dropout(features, dropout), decoder.output_weight, decoder.output_bias), state
 
 
 def loss(decoder: Decoder, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: float = 0) -> Tensor:
     """The mean over the real tokens of a padded batch [B, T]."""
     previous = F.pad(tokens.T[:-1], (0, 0, 1, 0), value=START)
-    logits, _ = logits_after(decoder, previous, decoder.first_state(vectors)[None], vectors, dropout)
+    logits, _ = logits_after(decoder, previous, _first_state(decoder, vectors), vectors, dropout)
     padding = torch.arange(tokens.shape[1], device=tokens.device)[:, None] >= lengths
     return F.cross_entropy(logits.flatten(0, 1), tokens.T.masked_fill(padding, _PADDING).flatten())
 
@@ -76,7 +78,7 @@ class GanTrainer:
 @torch.inference_mode()
 def sample(decoder: Decoder, vectors: Tensor) -> list[list[int]]:
     """At T=1, until every row of the batch has ended."""
-    state, previous = decoder.first_state(vectors)[None], torch.full((len(vectors),), START, device=vectors.device)
+    state, previous = _first_state(decoder, vectors), torch.full((len(vectors),), START, device=vectors.device)
     ended, drawn = torch.zeros_like(previous, dtype=torch.bool), []
     for _ in range(decoder.max_tokens):
         logits, state = logits_after(decoder, previous[None], state, vectors)
@@ -91,7 +93,7 @@ def sample(decoder: Decoder, vectors: Tensor) -> list[list[int]]:
 @torch.inference_mode()
 def beam_search(decoder: Decoder, vector: Tensor, width: int) -> list[int]:
     """One sentence, with its hypotheses in a batch, and the product's rule for stopping."""
-    state, scores = decoder.first_state(vector[None])[None], vector.new_zeros(1)
+    state, scores = _first_state(decoder, vector[None]), vector.new_zeros(1)
     prefixes, best, best_score = [[START]], None, -torch.inf
     for _ in range(decoder.max_tokens):
         previous = torch.tensor([[prefix[-1] for prefix in prefixes]], device=vector.device)
@@ -109,6 +111,11 @@ def beam_search(decoder: Decoder, vector: Tensor, width: int) -> list[int]:
         scores, prefixes = vector.new_tensor([score for score, _, _ in going]), [prefix for _, _, prefix in going]
         state = state[:, [parent for _, parent, _ in going]]
     return (best or prefixes[0])[1:]
+
+
+def _first_state(decoder: Decoder, vectors: Tensor) -> Tensor:
+    state: Tensor = decoder.first_state(vectors * decoder.shape.vector_scale)
+    return state[None]
 
 
 def _allowed(logits: Tensor) -> Tensor:

@@ -27,8 +27,9 @@ def useful_operations(shape: DecoderShape, tokens_a_sentence: float) -> float:
     hidden = shape.hidden or shape.width
     recurrence = 3 * hidden * (shape.embedding + hidden)
     output = shape.embedding * (hidden + shape.vocabulary) if shape.tied else hidden * shape.vocabulary
+    gate = hidden * (shape.embedding if shape.tied else hidden) if shape.direct and shape.gated else 0
     outline = shape.width * hidden * (4 if shape.hidden else 3)  # once a sentence, and a vector needs no gradient
-    return 6 * (recurrence + output) + 4 * outline / tokens_a_sentence
+    return 6 * (recurrence + output + gate) + 4 * outline / tokens_a_sentence
 
 
 def decoder(subject: Subject) -> Iterator[Row]:

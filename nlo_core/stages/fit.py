@@ -139,4 +139,6 @@ def _decoder_shape(plan: Plan, width: int) -> DecoderShape:
         settings.tied,
         tokens["longest"],
         settings.direct,
+        settings.gated,
+        settings.vector_scale,
     )
