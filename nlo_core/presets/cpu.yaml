@@ -69,6 +69,8 @@ decoder:
   noise: 1.05
   warm_start: true
   direct: true
+  gated: true
+  vector_scale: 0.25
   epochs: 7
   min_steps: 400
   max_steps: 3000

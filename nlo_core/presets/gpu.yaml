@@ -68,6 +68,8 @@ decoder:
   noise: 1.5
   warm_start: true
   direct: true
+  gated: true
+  vector_scale: 0.25
   epochs: 12
   min_steps: 1000
   max_steps: 100000

@@ -2,11 +2,11 @@
 1:
   cpu:
     encoder: {epochs: 2, min_steps: 300, max_steps: 1000, batch_size: 128}
-    decoder: {direct: false, noise: 1.2, learning_rate: 0.004}
+    decoder: {direct: false, gated: false, vector_scale: 1, noise: 1.2, learning_rate: 0.004}
     sampling: {noise: 0}
   gpu:
     encoder: {task_weight: 0}
-    decoder: {direct: false}
+    decoder: {direct: false, gated: false, vector_scale: 1}
     sampling: {noise: 0}
   paper:
     encoder: {task_weight: 0}
