@@ -105,9 +105,8 @@ def test_a_sweep_over_encoders_ends_in_one_table(nlo, corpus, trained, tmp_path)
     assert nlo(*command).ok().lines[1].split()[-3:] == ["sentences/s", "SST-2", "accuracy"]
 
 
-@pytest.mark.parametrize(
-    ("subject", "key"), [pytest.param("rnn", "learning_rate", marks=pytest.mark.slow), ("gmm", "spread")]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("subject", "key"), [("rnn", "learning_rate"), ("gmm", "spread")])
 def test_a_sweep_of_another_subject_at_a_matched_fppl(corpus, trained, tmp_path, subject, key):
     (space := tmp_path / "space.yaml").write_text(
         f"{{search: grid, objective: {{samples: 200, fppl: 4}}, settings: {{{subject}.{key}: [0.01, 0.03]}}}}"
