@@ -19,9 +19,9 @@ from pathlib import Path
 
 import psutil
 
-from nlo_core.config import CorpusSettings
+from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.survey import Corpus, survey
-from nlo_core.reading.source import Source
+from nlo_core.settings.run import CorpusSettings
 
 SIZES = (30_000, 294_000)
 MAX_TIME_RATIO, MAX_GROWTH_MB = 11, 300

@@ -9,7 +9,7 @@ Point = dict[str, float]
 
 @dataclass(frozen=True)
 class Started:
-    stage: str
+    title: str
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class Finished:
-    stage: str
+    title: str
     seconds: float
     reused: bool
 

@@ -3,27 +3,24 @@
 import os
 import secrets
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
+from nlo_core.corpus.reading.labels import spell
 from nlo_core.corpus.text import clean
-from nlo_core.decoding.strategy import DEFAULT_TEMPERATURE, Strategy
-from nlo_core.devices import pick_device
 from nlo_core.errors import NloError
-from nlo_core.inversion import check_candidates, rank_candidates
-from nlo_core.model_folder import ModelFolder
-from nlo_core.paraphrasing import Variation, paraphrase
-from nlo_core.reading.labels import spell
-from nlo_core.seeds import derive_seed
-from nlo_core.steering import Steering
-from nlo_core.storage import Location
-from nlo_core.systems import Outlines, open_baseline
-
-if TYPE_CHECKING:
-    from nlo_core.baselines.protocol import System
+from nlo_core.generation.inversion import check_candidates, rank_candidates
+from nlo_core.generation.paraphrasing import Variation, paraphrase
+from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
+from nlo_core.generation.systems import Baseline, Outlines
+from nlo_core.kernels.devices import pick_device
+from nlo_core.networks.conditions import Steering
+from nlo_core.settings.seeds import derive_seed
+from nlo_core.storage.location import Location
+from nlo_core.storage.model_folder import ModelFolder
 
 MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
 
@@ -34,7 +31,7 @@ class OutlineModel:
     def __init__(self, folder: ModelFolder, device: torch.device, prior: str | None = None) -> None:
         self._folder, self._device = folder, device
         self._outlines = Outlines.of(folder, device, prior)
-        self._opened: dict[str, System] = {"outlines": self._outlines}
+        self._opened: dict[str, Outlines | Baseline] = {"outlines": self._outlines}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto", prior: str | None = None) -> "OutlineModel":
@@ -56,7 +53,7 @@ class OutlineModel:
 
     @property
     def priors(self) -> list[str]:
-        """Those of `wgan`, `gmm` and `flow` that were trained, the default first."""
+        """The names of those that were trained, the default first."""
         return self._folder.priors
 
     @property
@@ -190,14 +187,14 @@ class OutlineModel:
             path = self._outlines.paths(sentences[:1], sentences[1:], method, steps)[0]
         return self._outlines.writer.write(path, strategy, torch.Generator())
 
-    def _system(self, name: str) -> "System":
+    def _system(self, name: str) -> Outlines | Baseline:
         if name not in self.systems:
             raise NloError(
                 f"This model has no system {name!r}; it has {', '.join(self.systems)}. Add baselines by repeating "
-                "its `nlo train` command with --systems, such as --systems ngram,lstm."
+                "its `nlo train` command with --systems."
             )
         if name not in self._opened:
-            self._opened[name] = open_baseline(name, self._folder.part, self._device)
+            self._opened[name] = Baseline(name, self._folder.part, self._device)
         return self._opened[name]
 
 

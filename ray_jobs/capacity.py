@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from nlo_core.config import ComputeSettings, Settings
 from nlo_core.errors import NloError
+from nlo_core.priors import PRIORS
+from nlo_core.settings.run import ComputeSettings, Settings
 
 _ACTOR_BYTES = 2**30  # torch, a small model and the scorer's n-grams
 _MAX_THREADS = 8
-_WIDTH_A_THREAD = 128  # a narrower share of a network's matrices keeps no thread busy
+_WIDTH_A_THREAD = 128  # with less of a network's hidden width than this, a thread mostly waits
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Capacity:
     def for_training(self, stage: str) -> Layout:
         asked: int | None = getattr(self.compute, f"{stage}_workers", None) or self.compute.workers
         # A prior's steps are so short that exchanging gradients would slow them, so by default it has one worker.
-        alone = stage in ("gan", "flow")
+        alone = any(kind.section == stage for kind in PRIORS.values())
         if self.uses_gpus():
             return Layout(asked or (1 if alone else max(1, total("GPU"))), self.compute.threads or 1, 1)
         cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]

@@ -79,7 +79,7 @@ def _joined(address: str) -> Iterator[None]:
 def _private() -> Iterator[None]:
     if "ray" in sys.modules:
         raise RuntimeError("Ray was imported before its private environment was set.")
-    from nlo_core.devices import gpu_count
+    from nlo_core.kernels.devices import gpu_count
 
     home, before = os.path.expanduser("~"), set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="nlo-home-") as scratch:

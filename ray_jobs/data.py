@@ -53,7 +53,7 @@ class ModelActor:
         if self._work is None:  # not in the constructor, whose errors Ray Data reports as a dead actor
             import torch
 
-            from nlo_core.devices import pick_device
+            from nlo_core.kernels.devices import pick_device
 
             torch.set_num_threads(self._layout.threads)
             self._work = self._set_up(pick_device("auto" if self._layout.gpus else "cpu"))

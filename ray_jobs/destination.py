@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from nlo_core.errors import NloError, last_line
-from nlo_core.run_folder import RunFolder
-from nlo_core.stages.plan import Plan
-from nlo_core.storage import Location
-from ray_jobs import store
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.storage.location import Location
+from ray_jobs.tracking import store
 
 _JOB_COPY = ("runtime_resources", "working_dir_files")
 """Where in its session folder Ray unpacks a job's `--working-dir`."""
@@ -38,7 +38,7 @@ class Destination:
         """To be called once the workers' nodes are there."""
         advice = "Use a mount that every node shares, or an s3:// address that every node has access to."
         folders = {f"--out {self.folder.root}. {advice}": self.folder.root}
-        if str(cache := plan.corpus.cache) != str(self.folder.stages):
+        if str(cache := plan.cache) != str(self.folder.stages):
             folders[f"--cache {cache}. {advice}"] = cache
         if file := store.sqlite_file(self.uri):
             folders[f"the MLflow store {file}. Give a server with --tracking-uri."] = Location.parse(file.parent)

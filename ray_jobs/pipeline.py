@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from nlo_core.corpus.reading.source import describe_dropped
 from nlo_core.corpus.survey import Corpus
-from nlo_core.devices import pick_device
 from nlo_core.errors import NloError
+from nlo_core.evaluation.report.run import Metrics
 from nlo_core.events import Event, Listener, Notice, Started
-from nlo_core.reading.source import describe_dropped
-from nlo_core.report import Metrics, write_report
-from nlo_core.run_folder import RunFolder, Tracking
-from nlo_core.stages.builder import Builder
-from nlo_core.stages.plan import Plan
-from nlo_core.stages.runner import LocalRunner, Runner
-from nlo_core.stages.stage import Stage
+from nlo_core.kernels.devices import pick_device
+from nlo_core.pipeline.builder import Builder
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.run_folder import RunFolder, Tracking
+from nlo_core.pipeline.runner import LocalRunner, Runner
+from nlo_core.pipeline.stage import Stage
 from ray_jobs.cluster import connected
 from ray_jobs.destination import Destination
-from ray_jobs.tracking import Tracker
+from ray_jobs.tracking.training import Tracker
 
 if TYPE_CHECKING:
     from ray_jobs.capacity import Capacity
@@ -50,13 +50,13 @@ def train(plan: Plan, corpus: Corpus, to: Destination, overwrite: bool, show: Li
                 runner = on_ray = ray_runner(capacity, listener)
                 training.enter_context(on_ray.keeping_workers(networks))
             folder.begin(plan)
-            tracking.enter_context(tracker.following())
+            tracking.enter_context(tracker.running())
             builder = Builder(plan, runner, listener, corpus)
             build(builder, stages)
             training.close()
             folder.publish_model(plan)
             builder.build(plan.evaluation)
-        metrics = write_report(plan, folder.report, folder.root.name)
+        metrics = folder.publish_report(plan)
         return Results(metrics, folder, tracker.finish(metrics))
 
 
@@ -66,16 +66,18 @@ def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Results
         raise NloError(f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command.")
     runner = LocalRunner(pick_device("cpu" if plan.settings.compute.device == "cpu" else "auto"), show)
     tracker = Tracker(uri, folder, plan, show)
-    with folder.locked(), tracker.following():
+    with folder.locked(), tracker.running():
         Builder(plan, runner, show).build(plan.evaluation)
         folder.publish_model(plan)
-        metrics = write_report(plan, folder.report, folder.root.name)
+        metrics = folder.publish_report(plan)
         return Results(metrics, folder, tracker.finish(metrics))
 
 
 def fetch_pretrained(plan: Plan, show: Listener) -> list[Stage]:
     """Copy pretrained models in before Ray starts, so that a wrong name fails early. Returns the other stages."""
-    plan.check_encoder()
+    for stage in plan.stages.values():
+        if stage.component and not stage.finished():
+            stage.component.check_installed()
     for stage in plan.downloads():
         Builder(plan, LocalRunner(torch.device("cpu")), show).build(stage)
     return plan.training_stages()[len(plan.downloads()) :]

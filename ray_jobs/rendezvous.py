@@ -40,7 +40,7 @@ def _join(file: str, rank: int, size: int) -> None:
     import ray.train.torch
     import torch.distributed as dist
 
-    from nlo_core.devices import gpu_count
+    from nlo_core.kernels.devices import gpu_count
 
     backend = "nccl" if gpu_count() and ray.train.torch.get_device().type == "cuda" else "gloo"
     dist.init_process_group(backend, store=dist.FileStore(file, size), rank=rank, world_size=size)

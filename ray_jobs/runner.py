@@ -10,11 +10,11 @@ import torch
 
 from nlo_core.errors import RunFailedError, last_line
 from nlo_core.events import Advanced, Listener, Notice
-from nlo_core.stages.runner import Item, Result
-from nlo_core.stages.stage import Stage
+from nlo_core.pipeline.runner import Item, Result
+from nlo_core.pipeline.stage import Stage
 from ray_jobs import data
 from ray_jobs.capacity import Capacity, Layout
-from ray_jobs.train import Crew, Work
+from ray_jobs.train import TrainerPool, Work
 
 ATTEMPTS = 4
 
@@ -23,24 +23,24 @@ ATTEMPTS = 4
 class RayRunner:
     capacity: Capacity
     listener: Listener
-    team: Layout | None = None
+    layout: Layout | None = None
     """For training, in place of the layout that `capacity` would choose."""
-    _crew: Crew | None = field(default=None, init=False)
-    _keeps_crew: bool = field(default=False, init=False)
+    _pool: TrainerPool | None = field(default=None, init=False)
+    _keeps_workers: bool = field(default=False, init=False)
 
     @contextmanager
     def keeping_workers(self, networks: Iterable[Stage]) -> Iterator[None]:
         """Inside, these networks share their training workers where they can."""
-        self._keeps_crew = True
+        self._keeps_workers = True
         try:
             first = next((stage for stage in networks if not stage.finished()), None)
             if first and not self._must_reserve(layout := self.capacity.for_training(first.name)):
-                self._hire(layout)  # they start while the corpus is prepared
+                self._start_workers(layout)  # they start while the corpus is prepared
             yield
-            self._dismiss()
+            self._stop_workers()
         finally:
-            self._keeps_crew = False
-            self._abandon()
+            self._keeps_workers = False
+            self._kill_workers()
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
@@ -60,47 +60,47 @@ class RayRunner:
         return self._in_order(spread, items)
 
     def train(self, stage: str, work: Work) -> None:
-        layout = self.team or self.capacity.for_training(stage)
+        layout = self.layout or self.capacity.for_training(stage)
 
         def attempt() -> None:
             try:
-                self._hire(layout).train(stage, work, layout, self.listener)
+                self._start_workers(layout).train(stage, work, layout, self.listener)
             except BaseException:
-                self._abandon()
+                self._kill_workers()
                 raise
 
-        self._surviving_losses(attempt)
-        if not self._keeps_crew:
-            self._dismiss()
+        self._retrying(attempt)
+        if not self._keeps_workers:
+            self._stop_workers()
 
     def _must_reserve(self, layout: Layout) -> bool:
-        """A private Ray runs one stage at a time, so there a waiting crew can leave its CPUs to Ray Data."""
-        return self.capacity.can_grow or bool(layout.gpus) or not self._keeps_crew
+        """A private Ray runs one stage at a time, so there a waiting pool can leave its CPUs to Ray Data."""
+        return self.capacity.can_grow or bool(layout.gpus) or not self._keeps_workers
 
-    def _hire(self, layout: Layout) -> Crew:
-        if self._crew is None or not self._crew.suits(layout):
-            self._dismiss()
+    def _start_workers(self, layout: Layout) -> TrainerPool:
+        if self._pool is None or not self._pool.suits(layout):
+            self._stop_workers()
             self.capacity.require(layout)
-            self._crew = Crew(layout, self._must_reserve(layout))
-        return self._crew
+            self._pool = TrainerPool(layout, self._must_reserve(layout))
+        return self._pool
 
-    def _dismiss(self) -> None:
-        crew, self._crew = self._crew, None
-        if crew:
+    def _stop_workers(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
             with suppress(ray.exceptions.RayError):  # it is gone already
-                crew.dismiss()
+                pool.stop()
 
-    def _abandon(self) -> None:
-        crew, self._crew = self._crew, None
-        if crew:
-            crew.abandon()
+    def _kill_workers(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.kill()
 
     def _in_order(
         self, spread: Callable[[Sequence[Item]], Iterable[tuple[int, Result]]], items: Sequence[Item]
     ) -> list[Result]:
         results: dict[int, Result] = {}
-        if self._crew and self._crew.reserves:
-            self._dismiss()
+        if self._pool and self._pool.reserves:
+            self._stop_workers()
 
         def attempt() -> None:
             remaining = [position for position in range(len(items)) if position not in results]
@@ -109,10 +109,10 @@ class RayRunner:
                 results[remaining[index]] = result
                 self.listener(Advanced(len(results), len(items)))
 
-        self._surviving_losses(attempt)
+        self._retrying(attempt)
         return [results[position] for position in range(len(items))]
 
-    def _surviving_losses(self, attempt: Callable[[], None]) -> None:
+    def _retrying(self, attempt: Callable[[], None]) -> None:
         """Ray's own retries would also repeat work that diverged or filled the disk, so these stand in for them."""
         for failures in itertools.count(1):
             try:

@@ -9,29 +9,6 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 
 from nlo_core.events import Advanced, Event, Finished, Notice, Started
 
-_TITLES = {
-    "corpus": "Split the corpus",
-    "tokens": "Tokenise",
-    "encoder": "Build the encoder",
-    "vectors": "Encode",
-    "transform": "Scale the vectors",
-    "gaussian": "Fit the Gaussian",
-    "decoder": "Train the decoder",
-    "gan": "Train the GAN",
-    "gmm": "Fit the mixture",
-    "flow": "Train the flow",
-    "ngram": "Count the n-grams",
-    "nnlm": "Train the NNLM",
-    "rnn": "Train the RNN",
-    "gru": "Train the plain GRU",
-    "lstm": "Train the LSTM",
-    "transformer": "Train a Transformer",
-    "gpt_weights": "Fetch the GPT",
-    "gpt": "Fine-tune the GPT",
-    "arae": "Train the ARAE",
-    "seq2seq": "Train seq2seq",
-    "evaluation": "Evaluate",
-}
 _LOG_SECONDS = 20
 
 
@@ -40,7 +17,7 @@ class Terminal:
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        columns = (TextColumn("{task.description:<19}"), BarColumn(), TimeElapsedColumn())
+        columns = (TextColumn("{task.description:<21}"), BarColumn(), TimeElapsedColumn())
         self._bars = Progress(
             *columns,
             TextColumn("{task.fields[status]}"),
@@ -66,14 +43,14 @@ class Terminal:
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Started(stage):
-                self._start(_TITLES.get(stage, stage))
+            case Started(title):
+                self._start(title)
             case Advanced():
                 self._advance(event)
-            case Finished(stage, seconds, reused):
+            case Finished(title, seconds, reused):
                 self._clear()
                 outcome = "reused" if reused else f"done in {_clock(seconds)}"
-                self._console.print(f"{_TITLES.get(stage, stage):<19} {outcome}")
+                self._console.print(f"{title:<21} {outcome}")
             case Notice(text, warning):
                 self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
@@ -98,7 +75,7 @@ class Terminal:
             )
         if not self._console.is_interactive and now - self._logged_at > _LOG_SECONDS:
             self._logged_at = now
-            self._console.print(f"{self._title:<19} {status}")
+            self._console.print(f"{self._title:<21} {status}")
 
     def _clear(self) -> None:
         if self._task is not None:

@@ -1,8 +1,8 @@
-"""A team of Ray Train workers that trains one network after another.
+"""A pool of Ray Train workers that trains one network after another.
 
 A `fit` starts five processes that import Ray, two of them torch as well, which takes as long as a small network's
-training. So the workers of one `fit` stay on and take orders from a desk, which also carries their events back.
-Neither the desk nor Ray Train's controller imports torch.
+training. So the workers of one `fit` stay alive, and poll a dispatcher actor for tasks. That actor also carries their
+events back to the driver. Neither it nor Ray Train's controller imports torch.
 """
 
 import itertools
@@ -27,15 +27,15 @@ from ray_jobs.private import LOOPBACK
 from ray_jobs.rendezvous import FileRendezvous
 
 if TYPE_CHECKING:
-    from nlo_core.training.team import Team
+    from nlo_core.training.workers import WorkerGroup
 
-Work = Callable[["Team", Listener], None]
+Work = Callable[["WorkerGroup", Listener], None]
 
 _POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Task:
     stage: str
     work: bytes
     layout: Layout
@@ -43,37 +43,39 @@ class _Order:
 
 @dataclass(frozen=True)
 class _Done:
-    """One worker's part of an order."""
+    """One worker has finished the task."""
 
 
 @dataclass(frozen=True)
 class _Ended:
-    """The `fit`."""
+    """The `fit` has returned, or failed."""
 
     error: Exception | None
 
 
-_DISMISSAL = _Order("", b"", Layout(0, 1, 0))
+_STOP = _Task("", b"", Layout(0, 1, 0))
 
 
-class Crew:
+class TrainerPool:
     def __init__(self, layout: Layout, reserves: bool) -> None:
         """Returns while the workers are starting. Unless it `reserves`, Ray may give their CPUs to other work."""
         self.layout, self.reserves = layout, reserves
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        desk: Any = ray.remote(Desk)
-        self._desk = desk.options(num_cpus=0, scheduling_strategy=here).remote()
+        dispatcher: Any = ray.remote(Dispatcher)
+        self._dispatcher = dispatcher.options(num_cpus=0, scheduling_strategy=here).remote()
         # The loop writes its own checkpoints, so Ray Train's storage holds only its bookkeeping.
         self._scratch = tempfile.TemporaryDirectory(prefix="nlo-train-", ignore_cleanup_errors=True)
-        self._desk.start.remote(layout, layout.bundle if reserves else {"CPU": 0, "memory": 2**20}, self._scratch.name)
+        self._dispatcher.start.remote(
+            layout, layout.bundle if reserves else {"CPU": 0, "memory": 2**20}, self._scratch.name
+        )
 
     def suits(self, layout: Layout) -> bool:
-        """The whole crew can train, or its leader alone, unless that would hold idle workers' resources."""
+        """The whole pool can train, or its leader alone, unless that would hold idle workers' resources."""
         return layout == self.layout or (not self.reserves and layout.workers in (1, self.layout.workers))
 
     def train(self, stage: str, work: Work, layout: Layout, listener: Listener) -> None:
-        """An error ends the crew. One with a message for the user is raised as it is, and any other is Ray's."""
-        self._desk.post.remote(_Order(stage, cloudpickle.dumps(work), layout))
+        """An error ends the pool. One with a message for the user is raised as it is, and any other is Ray's."""
+        self._dispatcher.submit.remote(_Task(stage, cloudpickle.dumps(work), layout))
         busy = layout.workers
         while busy:
             for message in self._collect():
@@ -85,42 +87,42 @@ class Crew:
                 else:
                     listener(message)
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         """Returns once Ray Train has given the workers' resources back."""
         try:
-            self._desk.post.remote(_DISMISSAL)
+            self._dispatcher.submit.remote(_STOP)
             while not any(isinstance(message, _Ended) for message in self._collect()):
                 pass
         finally:
-            self.abandon()
+            self.kill()
 
-    def abandon(self) -> None:
-        """The desk owns the `fit`, so any workers end with it."""
-        ray.kill(self._desk)
+    def kill(self) -> None:
+        """The dispatcher owns the `fit`, so any workers end with it."""
+        ray.kill(self._dispatcher)
         self._scratch.cleanup()
 
     def _collect(self) -> list[Event | _Done | _Ended]:
         time.sleep(_POLL_SECONDS)
-        messages: list[Event | _Done | _Ended] = ray.get(self._desk.take.remote())
+        messages: list[Event | _Done | _Ended] = ray.get(self._dispatcher.take.remote())
         return messages
 
 
-class Desk:
+class Dispatcher:
     """An actor. Sending it an event never makes training wait, as `ray.train.report` would."""
 
     def __init__(self) -> None:
-        self._orders: list[_Order] = []
+        self._tasks: list[_Task] = []
         self._messages: list[Event | _Done | _Ended] = []
 
     def start(self, layout: Layout, resources: dict[str, float], scratch: str) -> None:
-        desk = ray.get_runtime_context().current_actor
-        threading.Thread(target=self._fit, args=(desk, layout, resources, scratch), daemon=True).start()
+        dispatcher = ray.get_runtime_context().current_actor
+        threading.Thread(target=self._fit, args=(dispatcher, layout, resources, scratch), daemon=True).start()
 
-    def post(self, order: _Order) -> None:
-        self._orders.append(order)
+    def submit(self, task: _Task) -> None:
+        self._tasks.append(task)
 
-    def order(self, number: int) -> _Order | None:
-        return self._orders[number] if number < len(self._orders) else None
+    def task(self, number: int) -> _Task | None:
+        return self._tasks[number] if number < len(self._tasks) else None
 
     def put(self, message: Event | _Done | _Ended) -> None:
         self._messages.append(message)
@@ -129,11 +131,11 @@ class Desk:
         messages, self._messages = self._messages, []
         return messages
 
-    def _fit(self, desk: Any, layout: Layout, resources: dict[str, float], scratch: str) -> None:
+    def _fit(self, dispatcher: Any, layout: Layout, resources: dict[str, float], scratch: str) -> None:
         failure = None
         try:
             DataParallelTrainer(
-                lambda: _serve(desk),
+                lambda: _run_tasks(dispatcher),
                 backend_config=_rendezvous(scratch),
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=resources
@@ -147,7 +149,7 @@ class Desk:
         except Exception as error:
             causes = error.worker_failures.values() if isinstance(error, ray.train.WorkerGroupError) else ()
             failure = next((cause for cause in causes if isinstance(cause, NloError | OSError)), error)
-        desk.put.remote(_Ended(failure))
+        dispatcher.put.remote(_Ended(failure))
 
 
 def _rendezvous(scratch: str) -> Any:
@@ -158,32 +160,32 @@ def _rendezvous(scratch: str) -> Any:
     return TorchConfig()
 
 
-def _serve(desk: Any) -> None:
-    """A worker's life."""
+def _run_tasks(dispatcher: Any) -> None:
+    """What each worker runs: every task in turn, until it is told to stop."""
     import ray.train.torch
     import torch
 
-    from nlo_core.devices import gpu_count
-    from nlo_core.training.team import Team
+    from nlo_core.kernels.devices import gpu_count
+    from nlo_core.training.workers import WorkerGroup
 
     def send(event: Event) -> None:
-        desk.put.remote(event)
+        dispatcher.put.remote(event)
 
     rank = ray.train.get_context().get_world_rank()
     for number in itertools.count():
-        while (order := ray.get(desk.order.remote(number))) is None:
+        while (task := ray.get(dispatcher.task.remote(number))) is None:
             time.sleep(_POLL_SECONDS)
-        if order == _DISMISSAL:
+        if task == _STOP:
             return
-        if rank >= order.layout.workers:
+        if rank >= task.layout.workers:
             continue
-        torch.set_num_threads(order.layout.threads)
-        device = ray.train.torch.get_device() if order.layout.gpus and gpu_count() else torch.device("cpu")
+        torch.set_num_threads(task.layout.threads)
+        device = ray.train.torch.get_device() if task.layout.gpus and gpu_count() else torch.device("cpu")
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        elif order.layout.gpus:
-            text = f"PyTorch cannot use the GPU that Ray gave it, so the {order.stage} trains on a CPU."
+        elif task.layout.gpus:
+            text = f"PyTorch cannot use the GPU that Ray gave it, so the {task.stage} trains on a CPU."
             send(Notice(text, warning=True))
-        team = Team(rank, order.layout.workers, device)
-        cloudpickle.loads(order.work)(team, send if team.leads else ignore)
-        desk.put.remote(_Done())
+        workers = WorkerGroup(rank, task.layout.workers, device)
+        cloudpickle.loads(task.work)(workers, send if workers.is_leader else ignore)
+        dispatcher.put.remote(_Done())

@@ -12,6 +12,6 @@ export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 status=0
-"$python" -m pytest -q "$root/tests/test_gpu.py" || status=1
+"$python" -m pytest -q "$root/tests/kernels/test_gpu.py" || status=1
 "$python" -m benchmarks.speed --device cuda --folder "$scratch" "$@" || status=1
 exit $status

@@ -8,10 +8,10 @@ import torch
 from harness import EVERYTHING, Outcome, demo_lines, train_here, verdicts, write_lines, write_pairs
 from hypothesis import settings
 
-from nlo_core.reading.options import ReadOptions
-from nlo_core.reading.source import Source
-from ray_jobs import store
+from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.source import Source
 from ray_jobs.cli import main
+from ray_jobs.tracking import store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -2,7 +2,7 @@
 
 from harness import write_lines
 
-from nlo_core.probes.glue_files import TASKS
+from nlo_core.evaluation.probes.glue_files import TASKS
 
 _IDS = "index promptID pairID genre s1_binary s2_binary s1_parse s2_parse"
 LAYOUTS = {

@@ -6,25 +6,26 @@ import random
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
-from nlo_core import presets
 from nlo_core.corpus import demo
+from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.survey import Corpus, survey
+from nlo_core.corpus.tokenisers import WordTokeniser
+from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.events import ignore
-from nlo_core.reading.options import ReadOptions
-from nlo_core.reading.source import Source
-from nlo_core.report import write_report
-from nlo_core.run_folder import RunFolder
-from nlo_core.stages import baselines, fit, priors
-from nlo_core.stages.builder import Builder
-from nlo_core.stages.plan import Plan, identify_pretrained
-from nlo_core.stages.runner import LocalRunner
-from nlo_core.storage import Location
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
+from nlo_core.pipeline.builder import Builder
+from nlo_core.pipeline.fit import new_objective
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.pipeline.runner import LocalRunner
+from nlo_core.pipeline.settings import resolve_settings
+from nlo_core.storage.location import Location
 
 NLO = [sys.executable, "-m", "ray_jobs"]
 DATA = Path(__file__).parent / "data"
@@ -125,7 +126,7 @@ def real_corpus(name):
 def builder_for(
     file, cache, changes=None, *, listener=ignore, device="cpu", preset="demo", base=TINY, vectors=None, **own_splits
 ):
-    settings = presets.resolve(preset, base | (changes or {}))
+    settings = resolve_settings(preset, base | (changes or {}))
     text = (
         file
         if isinstance(file, Source)
@@ -133,7 +134,7 @@ def builder_for(
     )
     corpus = Corpus(text, vectors=vectors, **{split: Source(str(path)) for split, path in own_splits.items()})
     surveyed = survey(corpus, settings.corpus)
-    plan = Plan.of(settings, surveyed, identify_pretrained(settings.encoder.name, vectors), Location.parse(cache))
+    plan = Plan(settings, surveyed, identify_pretrained(settings.encoder.name, vectors), Location.parse(cache))
     return Builder(plan, LocalRunner(torch.device(device), listener), listener, corpus)
 
 
@@ -145,28 +146,25 @@ def build_through(builder, name):
     raise KeyError(name)
 
 
-def objective_of(plan, name, team):
+def objective_of(plan, name, workers):
     """What the stage would train, before its first step."""
-    found = []
-
-    def intercept(objective, *_):
-        found.append(objective)
-        raise InterruptedError
-
-    own = {"encoder": fit.train_encoder, "decoder": fit.train_decoder, "gan": priors.train_gan}
-    own["flow"] = priors.train_flow
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fit, "train", intercept)
-        with pytest.raises(InterruptedError):
-            own.get(name, partial(baselines.train_baseline, name))(plan, team, ignore)
-    return found[0]
+    return new_objective(plan, plan.stages[name], workers)
 
 
-def first_gradients(plan, team):
+def numbered_tokens(size):
+    """A tokeniser with this many ids, for tests that feed a decoder ids and no text."""
+    return WordTokeniser([str(number) for number in range(2, size)])
+
+
+def gru_decoder(*shape, **more):
+    return GruDecoder(GruDecoderShape(*shape, **more), numbered_tokens(shape[0]))
+
+
+def first_gradients(plan, workers):
     """Of each network's first step, as its optimisers see them."""
     found = {}
     for network in (stage.name for stage in plan.networks()):
-        objective = objective_of(plan, network, team)
+        objective = objective_of(plan, network, workers)
         objective.step(1, next(objective.batches(0)))
         parameters = objective.networks.named_parameters()
         found |= {f"{network}/{name}": p.grad.clone() for name, p in parameters if p.grad is not None}
@@ -179,7 +177,7 @@ def train_here(file, out, changes=None, **options):
     with folder.locked():
         plan = build_through(builder_for(file, out / "stages", changes, **options), "evaluation")
         folder.publish_model(plan)
-        write_report(plan, folder.report, out.name)
+        folder.publish_report(plan)
     return plan
 
 
@@ -210,3 +208,12 @@ def run_nlo(*arguments, timeout=600, **options):
     """The program in a process of its own."""
     done = subprocess.run([*NLO, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options)
     return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def make_decoder(vocabulary=5, hidden=6, tied=False, max_tokens=8, **more):
+    """In float64, with weights so large that its outputs differ sharply."""
+    torch.manual_seed(0)
+    decoder = gru_decoder(vocabulary, 4, 3, hidden, tied, max_tokens, **more).double().requires_grad_(False)
+    for parameter in decoder.parameters():
+        parameter.normal_()
+    return decoder

@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 
 from nlo_core import NloError, OutlineModel
-from nlo_core.encoders.gru import GruNetwork, GruShape
-from nlo_core.run_folder import RunFolder
-from nlo_core.storage import Location
+from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.storage.location import Location
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_a_vector_does_not_depend_on_its_batch(model):
 
 
 def test_the_encoder_is_a_stock_bidirectional_gru():
-    network = GruNetwork(GruShape(9, 3, 4, bidirectional=True, bottleneck=None))
+    network = GruEncoderNetwork(GruEncoderShape(9, 3, 4, bidirectional=True, bottleneck=None))
     stock = nn.GRU(3, 4, bidirectional=True, batch_first=True)
     leftward = {f"{name}_reverse": value for name, value in network.leftward.state_dict().items()}
     stock.load_state_dict(network.rightward.state_dict() | leftward)
@@ -76,7 +76,7 @@ def test_bad_arguments(model, call, message):
 def test_using_a_model_imports_neither_ray_nor_mlflow(trained):
     program = (
         "import sys; from nlo_core import OutlineModel; model = OutlineModel.load(sys.argv[1]);"
-        "model.decode(model.encode(model.sample(2))); import nlo_core.stages.builder, nlo_core.report;"
+        "model.decode(model.encode(model.sample(2))); import nlo_core.pipeline.builder, nlo_core.evaluation.report.run;"
         "print(sorted({'ray', 'mlflow', 'ray_jobs', 'torch'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, trained], text=True) == "['torch']\n"
@@ -138,7 +138,7 @@ def test_the_paper_preset_trains_at_full_width(tmp_path):
 
     assert shapes(plan.encoder)["leftward.weight_ih_l0"] == (3 * 1024, 512)
     assert shapes(plan.decoder)["gru.weight_ih_l0"] == (3 * 2048, 512 + 2048)
-    generator = [shape for name, shape in sorted(shapes(plan.gan).items()) if name.endswith("weight")]
+    generator = [shape for name, shape in sorted(shapes(plan.prior).items()) if name.endswith("weight")]
     assert generator == [(1024, 128), *[(1024, 1024)] * 3, (2048, 1024)]
     model = OutlineModel.load(tmp_path)
     assert model.encode(model.sample(2, seed=0)).shape == (2, 2048)

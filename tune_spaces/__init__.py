@@ -1,51 +1,11 @@
-"""Search spaces. Each built-in one is a YAML file here, in the format that users write their own in."""
+"""Search spaces, and what a sweep remembers and ranks. A built-in space is a YAML file here, in users' own format."""
 
 from importlib import resources
 
-import yaml
-from pydantic import ValidationError
+RESERVED_SPACES = ("noise", "gan", "joint")
+"""These names always mean the built-in space. A user's file wins over any other, as it did before that was added."""
 
-from nlo_core import presets
-from nlo_core.config import LANGUAGE_MODELS
-from nlo_core.errors import NloError
-from nlo_core.storage import Location
-from tune_spaces.space import SPACE_VERSION, SpaceFile
-
-_FIRST = ("noise", "gan", "joint")
-SPACES = (*_FIRST, "encoder", "gmm", "flow", *LANGUAGE_MODELS)
-
-
-def read_space(name: str) -> SpaceFile:
-    """`name` is that of a built-in space, or a file."""
-    # The other names were once free for users' files, so such a file still wins.
-    if name in _FIRST or (name in SPACES and not Location.parse(name).is_file()):
-        data = resources.files(__name__).joinpath(f"{name}.yaml").read_bytes()
-    elif (file := Location.parse(name)).is_file():
-        data = file.read_bytes()
-    else:
-        raise NloError(f"There is no space {name!r}. Choose from {', '.join(SPACES)}, or name a YAML file.")
-    try:
-        tree = yaml.safe_load(data)
-    except yaml.YAMLError as error:
-        raise NloError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(tree, dict) or not isinstance(tree.get("settings"), dict):
-        raise NloError(f"{name} must list what to search, as in `settings: {{decoder.noise: [0.8, 1.2]}}`.")
-    if tree.get("version", SPACE_VERSION) != SPACE_VERSION:
-        raise NloError(f"{name} has version {tree['version']}, and this release reads {SPACE_VERSION}. Upgrade nlo.")
-    try:
-        return SpaceFile.model_validate(tree | {"settings": _dotted(tree["settings"])})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = " ".join(str(part) for part in problem["loc"])
-        raise NloError(f"Bad space {name}: {place}: {problem['msg'].removeprefix('Value error, ')}.") from error
-
-
-def _dotted(settings: dict[object, object]) -> presets.Flat:
-    """`gan: {hidden: ...}` is `gan.hidden: ...`, as in a settings file."""
-    flat: presets.Flat = {}
-    for key, value in settings.items():
-        if "." not in str(key) and isinstance(value, dict):
-            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
-        else:
-            flat[str(key)] = value
-    return flat
+_FILES = sorted(
+    file.name.removesuffix(".yaml") for file in resources.files(__name__).iterdir() if file.name.endswith(".yaml")
+)
+SPACES = tuple(dict.fromkeys([*RESERVED_SPACES, *_FILES]))

@@ -10,9 +10,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from nlo_core.presets import Flat
-from nlo_core.seeds import derive_seed
-from nlo_core.sweeps.journal import Trial
+from nlo_core.settings.flat import Flat
+from nlo_core.settings.seeds import derive_seed
+from tune_spaces.journal import Trial
 from tune_spaces.space import Space
 
 _RANDOM_TRIALS = 5

@@ -7,19 +7,23 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from nlo_core import presets
-from nlo_core.config import LANGUAGE_MODELS, PRIOR_SECTIONS, Section, Settings
+from nlo_core.encoders import ENCODERS
 from nlo_core.errors import NloError
-from nlo_core.presets import Flat
-from nlo_core.sweeps.journal import Objective
+from nlo_core.pipeline.settings import change_settings
+from nlo_core.priors import PRIORS
+from nlo_core.settings.fields import Section
+from nlo_core.settings.flat import Flat
+from nlo_core.settings.run import Settings
+from tune_spaces.journal import Objective
+from tune_spaces.target import TARGETS, Target
 
 SPACE_VERSION = 1
 MAX_DECODERS = 64
 
-_SUBJECTS = (*PRIOR_SECTIONS.values(), *LANGUAGE_MODELS)
-_OF_A_TRIAL = (*_SUBJECTS, "sampling")
-_SEARCHABLE = ("tokeniser", "encoder", "lsa", "word2vec", "elmo", "mlm", "vectors", "decoder", *_OF_A_TRIAL)
-_FIXED = ("gan.steps", "flow.steps", "gpt.name")
+_OF_A_TRIAL = (*TARGETS, "sampling")
+"""The sections whose settings need no decoder of their own."""
+_SEARCHABLE = ("tokeniser", "vectors", "decoder", *(kind.section for kind in ENCODERS.values()), *_OF_A_TRIAL)
+_FIXED = [f"{section}.{key}" for section, target in TARGETS.items() for key in target.unsearchable]
 
 
 class Dimension(Section):
@@ -85,10 +89,10 @@ class Space(Section):
     def size(self) -> float:
         return math.inf if self.spans else math.prod(map(len, self.choices.values()))
 
-    def subject(self, start: Settings) -> str:
-        """The section whose stage the trials train: the one that is searched, or else the starting prior's."""
-        searched = (section for section in map(_section, self.keys) if section in _SUBJECTS)
-        return next(searched, PRIOR_SECTIONS[start.prior])
+    def target(self, start: Settings) -> Target:
+        """The one whose settings are searched, or else the starting prior."""
+        searched = (section for section in map(_section, self.keys) if section in TARGETS)
+        return TARGETS[next(searched, PRIORS[start.prior].section)]
 
     def holds(self, point: Flat) -> bool:
         return all(point[key] in values for key, values in self.choices.items()) and all(
@@ -113,12 +117,12 @@ class SpaceFile(Section):
 
     def around(self, start: Settings) -> Space:
         choices, spans, sections = {}, {}, set(map(_section, self.settings))
-        if len(subjects := sorted(sections & set(_SUBJECTS))) > 1:
-            raise NloError(f"A space searches one prior or baseline, and this has {' and '.join(subjects)}.")
-        if len(sections) > 1 and sections & set(LANGUAGE_MODELS):
-            raise NloError(f"A space for the {subjects[0]} baseline can search only `{subjects[0]}` settings.")
+        if len(targets := sorted(sections & set(TARGETS))) > 1:
+            raise NloError(f"A space searches one prior or baseline, and this has {' and '.join(targets)}.")
+        if len(sections) > 1 and targets and TARGETS[targets[0]].is_baseline:
+            raise NloError(f"A space for the {targets[0]} baseline can search only `{targets[0]}` settings.")
         for key, dimension in self.settings.items():
-            current = _checked(start, key, presets.flatten(start.model_dump(mode="json")).get(key))
+            current = _checked(start, key, start.flat().get(key))
             if _section(key) not in _SEARCHABLE or key in _FIXED:
                 raise NloError(f"A space cannot search {key}, as its trials would not be comparable. Use --set.")
             if dimension.values is not None:
@@ -160,4 +164,4 @@ def _absolute(start: Settings, key: str, dimension: Dimension, value: Any, curre
 
 def _checked(start: Settings, key: str, value: Any) -> Any:
     """The value as the settings hold it, so that `1e-3`, `0.001` and `"0.001"` are one."""
-    return presets.flatten(presets.change(start, {key: value}).model_dump(mode="json"))[key]
+    return change_settings(start, {key: value}).flat()[key]

@@ -11,13 +11,13 @@ from pathlib import Path
 import torch
 
 from benchmarks.speed import training, writing
-from benchmarks.speed.subject import Subject
 from benchmarks.speed.timing import HEADER, Row
-from nlo_core.devices import pick_device
+from benchmarks.speed.workload import Workload
 from nlo_core.errors import NloError
+from nlo_core.kernels.devices import pick_device
 from nlo_core.kernels.memory import keep_freed_memory
 
-Benchmark = Callable[[Subject], Iterator[Row]]
+Benchmark = Callable[[Workload], Iterator[Row]]
 
 
 def benchmarks(device: torch.device) -> list[Benchmark]:
@@ -40,19 +40,19 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/speed"), help="keeps the model that is timed")
     options = parser.parse_args()
     keep_freed_memory()  # as the training loop does; it serves the baselines too
-    subject = Subject(options.corpus, options.folder, pick_device(options.device))
-    known = {benchmark.__name__: benchmark for benchmark in benchmarks(subject.device)}
+    workload = Workload(options.corpus, options.folder, pick_device(options.device))
+    known = {benchmark.__name__: benchmark for benchmark in benchmarks(workload.device)}
     chosen = options.only.split(",") if options.only else list(known)
     if unknown := set(chosen) - set(known):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(known)}")
 
     hardware = f"{torch.get_num_threads()} threads"
-    if subject.device.type == "cuda":
-        hardware = f"{torch.cuda.get_device_name(subject.device)}, cuDNN {torch.backends.cudnn.version()}"
+    if workload.device.type == "cuda":
+        hardware = f"{torch.cuda.get_device_name(workload.device)}, cuDNN {torch.backends.cudnn.version()}"
     print(f"{hardware}, torch {torch.__version__}\n\n{HEADER}", flush=True)
     missed = False
     for name in chosen:
-        for row in known[name](subject):
+        for row in known[name](workload):
             print(row, flush=True)
             missed |= row.missed
     sys.exit(missed)

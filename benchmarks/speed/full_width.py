@@ -6,18 +6,18 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed.subject import Subject
 from benchmarks.speed.timing import Row
+from benchmarks.speed.workload import Workload
 
 _STEPS = {"encoder": 1000, "decoder": 1000, "gan": 2000}
 _EVALUATION = {"evaluation.samples": 2000, "evaluation.interpolations": 10, "evaluation.neighbours": 100}
 
 
-def full_width(subject: Subject) -> Iterator[Row]:
+def full_width(workload: Workload) -> Iterator[Row]:
     changes = {f"{name}.steps": steps for name, steps in _STEPS.items()} | _EVALUATION
     torch.cuda.reset_peak_memory_stats()
     with tempfile.TemporaryDirectory(prefix="nlo-speed-") as scratch:
-        builder = subject.builder(changes, "paper", Path(scratch))
+        builder = workload.builder(changes, "paper", Path(scratch))
         for stage in [*builder.plan.training_stages(), builder.plan.evaluation]:
             builder.build(stage)
             if stage.name in _STEPS:

@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from benchmarks.speed.subject import Subject, decoder_training
 from benchmarks.speed.timing import SHARE, TIMES, Row, rate
+from benchmarks.speed.workload import Workload, decoder_training
+from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.shards import read_shard, shard_names
 from nlo_core.events import Listener, Measured, ignore
 from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.kernels.products import fastest_products
-from nlo_core.reading.source import Source
-from nlo_core.stages.encode import Piece, ShardEncoder, pieces
-from nlo_core.stages.plan import Plan
+from nlo_core.pipeline.encode import Piece, ShardEncoder, pieces
+from nlo_core.pipeline.plan import Plan
 from nlo_core.training.batching import Batch
 from nlo_core.training.loop import Objective
-from nlo_core.training.team import Team
+from nlo_core.training.workers import WorkerGroup
 from ray_jobs.cluster import connected
 
 if TYPE_CHECKING:
@@ -54,9 +54,9 @@ def runner(plan: Plan, workers: int = 1, listener: Listener = ignore) -> "RayRun
     return RayRunner(Capacity(plan.settings, can_grow=False), listener, Layout(workers, 1, 0))
 
 
-def workers(subject: Subject) -> Iterator[Row]:
-    plan, threads = subject.plan, torch.get_num_threads()
-    objective = decoder_training(plan, Team())
+def workers(workload: Workload) -> Iterator[Row]:
+    plan, threads = workload.plan, torch.get_num_threads()
+    objective = decoder_training(plan, WorkerGroup())
     held = list(itertools.islice(objective.batches(0), _STEPS))
 
     def from_memory() -> float:
@@ -70,7 +70,7 @@ def workers(subject: Subject) -> Iterator[Row]:
     on_ray = runner(plan, 2, events.append)
 
     def under_ray(count: int, together: bool = True) -> float:
-        on_ray.team = replace(on_ray.team or on_ray.capacity.for_training("decoder"), workers=count)
+        on_ray.layout = replace(on_ray.layout or on_ray.capacity.for_training("decoder"), workers=count)
         on_ray.train("decoder", partial(_time_worker, plan, together))
         return next(event.curve[0]["rate"] for event in reversed(events) if isinstance(event, Measured))
 
@@ -93,17 +93,17 @@ def _train(objective: Objective, batches: Iterable[Batch]) -> float:
     return tokens
 
 
-def _time_worker(plan: Plan, together: bool, team: Team, listener: Listener) -> None:
+def _time_worker(plan: Plan, together: bool, workers: WorkerGroup, listener: Listener) -> None:
     """Apart, each worker trains a decoder of its own, and their rates are added."""
     keep_freed_memory()
-    objective = decoder_training(plan, team if together else team.alone())
-    team.wait()
+    objective = decoder_training(plan, workers if together else workers.single())
+    workers.barrier()
     own = rate(partial(_train, objective, objective.batches(0)))
-    listener(Measured("decoder", [{"rate": own if together else float(team.add_up([], torch.tensor([own])))}]))
+    listener(Measured("decoder", [{"rate": own if together else float(workers.all_reduce([], torch.tensor([own])))}]))
 
 
-def encoding(subject: Subject) -> Iterator[Row]:
-    sentences = list(itertools.islice(Source(*subject.files).sentences(), _SENTENCES))
+def encoding(workload: Workload) -> Iterator[Row]:
+    sentences = list(itertools.islice(Source(*workload.files).sentences(), _SENTENCES))
     repeated = [sentence for sentence in sentences[: _SENTENCES // _REPEATS] for _ in range(_REPEATS)]
     for name, lines, target in (("", sentences, 0.9), (f", each {_REPEATS} times in a row", repeated, 1)):
         with tempfile.TemporaryDirectory(prefix="nlo-speed-") as scratch:
@@ -118,7 +118,7 @@ def _encode(lines: list[str], folder: Path) -> tuple[float, float]:
 
     (folder / "corpus.txt").write_text("\n".join(lines), encoding="utf-8")
     changes = {"encoder.name": _ENCODER, "corpus.reference_share": 0.001}
-    builder = Subject([str(folder / "corpus.txt")], folder, torch.device("cpu")).builder(changes)
+    builder = Workload([str(folder / "corpus.txt")], folder, torch.device("cpu")).builder(changes)
     plan = builder.plan
     for stage in (plan.corpus, plan.encoder):
         builder.build(stage)

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.config import DecoderSettings, GanSettings
 from nlo_core.corpus.tokenisers import END, START
-from nlo_core.decoding.network import Decoder
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderSettings
+from nlo_core.networks.wgan_step import GanSettings
 
 _PADDING = -100
 
 
 def logits_after(
-    decoder: Decoder, previous: Tensor, state: Tensor, vectors: Tensor, dropout: float = 0
+    decoder: GruDecoder, previous: Tensor, state: Tensor, vectors: Tensor, dropout: float = 0
 ) -> tuple[Tensor, Tensor]:
     """The stock GRU over `previous` [T, B], and the output layer at every position."""
     vectors = vectors * decoder.shape.vector_scale
@@ -22,10 +22,10 @@ def logits_after(
     states, state = decoder.gru(inputs, state)
     bag = 0 if decoder.direct is None else decoder.direct(vectors)
     features = decoder.readout(states) + bag * (1 if decoder.direct_gate is None else 1 + decoder.direct_gate(states))
-    return F.linear(F.dropout(features, dropout), decoder.output_weight, decoder.output_bias), state
+    return F.linear(F.dropout(features, dropout), *decoder.output_layer), state
 
 
-def loss(decoder: Decoder, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: float = 0) -> Tensor:
+def loss(decoder: GruDecoder, vectors: Tensor, tokens: Tensor, lengths: Tensor, dropout: float = 0) -> Tensor:
     """The mean over the real tokens of a padded batch [B, T]."""
     previous = F.pad(tokens.T[:-1], (0, 0, 1, 0), value=START)
     logits, _ = logits_after(decoder, previous, _first_state(decoder, vectors), vectors, dropout)
@@ -34,7 +34,7 @@ def loss(decoder: Decoder, vectors: Tensor, tokens: Tensor, lengths: Tensor, dro
 
 
 class DecoderTrainer:
-    def __init__(self, decoder: Decoder, settings: DecoderSettings) -> None:
+    def __init__(self, decoder: GruDecoder, settings: GruDecoderSettings) -> None:
         self._decoder, self._settings = decoder, settings
         self._adam = torch.optim.AdamW(
             decoder.parameters(), settings.learning_rate, settings.betas, weight_decay=settings.weight_decay
@@ -54,8 +54,12 @@ class GanTrainer:
     def __init__(self, generator: nn.Module, critic: nn.Module, settings: GanSettings) -> None:
         self.generator, self.critic, self._settings = copy.deepcopy(generator), copy.deepcopy(critic), settings
         self._average = copy.deepcopy(generator).requires_grad_(False)
-        self._forging = torch.optim.Adam(self.generator.parameters(), settings.generator_learning_rate, settings.betas)
-        self._judging = torch.optim.Adam(self.critic.parameters(), settings.critic_learning_rate, settings.betas)
+        self._generator_optimiser = torch.optim.Adam(
+            self.generator.parameters(), settings.generator_learning_rate, settings.betas
+        )
+        self._critic_optimiser = torch.optim.Adam(
+            self.critic.parameters(), settings.critic_learning_rate, settings.betas
+        )
 
     def step(self, real: Tensor, noise: Tensor, mix: Tensor) -> None:
         """Each is [rows, turns, ...]. `noise` has one more turn, for the generator."""
@@ -65,18 +69,18 @@ class GanTrainer:
             between = torch.lerp(fake, real[:, turn], mix[:, turn]).requires_grad_()
             (slope,) = torch.autograd.grad(self.critic(between).sum(), between, create_graph=True)
             penalty = (slope.norm(dim=1) - 1).square().mean()
-            self._judging.zero_grad()
+            self._critic_optimiser.zero_grad()
             (self.critic(fake).mean() - self.critic(real[:, turn]).mean() + self._settings.penalty * penalty).backward()
-            self._judging.step()
-        self._forging.zero_grad()
+            self._critic_optimiser.step()
+        self._generator_optimiser.zero_grad()
         (-self.critic(self.generator(noise[:, -1])).mean()).backward(inputs=list(self.generator.parameters()))
-        self._forging.step()
+        self._generator_optimiser.step()
         for kept, current in zip(self._average.parameters(), self.generator.parameters(), strict=True):
             kept.lerp_(current.detach(), 1 - self._settings.average)
 
 
 @torch.inference_mode()
-def sample(decoder: Decoder, vectors: Tensor) -> list[list[int]]:
+def sample(decoder: GruDecoder, vectors: Tensor) -> list[list[int]]:
     """At T=1, until every row of the batch has ended."""
     state, previous = _first_state(decoder, vectors), torch.full((len(vectors),), START, device=vectors.device)
     ended, drawn = torch.zeros_like(previous, dtype=torch.bool), []
@@ -91,7 +95,7 @@ def sample(decoder: Decoder, vectors: Tensor) -> list[list[int]]:
 
 
 @torch.inference_mode()
-def beam_search(decoder: Decoder, vector: Tensor, width: int) -> list[int]:
+def beam_search(decoder: GruDecoder, vector: Tensor, width: int) -> list[int]:
     """One sentence, with its hypotheses in a batch, and the product's rule for stopping."""
     state, scores = _first_state(decoder, vector[None]), vector.new_zeros(1)
     prefixes, best, best_score = [[START]], None, -torch.inf
@@ -113,7 +117,7 @@ def beam_search(decoder: Decoder, vector: Tensor, width: int) -> list[int]:
     return (best or prefixes[0])[1:]
 
 
-def _first_state(decoder: Decoder, vectors: Tensor) -> Tensor:
+def _first_state(decoder: GruDecoder, vectors: Tensor) -> Tensor:
     state: Tensor = decoder.first_state(vectors * decoder.shape.vector_scale)
     return state[None]
 

@@ -6,23 +6,23 @@ from collections.abc import Iterator
 import torch
 
 from benchmarks.speed import plain
-from benchmarks.speed.subject import Subject, decoder_training, splits
 from benchmarks.speed.timing import SHARE, TIMES, Row, products, race
-from nlo_core import presets
-from nlo_core.decoding.network import DecoderShape
+from benchmarks.speed.workload import Workload, decoder_training, splits
 from nlo_core.kernels.products import fastest_products, tensor_cores
-from nlo_core.priors.wgan import GanShape, Generator
-from nlo_core.steering import UNCONDITIONAL
+from nlo_core.networks.conditions import UNCONDITIONAL
+from nlo_core.networks.gru_decoder import GruDecoderSettings, GruDecoderShape
+from nlo_core.networks.transform import Transform
+from nlo_core.networks.wgan import GanShape, Generator
+from nlo_core.networks.wgan_step import GanSettings, WganStep
+from nlo_core.pipeline.settings import resolve_settings
 from nlo_core.training.batching import WINDOW_ROWS
-from nlo_core.training.feeding import fed
-from nlo_core.training.game import Game
-from nlo_core.training.team import Draws, Team
-from nlo_core.transform import Transform
+from nlo_core.training.prefetch import prefetched
+from nlo_core.training.workers import Draws, WorkerGroup
 
 _PAPER_WIDTH = 2048
 
 
-def useful_operations(shape: DecoderShape, tokens_a_sentence: float) -> float:
+def useful_operations(shape: GruDecoderShape, tokens_a_sentence: float) -> float:
     """For each real token: the matrix products of the forward pass, and twice as many going back."""
     hidden = shape.hidden or shape.width
     recurrence = 3 * hidden * (shape.embedding + hidden)
@@ -32,11 +32,11 @@ def useful_operations(shape: DecoderShape, tokens_a_sentence: float) -> float:
     return 6 * (recurrence + output + gate) + 4 * outline / tokens_a_sentence
 
 
-def decoder(subject: Subject) -> Iterator[Row]:
-    plan, device = subject.plan, subject.device
+def decoder(workload: Workload) -> Iterator[Row]:
+    plan, device = workload.plan, workload.device
     on_gpu, size = device.type == "cuda", plan.settings.decoder.batch_size
-    objective = decoder_training(plan, Team(device=device))
-    batches = enumerate(fed(objective.batches(0), device), 1)
+    objective = decoder_training(plan, WorkerGroup(device=device))
+    batches = enumerate(prefetched(objective.batches(0), device), 1)
 
     @fastest_products()
     def ours() -> float:
@@ -48,7 +48,7 @@ def decoder(subject: Subject) -> Iterator[Row]:
 
     rows = next(splits(plan)[0].scan(WINDOW_ROWS))
     vectors, tokens = Transform.load(plan.transform.part)(rows.vectors).to(device), rows.tokens.to(device)
-    trainer = plain.DecoderTrainer(subject.decoder().train().requires_grad_(), plan.settings.decoder)
+    trainer = plain.DecoderTrainer(workload.decoder().train().requires_grad_(), plan.settings.of(GruDecoderSettings))
 
     @tensor_cores()
     def baseline() -> float:
@@ -58,33 +58,33 @@ def decoder(subject: Subject) -> Iterator[Row]:
         return int(rows.lengths[chosen].sum())
 
     fast, slow, limit = race(ours, baseline, products(device), rounds=7)
-    useful = fast * useful_operations(subject.decoder().shape, float(rows.lengths.float().mean()))
+    useful = fast * useful_operations(workload.decoder().shape, float(rows.lengths.float().mean()))
     yield Row("decoder training", f"{fast:,.0f} against {slow:,.0f} tokens/s", fast / slow, TIMES, 3 if on_gpu else 3.5)
     measured = f"{useful / 1e9:,.0f} of {limit / 1e9:,.0f} GFLOP/s"
     yield Row("decoder training, share of the limit", measured, useful / limit, SHARE, None if on_gpu else 0.55)
 
 
-def gan(subject: Subject) -> Iterator[Row]:
-    settings, team = presets.resolve("paper", {}).gan, Team(device=subject.device)
-    on_gpu, rows, turns = subject.device.type == "cuda", settings.batch_size, settings.critic_steps
-    game = Game(
-        Generator(GanShape(_PAPER_WIDTH, settings.noise_size, settings.hidden, settings.layers)), settings, team
+def gan(workload: Workload) -> Iterator[Row]:
+    settings, workers = resolve_settings("paper", {}).of(GanSettings), WorkerGroup(device=workload.device)
+    on_gpu, rows, turns = workload.device.type == "cuda", settings.batch_size, settings.critic_steps
+    gan_step = WganStep(
+        Generator(GanShape(_PAPER_WIDTH, settings.noise_size, settings.hidden, settings.layers)), settings, workers
     )
-    trainer = plain.GanTrainer(game.generator, game.critic, settings)
-    real, numbers = torch.randn(rows, turns, _PAPER_WIDTH, device=team.device), itertools.count(1)
+    trainer = plain.GanTrainer(gan_step.generator, gan_step.critic, settings)
+    real, numbers = torch.randn(rows, turns, _PAPER_WIDTH, device=workers.device), itertools.count(1)
     steps = 50 if on_gpu else 3
 
     @fastest_products()
     def ours() -> float:
         for number in itertools.islice(numbers, steps):
-            game.play(number, real, UNCONDITIONAL, Draws(team, rows, 0, number))
+            gan_step.step(number, real, UNCONDITIONAL, Draws(workers, rows, 0, number))
         return steps
 
     @tensor_cores()
     def baseline() -> float:
         for _ in range(steps):
-            noise = torch.randn(rows, turns + 1, settings.noise_size, device=team.device)
-            trainer.step(real, noise, torch.rand(rows, turns, 1, device=team.device))
+            noise = torch.randn(rows, turns + 1, settings.noise_size, device=workers.device)
+            trainer.step(real, noise, torch.rand(rows, turns, 1, device=workers.device))
         return steps
 
     fast, slow = race(ours, baseline, rounds=7)

@@ -6,28 +6,31 @@ from functools import partial
 import torch
 
 from benchmarks.speed import plain
-from benchmarks.speed.subject import Subject
 from benchmarks.speed.timing import TIMES, Row, race
+from benchmarks.speed.workload import Workload
+from nlo_core.corpus.shards import sample_texts
 from nlo_core.corpus.text import protocol_words
 from nlo_core.corpus.tokenisers import load_tokeniser
-from nlo_core.decoding.strategy import Strategy
-from nlo_core.decoding.writer import Writer
 from nlo_core.errors import NloError
+from nlo_core.generation.strategy import Strategy
+from nlo_core.generation.systems import load_prior
+from nlo_core.generation.writer import Writer
 from nlo_core.metrics import language_model
 from nlo_core.metrics.scorer import ORDER
-from nlo_core.priors import load_prior
-from nlo_core.studies.bench import texts
 
 _SAMPLES, _SEARCHES, _BEAM = 20_000, 1000, 5
 _PLAIN_BATCH, _PLAIN_BATCHES = 500, 4
 _ROUTES: tuple[language_model.Route, ...] = ("builtin", "builtin+kenlm", "lmplz+kenlm")
 
 
-def sampling(subject: Subject) -> Iterator[Row]:
+def sampling(workload: Workload) -> Iterator[Row]:
     """The baseline's batches are all alike, so on a CPU a few of them give its rate."""
-    decoder, tokeniser = subject.decoder(), load_tokeniser(subject.plan.tokens.part)
-    prior, writer = load_prior(subject.plan.gan.part, subject.device), Writer(decoder, tokeniser, subject.device)
-    batches = _SAMPLES // _PLAIN_BATCH if subject.device.type == "cuda" else _PLAIN_BATCHES
+    decoder, tokeniser = workload.decoder(), load_tokeniser(workload.plan.tokens.part)
+    prior, writer = (
+        load_prior(workload.plan.prior.part, workload.device),
+        Writer(decoder),
+    )
+    batches = _SAMPLES // _PLAIN_BATCH if workload.device.type == "cuda" else _PLAIN_BATCHES
     generator = torch.Generator().manual_seed(0)
 
     def ours() -> float:
@@ -37,15 +40,15 @@ def sampling(subject: Subject) -> Iterator[Row]:
         outlines = (prior.sample(_PLAIN_BATCH, generator) for _ in range(batches))
         return sum(len(tokeniser.decode(plain.sample(decoder, vectors))) for vectors in outlines)
 
-    fast, slow = race(ours, baseline, rounds=3, warm_up=subject.device.type == "cuda")
+    fast, slow = race(ours, baseline, rounds=3, warm_up=workload.device.type == "cuda")
     measured = f"{fast:,.0f} against {slow:,.0f} sentences/s"
     yield Row(f"sampling {_SAMPLES:,} at T=1", measured, fast / slow, TIMES, 10)
 
 
-def beam(subject: Subject) -> Iterator[Row]:
-    decoder, tokeniser = subject.decoder(), load_tokeniser(subject.plan.tokens.part)
-    vectors = load_prior(subject.plan.gan.part, subject.device).sample(_SEARCHES, torch.Generator().manual_seed(0))
-    writer = Writer(decoder, tokeniser, subject.device)
+def beam(workload: Workload) -> Iterator[Row]:
+    decoder, tokeniser = workload.decoder(), load_tokeniser(workload.plan.tokens.part)
+    vectors = load_prior(workload.plan.prior.part, workload.device).sample(_SEARCHES, torch.Generator().manual_seed(0))
+    writer = Writer(decoder)
 
     def ours() -> float:
         return len(writer.write(vectors, Strategy(beam=_BEAM), torch.Generator()))
@@ -58,13 +61,13 @@ def beam(subject: Subject) -> Iterator[Row]:
     yield Row(f"beam search of {_SEARCHES:,}, width {_BEAM}", measured, fast / slow, TIMES, 5)
 
 
-def scoring(subject: Subject) -> Iterator[Row]:
+def scoring(workload: Workload) -> Iterator[Row]:
     if "lmplz+kenlm" not in language_model.available_routes():
         raise NloError("The scoring row needs KenLM and lmplz: run `make lmplz`.")
-    plan = subject.plan
-    writer = Writer.load(plan.decoder.part, plan.tokens.part, subject.device)
-    written = writer.sample(load_prior(plan.gan.part, subject.device), _SAMPLES, Strategy(1), seed=0)
-    held_out = texts(plan, "reference", plan.settings.evaluation.max_reference)
+    plan = workload.plan
+    writer = Writer(workload.decoder())
+    written = writer.sample(load_prior(plan.prior.part, workload.device), _SAMPLES, Strategy(1), seed=0)
+    held_out = sample_texts(plan.corpus.folder, "reference", plan.settings.evaluation.max_reference)
     samples, reference = ([protocol_words(line, tokenized=False) for line in lines] for lines in (written, held_out))
     vocab_pad = len({word for words in reference for word in words}) + 3
 

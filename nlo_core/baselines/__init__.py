@@ -1,24 +1,30 @@
-"""The systems that outlines are compared with. A new one is a file here, a line in `BASELINES`, and its settings."""
+"""The systems that outlines are compared with. A baseline is one file here, and one line in the table."""
 
-from nlo_core.baselines.arae import Arae, AraeLesson
-from nlo_core.baselines.gpt import GptLesson, open_gpt
-from nlo_core.baselines.gru import GruLesson, open_gru
-from nlo_core.baselines.lstm import LstmLesson, open_lstm
-from nlo_core.baselines.ngram import open_ngram
-from nlo_core.baselines.nnlm import NnlmLesson, open_nnlm
-from nlo_core.baselines.protocol import Baseline
-from nlo_core.baselines.rnn import RnnLesson, open_rnn
-from nlo_core.baselines.seq2seq import Seq2seq, Seq2seqLesson
-from nlo_core.baselines.transformer import TransformerLesson, open_transformer
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-BASELINES = {
-    "ngram": Baseline(None, open_ngram),
-    "nnlm": Baseline(NnlmLesson, open_nnlm),
-    "rnn": Baseline(RnnLesson, open_rnn),
-    "gru": Baseline(GruLesson, open_gru),
-    "lstm": Baseline(LstmLesson, open_lstm),
-    "transformer": Baseline(TransformerLesson, open_transformer),
-    "gpt": Baseline(GptLesson, open_gpt),
-    "arae": Baseline(AraeLesson, Arae),
-    "seq2seq": Baseline(Seq2seqLesson, Seq2seq, needs_given=True),
-}
+from nlo_core.settings.table import Table
+
+if TYPE_CHECKING:
+    from nlo_core.baselines.kind import BaselineKind
+
+BASELINES: Table["BaselineKind"] = Table(
+    __name__,
+    {
+        "ngram": "ngram.Ngram",
+        "nnlm": "nnlm.Nnlm",
+        "rnn": "rnn.Rnn",
+        "gru": "gru.Gru",
+        "lstm": "lstm.Lstm",
+        "transformer": "transformer.Transformer",
+        "gpt": "gpt.Gpt",
+        "arae": "arae.Arae",
+        "seq2seq": "seq2seq.Seq2seq",
+    },
+)
+
+
+def outside_data_notices(systems: Iterable[str]) -> list[str]:
+    """A line for each of these systems that was pretrained, to be shown wherever its text or its scores are."""
+    marked = (name for name in dict.fromkeys(systems) if name in BASELINES and BASELINES[name].outside_data)
+    return [f"{name} uses outside data: it was pretrained on other text." for name in marked]

@@ -1,95 +1,129 @@
-"""The adversarially regularised autoencoder (Zhao et al. 2018).
+"""`arae`: the adversarially regularised autoencoder (Zhao et al. 2018).
 
 Unlike outlines, its encoder is not frozen: it learns with the decoder, and also to fool the critic. Codes lie on a
 sphere, and the noise on them fades. Its cells and its WGAN-GP are ours, so a comparison is of the method alone.
 """
 
 import math
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.baselines.protocol import Course
+from nlo_core.baselines.kind import BaselineKind, System
+from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import Tokeniser
-from nlo_core.decoding.network import Decoder, DecoderShape
-from nlo_core.decoding.strategy import Strategy
-from nlo_core.decoding.writer import Writer
-from nlo_core.encoders.gru import GruNetwork, GruShape
 from nlo_core.events import Point
-from nlo_core.parts import Part, save_part
-from nlo_core.priors import load_prior
-from nlo_core.priors.wgan import GanShape, Generator
-from nlo_core.steering import UNCONDITIONAL, UNSTEERED, Controls, Steering
-from nlo_core.storage import Location
-from nlo_core.training.adversarial import compare
+from nlo_core.networks.conditions import UNCONDITIONAL
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
+from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
+from nlo_core.networks.prior import compare_vectors
+from nlo_core.networks.reconstruction import Reconstruction
+from nlo_core.networks.wgan import GanShape, Generator
+from nlo_core.networks.wgan_step import CODE_SETTINGS, LABEL_SETTINGS, PAIR_SETTINGS, GanSettings, WganStep
+from nlo_core.settings.fields import LENGTH_SETTINGS, Count, NonNegative, Optimisation, Share
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch
-from nlo_core.training.game import Game
-from nlo_core.training.reconstruction import Reconstruction
-from nlo_core.training.team import Draws, Team
+from nlo_core.training.component import Key, Panel
+from nlo_core.training.data import TrainingData
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import Draws, WorkerGroup
 
-_REMEMBERED = 4096
+_RECENT_CODES = 4096
 """A batch holds sentences of one length, so the critic learns from the codes of the last few batches."""
 
 
-class AraeLesson(Reconstruction):
-    name = "arae"
+class AraeSettings(Optimisation):
+    """The sizes and the noise are those of Zhao et al. (2018), whose 0.2 on a unit sphere is 3.5 in our units."""
 
-    def __init__(self, course: Course) -> None:
-        settings, vocabulary, longest, team = course.settings, course.vocabulary, course.longest, course.team
-        own, gan = settings.arae, settings.gan
+    section = "arae"
+
+    embedding: Count = 300
+    hidden: Count = 300
+    width: Annotated[int, Field(ge=2)] = 300
+    tied: bool = False
+    dropout: Share = 0
+    noise: NonNegative = 3.5
+    noise_half_life: Count = 13_800
+    adversarial_weight: NonNegative = 0.1
+    """At 1 the critic empties the code, and the decoder ignores it."""
+    gan_steps: Count = 1
+
+
+class AraeObjective(Reconstruction):
+    def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
+        own, gan, vocabulary = settings.of(AraeSettings), settings.of(GanSettings), data.tokeniser.size
+        self._own, self._gan_settings, self._noise = own, gan, own.noise
         # Its layer norm puts codes on a sphere of radius sqrt(width).
-        self._encoder = GruNetwork(GruShape(vocabulary, own.embedding, own.hidden, False, own.width))
-        decoder = Decoder(DecoderShape(vocabulary, own.width, own.embedding, own.hidden, own.tied, longest))
-        super().__init__(decoder, own.dropout, {"encoder": self._encoder}, settings, course.train, course.valid, team)
-        self._game = Game(Generator(GanShape(own.width, gan.noise_size, gan.hidden, gan.layers)), gan, team)
-        self._recent = F.layer_norm(torch.randn(_REMEMBERED, own.width), [own.width]).to(team.device)
-        self.networks = nn.ModuleDict({"autoencoder": self.networks, "game": self._game})
+        self._encoder = GruEncoderNetwork(GruEncoderShape(vocabulary, own.embedding, own.hidden, False, own.width))
+        shape = GruDecoderShape(vocabulary, own.width, own.embedding, own.hidden, own.tied, data.longest)
+        decoder = GruDecoder(shape, data.tokeniser, own.dropout)
+        super().__init__(decoder, {"encoder": self._encoder}, own, settings.seed, data.tokens(None), workers)
+        self._gan = WganStep(Generator(GanShape(own.width, gan.noise_size, gan.hidden, gan.layers)), gan, workers)
+        self._recent = F.layer_norm(torch.randn(_RECENT_CODES, own.width), [own.width]).to(workers.device)
+        self.networks = nn.ModuleDict({"autoencoder": self.networks, "game": self._gan})  # as checkpoints name them
         self.networks.register_buffer("recent", self._recent)
-        self.optimisers = [*self.optimisers, *self._game.optimisers]
-        self._noise = own.noise
+        self.optimisers = [*self.optimisers, *self._gan.optimisers]
 
-    def outlines(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
-        return self._noisy(self._encoder(team.share(batch.tokens), team.share(batch.lengths)), draws)
+    def outlines(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
+        return self._noisy(self._encoder(workers.scatter(batch.tokens), workers.scatter(batch.lengths)), draws)
 
-    def loss(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
-        codes = self._encoder(team.share(batch.tokens), team.share(batch.lengths))
-        self._recent.copy_(torch.cat([team.join(codes, len(batch.tokens)), self._recent])[:_REMEMBERED])
-        # Less a constant, which changes no gradient and keeps the critic's drifting offset out of the curve.
-        scores = self._game.critic(codes).sum()
-        adversarial = self._settings.arae.adversarial_weight * (scores - scores.detach())
-        loss: Tensor = self.writing_loss(self._noisy(codes, draws), batch, team, draws) + adversarial
+    def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
+        codes = self._encoder(workers.scatter(batch.tokens), workers.scatter(batch.lengths))
+        self._recent.copy_(torch.cat([workers.all_gather(codes, len(batch.tokens)), self._recent])[:_RECENT_CODES])
+        # Subtracting the detached scores keeps their gradient, and leaves their drifting value out of the loss curve.
+        scores = self._gan.critic(codes).sum()
+        adversarial = self._own.adversarial_weight * (scores - scores.detach())
+        loss: Tensor = self.decoder_loss(self._noisy(codes, draws), batch, workers, draws) + adversarial
         return loss
 
     def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        own, gan = self._settings.arae, self._settings.gan
+        own, gan = self._own, self._gan_settings
         self._noise = own.noise * math.pow(0.5, step / own.noise_half_life)
         losses = super().step(step, batch)
         for number in range((step - 1) * own.gan_steps + 1, step * own.gan_steps + 1):
-            draws = Draws(self._team, gan.batch_size, self._seed, "game", number)
-            real = self._recent[(draws.uniform(gan.critic_steps) * _REMEMBERED).long()]
-            losses |= self._game.play(number, real, UNCONDITIONAL, draws)
+            draws = Draws(self._workers, gan.batch_size, self._seed, "game", number)
+            real = self._recent[(draws.uniform(gan.critic_steps) * _RECENT_CODES).long()]
+            losses |= self._gan.step(number, real, UNCONDITIONAL, draws)
         return losses
 
     @torch.no_grad()
     def validate(self) -> Point:
-        return super().validate() | compare(self._recent[: _REMEMBERED // 2], self._game.average, self._seed)
+        return super().validate() | compare_vectors(self._recent[: _RECENT_CODES // 2], self._gan.average, self._seed)
 
     def save(self, folder: Location) -> None:
-        """The last weights: the generator fits the codes of no earlier encoder."""
+        """The last weights and not the best, because the generator fits only the last encoder's codes."""
+        self.write(folder)
+
+    def write(self, folder: Location) -> None:
         self._decoder.save(folder / "decoder")
-        self._game.average.save(folder / "prior")
+        self._gan.average.save(folder / "prior")
         save_part(folder, self.name, {})
 
     def _noisy(self, codes: Tensor, draws: Draws) -> Tensor:
         return codes + self._noise * draws.normal(codes.shape[1])
 
 
-class Arae:
-    def __init__(self, part: Part, tokeniser: Tokeniser, device: torch.device) -> None:
-        self._writer = Writer(Decoder.load(part.folder / "decoder").to(device), tokeniser, device)
-        self._prior = load_prior(part.folder / "prior", device)
+class Arae(BaselineKind):
+    title, settings = "ARAE", AraeSettings
+    about = "An autoencoder that is trained together with its GAN."
+    panels = (
+        Panel("ARAE: autoencoder", "nats a token", ("loss", "valid_loss")),
+        Panel("ARAE: against its codes", "share of the codes' variance", ("frechet",)),
+    )
 
-    def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
-        Controls().check(steering, "arae")
-        return self._writer.sample(self._prior, count, strategy, seed)
+    def key(self, settings: Settings, survey: Survey) -> Key:
+        """Its GAN has the run's own sizes and rates."""
+        key, unused = super().key(settings, survey), LENGTH_SETTINGS | LABEL_SETTINGS | PAIR_SETTINGS | CODE_SETTINGS
+        return Key(key.fixed | {"gan": settings.of(GanSettings).changed(without=unused)}, key.late)
+
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        return AraeObjective(settings, data, workers)
+
+    def load(self, part: Part, tokeniser: Tokeniser, device: torch.device) -> System:
+        decoder = GruDecoder.load(Part.open(part.folder / "decoder"), tokeniser).to(device)
+        return System(decoder, Generator.load(Part.open(part.folder / "prior"), device))

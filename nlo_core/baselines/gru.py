@@ -1,48 +1,54 @@
-"""Our own decoder with no outline: its vector is one number, which is always 0."""
+"""`gru`: the paper's decoder with no outline. It is built for vectors of width 1, and reads zeros."""
 
-from typing import Any
+from dataclasses import asdict
 
-import torch
-from torch import Tensor
+from torch import nn
 
-from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork
-from nlo_core.baselines.protocol import Course
+from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelling
 from nlo_core.corpus.tokenisers import Tokeniser
-from nlo_core.decoding.network import Decoder, DecoderShape
-from nlo_core.parts import Part
-from nlo_core.training.team import Draws
+from nlo_core.networks.decoder import Decoder, NeuralDecoder
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
+from nlo_core.settings.fields import Count, ModernOptimisation, Share
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.data import TrainingData
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import WorkerGroup
 
 
-class BlindDecoder(PlainNetwork):
-    def __init__(self, shape: DecoderShape) -> None:
-        super().__init__()
-        self.shape, self.decoder = shape, Decoder(shape)
+class PlainGruSettings(ModernOptimisation):
+    section = "gru"
 
-    def loss(self, tokens: Tensor, lengths: Tensor, drops: tuple[Any, Draws] | None = None) -> Tensor:
-        mask = None
-        if drops is not None and drops[0].dropout:
-            mask = drops[1].dropout(drops[0].dropout, tokens.shape[1], self.decoder.features)
-        return self.decoder.loss(self._blank(len(tokens)), tokens, lengths, mask)
-
-    def begin(self, nothing: Tensor) -> tuple[Tensor, Tensor]:
-        return self.decoder.begin(self._blank(len(nothing)))
-
-    def step(self, previous: Tensor, state: Tensor, gates: Tensor) -> tuple[Tensor, Tensor]:
-        return self.decoder.step(previous, state, gates)
-
-    def _blank(self, rows: int) -> Tensor:
-        return self.decoder.output_bias.new_zeros(rows, 1)
+    embedding: Count = 512
+    hidden: Count = 2048
+    tied: bool = False
+    dropout: Share = 0
 
 
-class GruLesson(PlainLesson):
-    name = "gru"
-
-    def __init__(self, course: Course) -> None:
-        own = course.settings.gru
-        shape = DecoderShape(course.vocabulary, 1, own.embedding, own.hidden, own.tied, course.longest)
-        super().__init__(BlindDecoder(shape), course)
+def _as_stored(decoder: NeuralDecoder) -> nn.Module:
+    """The format has this baseline's weights under the prefix `decoder`."""
+    return nn.ModuleDict({"decoder": decoder})
 
 
-def open_gru(part: Part, tokeniser: Tokeniser, device: torch.device) -> LanguageModel:
-    network = part.restore(BlindDecoder(DecoderShape(**part.config)))
-    return LanguageModel(part.kind, network.to(device), tokeniser, device)
+class GruModelling(LanguageModelling):
+    def _stored(self) -> nn.Module:
+        return _as_stored(self._decoder)
+
+    def write(self, folder: Location) -> None:
+        save_part(folder, self.name, asdict(self._decoder.shape), self._stored())
+
+
+class Gru(LanguageModelKind):
+    title, settings = "plain GRU", PlainGruSettings
+    about = "A plain language model: our decoder with no outline."
+
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        own = settings.of(PlainGruSettings)
+        shape = GruDecoderShape(data.tokeniser.size, 1, own.embedding, own.hidden, own.tied, data.longest)
+        return GruModelling(GruDecoder(shape, data.tokeniser, own.dropout), own, settings.seed, data, workers)
+
+    def load_decoder(self, part: Part, tokeniser: Tokeniser) -> Decoder:
+        decoder = GruDecoder(GruDecoderShape(**part.config), tokeniser)
+        part.restore(_as_stored(decoder))
+        return decoder

@@ -1,21 +1,41 @@
-"""The feed-forward model of Bengio et al. (2003): softmax(b + W x + U tanh(d + H x)), for the last few embeddings x."""
+"""`nnlm`: the feed-forward model of Bengio et al. (2003).
+
+It predicts softmax(b + W x + U tanh(d + H x)), where x is the last few tokens' embeddings.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.baselines.ngram import NgramNetwork
-from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork, dropped, start_as_unigram
-from nlo_core.baselines.protocol import Course
+from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelling
+from nlo_core.baselines.ngram import NgramDecoder, NgramSettings
+from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import START, Tokeniser
-from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
-from nlo_core.parts import Part
-from nlo_core.storage import Location
-from nlo_core.training.team import Draws
+from nlo_core.networks.decoder import Decoder, NeuralDecoder, State, dropped
+from nlo_core.settings.fields import LENGTH_SETTINGS, Count, ModernOptimisation, Number, Share
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part
+from nlo_core.training.component import Key
+from nlo_core.training.data import TrainingData
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import Draws, WorkerGroup
+
+
+class NnlmSettings(ModernOptimisation):
+    section = "nnlm"
+
+    context: Annotated[int, Field(ge=1, le=50), Number] = 4
+    embedding: Count = 128
+    hidden: Count = 256
+    direct: bool = False
+    dropout: Share = 0.1
+    ngram_weight: Share = 0
 
 
 @dataclass(frozen=True)
@@ -30,72 +50,93 @@ class NnlmShape:
     max_tokens: int
 
 
-class NnlmNetwork(PlainNetwork):
-    def __init__(self, shape: NnlmShape) -> None:
-        super().__init__()
-        self.shape, joined = shape, shape.context * shape.embedding
+class NnlmDecoder(NeuralDecoder):
+    kind = "nnlm"
+
+    def __init__(self, shape: NnlmShape, tokeniser: Tokeniser, dropout: float = 0) -> None:
+        super().__init__(shape, tokeniser)
+        self._dropout, joined = dropout, shape.context * shape.embedding
         self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
         nn.init.normal_(self.embedding.weight, std=0.1)
         self.hidden = nn.Linear(joined, shape.hidden)
         self.output = nn.Linear(shape.hidden + joined * shape.direct, shape.vocabulary)
 
-    def loss(self, tokens: Tensor, lengths: Tensor, drops: tuple[Any, Draws] | None = None) -> Tensor:
+    @property
+    def output_layer(self) -> tuple[Tensor, Tensor]:
+        return self.output.weight, self.output.bias
+
+    def read(self, vectors: Tensor, tokens: Tensor, draws: Draws | None = None) -> Tensor:
         contexts = F.pad(tokens[:, :-1], (self.shape.context, 0), value=START).unfold(1, self.shape.context, 1)
-        features = dropped(self._features(dropped(self.embedding(contexts).flatten(2), drops)), drops)
-        features, targets = without_padding(lengths, features.transpose(0, 1), tokens.T)
-        return linear_cross_entropy(features, self.output.weight, self.output.bias, targets)
+        joined = dropped(self.embedding(contexts).flatten(2), self._dropout, draws)
+        return dropped(self._features(joined), self._dropout, draws).transpose(0, 1)
 
-    def begin(self, nothing: Tensor) -> tuple[Tensor, Tensor]:
-        """A state is x."""
-        return self.embedding.weight[START].repeat(len(nothing), self.shape.context), nothing
+    def start(self, vectors: Tensor) -> State:
+        """The state is x."""
+        return (self.embedding.weight[START].repeat(len(vectors), self.shape.context),)
 
-    def step(self, previous: Tensor, state: Tensor, nothing: Tensor) -> tuple[Tensor, Tensor]:
-        state = torch.cat([state[:, self.shape.embedding :], self.embedding(previous)], 1)
-        return self.output(self._features(state)), state
+    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        joined = torch.cat([state[0][:, self.shape.embedding :], self.embedding(previous)], 1)
+        return self.output(self._features(joined)), (joined,)
 
     def _features(self, joined: Tensor) -> Tensor:
         hidden = torch.tanh(self.hidden(joined))
         return torch.cat([hidden, joined], -1) if self.shape.direct else hidden
 
 
-class Mixture:
-    """A weighted mean of the two models' probabilities. Its state is theirs, side by side."""
+class Interpolated(Decoder):
+    """A weighted mean of the network's probabilities and the n-gram's."""
 
-    def __init__(self, network: NnlmNetwork, ngram: NgramNetwork) -> None:
-        self._network, self._ngram, self.max_tokens = network, ngram, network.max_tokens
+    def __init__(self, network: NnlmDecoder, ngram: NgramDecoder) -> None:
+        super().__init__(network.tokeniser, network.max_tokens)
+        self._network, self._ngram, self._weight = network, ngram, network.shape.ngram_weight
 
-    def begin(self, nothing: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.cat([self._network.begin(nothing)[0], self._ngram.begin(nothing)[0]], 1), nothing
+    def start(self, vectors: Tensor) -> State:
+        return self._network.start(vectors), self._ngram.start(vectors)
 
-    def step(self, previous: Tensor, state: Tensor, nothing: Tensor) -> tuple[Tensor, Tensor]:
-        weight, cut = self._network.shape.ngram_weight, self._network.hidden.in_features
-        logits, joined = self._network.step(previous, state[:, :cut].float(), nothing)
-        counted, rows = self._ngram.step(previous, state[:, cut:], nothing)
-        mixed = torch.logaddexp(logits.log_softmax(1).add_(math.log1p(-weight)), counted.add_(math.log(weight)))
-        return mixed, torch.cat([joined, rows], 1)
+    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        (logits, first), (counted, second) = (
+            self._network.step(previous, state[0]),
+            self._ngram.step(previous, state[1]),
+        )
+        learned = logits.log_softmax(1).add_(math.log1p(-self._weight))
+        return torch.logaddexp(learned, counted.add_(math.log(self._weight))), (first, second)
 
-
-class NnlmLesson(PlainLesson):
-    """As in the paper, the network learns alone and is mixed afterwards."""
-
-    name = "nnlm"
-
-    def __init__(self, course: Course) -> None:
-        own, self._course = course.settings.nnlm, course
-        sizes = own.context, own.embedding, own.hidden
-        network = NnlmNetwork(NnlmShape(course.vocabulary, *sizes, own.direct, own.ngram_weight, course.longest))
-        start_as_unigram(network.output.bias, course)
-        super().__init__(network, course)
-
-    def save(self, folder: Location) -> None:
-        if self.network.shape.ngram_weight:
-            NgramNetwork.count(self._course).save(folder / "ngram")
-        super().save(folder)
+    def select(self, state: State, rows: Tensor) -> State:
+        return self._network.select(state[0], rows), self._ngram.select(state[1], rows)
 
 
-def open_nnlm(part: Part, tokeniser: Tokeniser, device: torch.device) -> LanguageModel:
-    network = part.restore(NnlmNetwork(NnlmShape(**part.config))).to(device)
-    if not network.shape.ngram_weight:
-        return LanguageModel(part.kind, network, tokeniser, device)
-    ngram = NgramNetwork.load(Part.open(part.folder / "ngram")).to(device)
-    return LanguageModel(part.kind, Mixture(network, ngram), tokeniser, device)
+class NnlmModelling(LanguageModelling):
+    """As in the paper, the network learns alone and is mixed with the n-gram afterwards."""
+
+    def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
+        own, self._ngram, self._data = settings.of(NnlmSettings), settings.of(NgramSettings), data
+        sizes = data.tokeniser.size, own.context, own.embedding, own.hidden
+        decoder = NnlmDecoder(
+            NnlmShape(*sizes, own.direct, own.ngram_weight, data.longest), data.tokeniser, own.dropout
+        )
+        decoder.start_as_unigram(data.tokens(None)[0])
+        super().__init__(decoder, own, settings.seed, data, workers)
+
+    def write(self, folder: Location) -> None:
+        if self._decoder.shape.ngram_weight:
+            NgramDecoder.count(self._ngram, self._data).save(folder / "ngram")
+        super().write(folder)
+
+
+class Nnlm(LanguageModelKind):
+    title, settings = "NNLM", NnlmSettings
+    about = "A plain language model: a feed-forward network over the last few tokens."
+    late_settings = LENGTH_SETTINGS | {"ngram_weight"}
+
+    def key(self, settings: Settings, survey: Survey) -> Key:
+        key, mixed = super().key(settings, survey), {"ngram": settings.of(NgramSettings).changed()}
+        return Key(key.fixed, {**key.late, **mixed}) if settings.of(NnlmSettings).ngram_weight else key
+
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        return NnlmModelling(settings, data, workers)
+
+    def load_decoder(self, part: Part, tokeniser: Tokeniser) -> Decoder:
+        network = part.restore(NnlmDecoder(NnlmShape(**part.config), tokeniser))
+        if not network.shape.ngram_weight:
+            return network
+        return Interpolated(network, NgramDecoder.load(Part.open(part.folder / "ngram"), tokeniser))

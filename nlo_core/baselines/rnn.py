@@ -1,17 +1,26 @@
-"""The simple recurrent model of Mikolov et al. (2010): s' = sigmoid(U w + W s), and softmax(V s')."""
+"""`rnn`: the simple recurrent model of Mikolov et al. (2010): s' = sigmoid(U w + W s), and softmax(V s')."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nlo_core.baselines.plain import LanguageModel, PlainLesson, PlainNetwork, dropped, shifted, start_as_unigram
-from nlo_core.baselines.protocol import Course
+from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelling
 from nlo_core.corpus.tokenisers import Tokeniser
-from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
-from nlo_core.parts import Part
-from nlo_core.training.team import Draws
+from nlo_core.networks.decoder import Decoder, NeuralDecoder, State, dropped, previous_tokens
+from nlo_core.settings.fields import Count, ModernOptimisation, Share
+from nlo_core.settings.run import Settings
+from nlo_core.storage.parts import Part
+from nlo_core.training.data import TrainingData
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import Draws, WorkerGroup
+
+
+class RnnSettings(ModernOptimisation):
+    section = "rnn"
+
+    hidden: Count = 256
+    dropout: Share = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,41 +30,46 @@ class RnnShape:
     max_tokens: int
 
 
-class RnnNetwork(PlainNetwork):
+class RnnDecoder(NeuralDecoder):
     """It holds 2 s - 1, which is a tanh. The biases make that the same model, and a centred state learns faster."""
 
-    def __init__(self, shape: RnnShape) -> None:
-        super().__init__()
-        self.shape = shape
+    kind = "rnn"
+
+    def __init__(self, shape: RnnShape, tokeniser: Tokeniser, dropout: float = 0) -> None:
+        super().__init__(shape, tokeniser)
+        self._dropout = dropout
         self.embedding = nn.Embedding(shape.vocabulary, shape.hidden)
         nn.init.normal_(self.embedding.weight, std=0.3)
         self.recurrence = nn.Linear(shape.hidden, shape.hidden)
         self.output = nn.Linear(shape.hidden, shape.vocabulary)
 
-    def loss(self, tokens: Tensor, lengths: Tensor, drops: tuple[Any, Draws] | None = None) -> Tensor:
-        states = [self.begin(tokens)[0]]
-        for words in dropped(self.embedding(shifted(tokens)), drops).unbind(1):
+    @property
+    def output_layer(self) -> tuple[Tensor, Tensor]:
+        return self.output.weight, self.output.bias
+
+    def read(self, vectors: Tensor, tokens: Tensor, draws: Draws | None = None) -> Tensor:
+        states = list(self.start(vectors))
+        for words in dropped(self.embedding(previous_tokens(tokens)), self._dropout, draws).unbind(1):
             states.append(torch.tanh(words + self.recurrence(states[-1])))
-        features = dropped(torch.stack(states[1:], 1), drops)
-        features, targets = without_padding(lengths, features.transpose(0, 1), tokens.T)
-        return linear_cross_entropy(features, self.output.weight, self.output.bias, targets)
+        return dropped(torch.stack(states[1:], 1), self._dropout, draws).transpose(0, 1)
 
-    def begin(self, nothing: Tensor) -> tuple[Tensor, Tensor]:
-        return self.output.bias.new_zeros(len(nothing), self.shape.hidden), nothing
+    def start(self, vectors: Tensor) -> State:
+        return (self.output.bias.new_zeros(len(vectors), self.shape.hidden),)
 
-    def step(self, previous: Tensor, state: Tensor, nothing: Tensor) -> tuple[Tensor, Tensor]:
-        state = torch.tanh(self.embedding(previous) + self.recurrence(state))
-        return self.output(state), state
+    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        hidden = torch.tanh(self.embedding(previous) + self.recurrence(state[0]))
+        return self.output(hidden), (hidden,)
 
 
-class RnnLesson(PlainLesson):
-    name = "rnn"
+class Rnn(LanguageModelKind):
+    title, settings = "RNN", RnnSettings
+    about = "A plain language model: a simple recurrent network."
 
-    def __init__(self, course: Course) -> None:
-        network = RnnNetwork(RnnShape(course.vocabulary, course.settings.rnn.hidden, course.longest))
-        start_as_unigram(network.output.bias, course)
-        super().__init__(network, course)
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        own = settings.of(RnnSettings)
+        decoder = RnnDecoder(RnnShape(data.tokeniser.size, own.hidden, data.longest), data.tokeniser, own.dropout)
+        decoder.start_as_unigram(data.tokens(None)[0])
+        return LanguageModelling(decoder, own, settings.seed, data, workers)
 
-
-def open_rnn(part: Part, tokeniser: Tokeniser, device: torch.device) -> LanguageModel:
-    return LanguageModel(part.kind, part.restore(RnnNetwork(RnnShape(**part.config))).to(device), tokeniser, device)
+    def load_decoder(self, part: Part, tokeniser: Tokeniser) -> Decoder:
+        return part.restore(RnnDecoder(RnnShape(**part.config), tokeniser))

@@ -1,35 +1,46 @@
-"""The baseline for pairs (Shen et al. 2018): an encoder of the given sentence and a decoder, trained together."""
+"""`seq2seq`: for pairs, an encoder of the given sentence and a decoder, trained together (Shen et al. 2018)."""
 
 from dataclasses import asdict
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from nlo_core.baselines.protocol import Course
+from nlo_core.baselines.kind import BaselineKind, System
 from nlo_core.corpus.tokenisers import Tokeniser
-from nlo_core.decoding.network import Decoder, DecoderShape
-from nlo_core.decoding.strategy import Strategy
-from nlo_core.decoding.writer import Writer
-from nlo_core.encoders.gru import GruNetwork, GruShape
 from nlo_core.errors import NloError
 from nlo_core.events import Point
-from nlo_core.parts import Part, save_part
-from nlo_core.seeds import derive_seed
-from nlo_core.steering import UNSTEERED, Controls, Steering
-from nlo_core.storage import Location
+from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
+from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
+from nlo_core.networks.reconstruction import Reconstruction
+from nlo_core.settings.fields import Count, Optimisation, Share
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch
-from nlo_core.training.reconstruction import Reconstruction
-from nlo_core.training.team import Draws, Team
+from nlo_core.training.data import TrainingData
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import Draws, WorkerGroup
 
-_SENTENCES_AT_ONCE = 8192
+
+class Seq2seqSettings(Optimisation):
+    section = "seq2seq"
+
+    embedding: Count = 512
+    hidden: Annotated[int, Field(ge=2)] = 1024
+    tied: bool = False
+    dropout: Share = 0
 
 
-class Reader(nn.Module):
+class SourceEncoder(nn.Module):
     """From the given sentence's final states and the label, the decoder's vector."""
 
-    def __init__(self, shape: GruShape, labels: list[str]) -> None:
+    def __init__(self, shape: GruEncoderShape, labels: list[str]) -> None:
         super().__init__()
-        self.labels, self.encoder = labels, GruNetwork(shape)
+        self.labels, self.encoder = labels, GruEncoderNetwork(shape)
+        self.controls = Controls(tuple(labels), given=True)
         self.embedding = nn.Embedding(len(labels), shape.width)
         # A label changes how the sentence is used, and not only what is added to it.
         self.mixer = nn.Sequential(nn.Linear(2 * shape.width, shape.width), nn.Tanh()) if labels else None
@@ -40,50 +51,52 @@ class Reader(nn.Module):
         mixed: Tensor = states + self.mixer(torch.cat([states, self.embedding(labels)], 1))
         return mixed
 
+    def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
+        """Nothing is drawn, so the condition has to be complete."""
+        if condition.given is None or (self.labels and condition.label is None):
+            raise NloError(f"The seq2seq baseline needs a given sentence{' and a label' * bool(self.labels)}.")
+        label, given, _ = condition.each(lambda part: part.to(self.embedding.weight.device))
+        vectors: Tensor = self(given, label)
+        return vectors
 
-class Seq2seqLesson(Reconstruction):
-    name = "seq2seq"
 
-    def __init__(self, course: Course) -> None:
-        settings, vocabulary, longest, team = course.settings, course.vocabulary, course.longest, course.team
-        own = settings.seq2seq
-        shape = GruShape(vocabulary, own.embedding, own.hidden // 2, True, None)
-        self._reader = Reader(shape, list(course.train.labels.counts) if course.train.labels else [])
-        decoder = Decoder(DecoderShape(vocabulary, shape.width, own.embedding, own.hidden, own.tied, longest))
-        self._reader.encoder.embedding = decoder.embedding  # so that a word is copied more easily
-        super().__init__(decoder, own.dropout, {"reader": self._reader}, settings, course.train, course.valid, team)
+class Seq2seqObjective(Reconstruction):
+    def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
+        own, vocabulary = settings.of(Seq2seqSettings), data.tokeniser.size
+        shape = GruEncoderShape(vocabulary, own.embedding, own.hidden // 2, True, None)
+        self._source = SourceEncoder(shape, list(data.labels.counts) if data.labels else [])
+        sizes = vocabulary, shape.width, own.embedding, own.hidden
+        decoder = GruDecoder(GruDecoderShape(*sizes, own.tied, data.longest), data.tokeniser, own.dropout)
+        self._source.encoder.embedding = decoder.embedding  # so that a word is copied more easily
+        splits = data.tokens("paired", labels=True)
+        super().__init__(decoder, {"reader": self._source}, own, settings.seed, splits, workers)
 
-    def outlines(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
+    def outlines(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
         assert batch.given is not None
-        states = self._reader.encoder(team.share(batch.given.tokens), team.share(batch.given.lengths))
-        vectors: Tensor = self._reader(states, team.share(batch.labels))
+        states = self._source.encoder(workers.scatter(batch.given.tokens), workers.scatter(batch.given.lengths))
+        vectors: Tensor = self._source(states, workers.scatter(batch.labels))
         return vectors
 
     def warning(self, point: Point) -> str | None:
         return None
 
-    def save(self, folder: Location) -> None:
-        self.restore_best()
+    def write(self, folder: Location) -> None:
         self._decoder.save(folder / "decoder")
-        config = {"encoder": asdict(self._reader.encoder.shape), "labels": self._reader.labels}
-        save_part(folder, self.name, config, self._reader)
+        config = {"encoder": asdict(self._source.encoder.shape), "labels": self._source.labels}
+        save_part(folder, self.name, config, self._source)
 
 
-class Seq2seq:
-    def __init__(self, part: Part, tokeniser: Tokeniser, device: torch.device) -> None:
-        self._reader = part.restore(Reader(GruShape(**part.config["encoder"]), part.config["labels"])).to(device)
-        self._writer = Writer(Decoder.load(part.folder / "decoder").to(device), tokeniser, device)
-        self._tokeniser, self._device = tokeniser, device
+class Seq2seq(BaselineKind):
+    title, settings = "seq2seq", Seq2seqSettings
+    about = "An encoder of the given sentence, trained together with a decoder."
+    needs_given = True
 
-    def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
-        controls = Controls(tuple(self._reader.labels), given=True)
-        controls.check(steering, "seq2seq")
-        if not steering.givens or (controls.labels and not steering.labels):
-            raise NloError(f"The seq2seq baseline needs a given sentence{' and a label' * bool(controls.labels)}.")
-        encode = self._reader.encoder.encode
-        condition = controls.condition(steering, lambda givens: torch.tensor(encode(self._tokeniser.encode(givens))))
-        generator, lines = torch.Generator().manual_seed(derive_seed(seed, "tokens")), []
-        for start in range(0, count, _SENTENCES_AT_ONCE):
-            rows = condition.rows(start, min(_SENTENCES_AT_ONCE, count - start)).each(lambda x: x.to(self._device))
-            lines += self._writer.write(self._reader(rows.given, rows.label), strategy, generator)
-        return lines
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        return Seq2seqObjective(settings, data, workers)
+
+    def load(self, part: Part, tokeniser: Tokeniser, device: torch.device) -> System:
+        source = part.restore(SourceEncoder(GruEncoderShape(**part.config["encoder"]), part.config["labels"])).to(
+            device
+        )
+        decoder = GruDecoder.load(Part.open(part.folder / "decoder"), tokeniser).to(device)
+        return System(decoder, source, lambda givens: torch.tensor(source.encoder.encode(tokeniser.encode(givens))))

@@ -4,18 +4,22 @@ A stage keeps each split in `SPLIT/NNNNN.parquet`. Shards of the same name in di
 row ids, in the same order and in the same row groups.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nlo_core.seeds import choose
-from nlo_core.storage import Location
+from nlo_core.settings.seeds import choose
+from nlo_core.storage.location import Location
 
 GROUP_ROWS = 1024
 LARGEST_VALUE = float(np.finfo(np.float16).max)
 """In a vector, as those are stored in half precision."""
+
+MapShards = Callable[[Callable[[str], Any], Sequence[str]], list[Any]]
+"""Calls a function on each shard's name, perhaps in other processes, and returns the results in order."""
 
 ROWS = pa.schema(
     [
@@ -70,6 +74,17 @@ def sample_rows(stage: Location, split: str, columns: list[str], count: int, see
         if len(rows)
     ]
     return pa.concat_tables(pieces)
+
+
+def sample_texts(corpus: Location, split: str, count: int) -> list[str]:
+    """A sample that is the same for every seed, so that runs on one corpus are scored against the same text."""
+    return list(sample_column(corpus, split, "text", count, seed=0).to_pylist())
+
+
+def training_sentences(corpus: Location, count: int) -> list[str]:
+    """The sentences of at most `count` training rows. Of a pair, both sides."""
+    sides = sample_rows(corpus, "train", ["text", "given"], count, seed=0).columns
+    return [text for side in sides for text in side.drop_null().to_pylist()]
 
 
 def token_column(sentences: Sequence[Sequence[int]]) -> pa.Array:

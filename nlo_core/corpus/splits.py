@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from nlo_core.config import CorpusSettings
+from nlo_core.settings.run import CorpusSettings
 
 SPLITS = ("train", "valid", "reference")
 

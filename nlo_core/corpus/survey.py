@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nlo_core.config import CorpusSettings
+from nlo_core.corpus.reading.source import DEMO, Source, describe_dropped
+from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.corpus.shards import LARGEST_VALUE
 from nlo_core.corpus.splits import too_long
 from nlo_core.corpus.text import identity
 from nlo_core.errors import NloError
-from nlo_core.reading.source import DEMO, Source, describe_dropped
-from nlo_core.reading.vectors import Vectors
+from nlo_core.settings.run import CorpusSettings
 
 MIN_SENTENCES = 200
 

@@ -2,16 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from nlo_core.corpus.text import clean, split_words
-from nlo_core.parts import Part, save_part
-from nlo_core.storage import Location
-
-if TYPE_CHECKING:  # sampling does not wait for the settings' validators
-    from nlo_core.config import TokeniserSettings
+from nlo_core.settings.run import TokeniserSettings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
 
 START, END = 0, 1
 """Ids that no text maps to, so a sentence that spells out `</s>` stays text."""
@@ -23,7 +21,7 @@ class Tokeniser(Protocol):
     kind: ClassVar[str]
 
     @classmethod
-    def fit(cls, sentences: Sequence[str], settings: "TokeniserSettings") -> Self: ...
+    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self: ...
 
     @classmethod
     def load(cls, part: Part) -> Self: ...
@@ -57,7 +55,7 @@ class WordTokeniser:
         self._ids = {word: index for index, word in enumerate(words, _FIRST)}
 
     @classmethod
-    def fit(cls, sentences: Sequence[str], settings: "TokeniserSettings") -> Self:
+    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self:
         counts = Counter(word for sentence in sentences for word in cls.split(sentence))
         del counts[cls.UNKNOWN]
         common = [word for word, count in counts.most_common(settings.size) if count >= settings.min_count]
@@ -106,7 +104,7 @@ class SubwordTokeniser:
         self._pieces = pieces
 
     @classmethod
-    def fit(cls, sentences: Sequence[str], settings: "TokeniserSettings") -> Self:
+    def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self:
         pieces = Tokenizer(models.BPE())
         pieces.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
         pieces.decoder = decoders.ByteLevel()

@@ -1,56 +1,30 @@
-"""Sentence to vector. A new encoder is a file here, a line in `ENCODERS`, and its settings."""
+"""Sentence to vector. An encoder is one file here, and one line in a table."""
 
-from collections.abc import Callable, Sequence
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
+from nlo_core.settings.table import Table
 
-from nlo_core.encoders.elmo import ElmoEncoder, ElmoLesson
-from nlo_core.encoders.external import ExternalEncoder
-from nlo_core.encoders.gru import GruEncoder
-from nlo_core.encoders.lsa import LsaEncoder
-from nlo_core.encoders.mlm import MlmEncoder, MlmLesson
-from nlo_core.encoders.pretrained import PretrainedEncoder
-from nlo_core.encoders.word2vec import Word2vecEncoder
-from nlo_core.encoders.words import WordVectors
-from nlo_core.parts import Part
-from nlo_core.storage import Location
+if TYPE_CHECKING:
+    from nlo_core.encoders.kind import EncoderKind, PretrainedKind
 
+ENCODERS: Table["EncoderKind"] = Table(
+    __name__,
+    {
+        "gru": "gru.Gru",
+        "lsa": "lsa.Lsa",
+        "word2vec": "word2vec.Word2vec",
+        "elmo": "elmo.Elmo",
+        "mlm": "mlm.Mlm",
+    },
+)
+"""Those that learn from the corpus, by the name that `--encoder` takes."""
 
-class Encoder(Protocol):
-    def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        """float32 [sentences, width] for one or more cleaned sentences."""
-
-
-@runtime_checkable
-class HasWords(Protocol):
-    @property
-    def words(self) -> WordVectors: ...
-
-
-@runtime_checkable
-class Layered(Protocol):
-    mix: np.ndarray
-    """The weights with which `encode` adds the layers up."""
-
-    def layers(self, sentences: Sequence[str]) -> np.ndarray:
-        """[sentences, layers, width], for a probe to mix."""
-
-
-ENCODERS: dict[str, Callable[[Part, torch.device], Encoder]] = {
-    ExternalEncoder.kind: ExternalEncoder,
-    GruEncoder.kind: GruEncoder,
-    LsaEncoder.kind: LsaEncoder,
-    Word2vecEncoder.kind: Word2vecEncoder,
-    ElmoEncoder.kind: ElmoEncoder,
-    MlmEncoder.kind: MlmEncoder,
-    PretrainedEncoder.kind: PretrainedEncoder,
-}
-LESSONS: dict[str, type[ElmoLesson | MlmLesson]] = {lesson.name: lesson for lesson in (ElmoLesson, MlmLesson)}
-"""For the encoders that learn as language models."""
-
-
-def load_encoder(folder: Location, device: torch.device) -> Encoder:
-    part = Part.open(folder)
-    return part.choose(ENCODERS)(part, device)
+PRETRAINED_ENCODERS: Table["PretrainedKind"] = Table(
+    __name__,
+    {
+        "external": "external.External",
+        "word-vectors": "word2vec.WordVectorFile",
+        "sentence-transformers": "pretrained.Pretrained",
+    },
+)
+"""Those that the user brings. The first to recognise what `--encoder` names is used."""

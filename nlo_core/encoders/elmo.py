@@ -8,17 +8,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.config import Settings
 from nlo_core.corpus.tokenisers import START, Tokeniser, load_tokeniser
-from nlo_core.encoders.batches import in_batches, mean_over
+from nlo_core.encoders.kind import Encoder, EncoderKind
 from nlo_core.encoders.words import WordVectors
 from nlo_core.events import Point
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
-from nlo_core.parts import Part, save_part
-from nlo_core.storage import Location
-from nlo_core.training.batching import Batch, Shards
+from nlo_core.networks.batches import in_batches, mean_over
+from nlo_core.settings.fields import LENGTH_SETTINGS, Count, Optimisation, Share
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.batching import Batch
+from nlo_core.training.data import TrainingData
 from nlo_core.training.likelihood import Likelihood
-from nlo_core.training.team import Draws, Team
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import Draws, WorkerGroup
+
+
+class ElmoSettings(Optimisation):
+    section = "elmo"
+
+    hidden: Count = 512
+    dropout: Share = 0.1
+    mix: tuple[float, float, float] = (0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -69,31 +81,29 @@ class ElmoNetwork(nn.Module):
         return F.layer_norm(layers, layers.shape[2:])
 
 
-class ElmoLesson(Likelihood):
-    name = "elmo"
+class ElmoObjective(Likelihood):
+    def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
+        own = settings.of(ElmoSettings)
+        self._network = ElmoNetwork(ElmoShape(data.tokeniser.size, own.hidden, own.mix))
+        self._tokeniser, self._dropout = data.tokeniser, own.dropout
+        super().__init__({"elmo": self._network}, own, settings.seed, data.tokens("pooled"), workers)
 
-    def __init__(
-        self, settings: Settings, vocabulary: int, longest: int, train: Shards, valid: Shards, team: Team
-    ) -> None:
-        self._network = ElmoNetwork(ElmoShape(vocabulary, settings.elmo.hidden, settings.elmo.mix))
-        super().__init__(nn.ModuleDict({"elmo": self._network}), settings, train, valid, team)
+    def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
+        dropout = draws.dropout(self._dropout, 1, self._network.shape.hidden)
+        return self._network.loss(workers.scatter(batch.tokens), workers.local_rows(batch.lengths), dropout)
 
-    def loss(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
-        dropout = draws.dropout(self._settings.elmo.dropout, 1, self._network.shape.hidden)
-        return self._network.loss(team.share(batch.tokens), team.own(batch.lengths), dropout)
+    def measure(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Point:
+        return {
+            "valid_loss": self._network.loss(workers.scatter(batch.tokens), workers.local_rows(batch.lengths)).item()
+        }
 
-    def measure(self, batch: Batch, team: Team, draws: Draws) -> Point:
-        return {"valid_loss": self._network.loss(team.share(batch.tokens), team.own(batch.lengths)).item()}
-
-    def save(self, folder: Location) -> None:
-        self.restore_best()
+    def write(self, folder: Location) -> None:
+        self._tokeniser.save(folder / "tokeniser")
         shape = self._network.shape
         save_part(folder, self.name, asdict(shape) | {"width": 2 * shape.hidden}, self._network)
 
 
 class ElmoEncoder:
-    kind = "elmo"
-
     def __init__(self, part: Part, device: torch.device) -> None:
         shape = ElmoShape(part.config["vocabulary"], part.config["hidden"], part.config["mix"])
         self._network, self._device = part.restore(ElmoNetwork(shape)).to(device), device
@@ -109,3 +119,14 @@ class ElmoEncoder:
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         return self.mix @ self.layers(sentences)
+
+
+class Elmo(EncoderKind):
+    title, settings, has_words = "ELMo", ElmoSettings, True
+    late_settings = LENGTH_SETTINGS | {"mix"}
+
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        return ElmoObjective(settings, data, workers)
+
+    def load(self, part: Part, device: torch.device) -> Encoder:
+        return ElmoEncoder(part, device)

@@ -5,18 +5,40 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from nlo_core.corpus.reading.vectors import Vectors
+from nlo_core.encoders.kind import Encoder, Identity, PretrainedKind
 from nlo_core.errors import NloError
-from nlo_core.parts import Part
+from nlo_core.settings.run import EncoderSettings, Settings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
+
+EXTERNAL = "external"
+"""The `encoder.name` that `--vectors` implies."""
 
 
 class ExternalEncoder:
-    kind = "external"
-
-    def __init__(self, part: Part, device: torch.device) -> None:
-        pass
-
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         raise NloError(
             "This model was trained with --vectors, so it has no encoder to call. Embed the sentences with your own, "
             "and give the result to `nlo decode` without --candidates."
         )
+
+
+class External(PretrainedKind):
+    title, settings, can_encode = "user's own encoder", EncoderSettings, False
+    own_keys = frozenset({"pooling", "layer"})
+    """They have no effect on it, but the keys of stored runs cover them."""
+
+    def identify(self, name: str, vectors: Vectors | None) -> Identity | None:
+        if vectors is None and name == EXTERNAL and not Location.parse(name).exists():
+            raise NloError("These settings are for ready-made vectors. Give them with --vectors FILE.")
+        return None if vectors is None else {"vectors": vectors.digest(), "width": str(vectors.width)}
+
+    def recognises(self, name: str, identity: Identity) -> bool:
+        return name == EXTERNAL and "vectors" in identity
+
+    def copy_in(self, settings: Settings, identity: Identity, folder: Location) -> None:
+        save_part(folder, self.name, {"width": int(identity["width"])})
+
+    def load(self, part: Part, device: torch.device) -> Encoder:
+        return ExternalEncoder()

@@ -1,78 +1,159 @@
 """`gru`: GenSen's architecture, trained on the corpus as a denoising autoencoder and then frozen."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from nlo_core.corpus.tokenisers import Tokeniser, load_tokeniser
-from nlo_core.encoders.batches import in_batches
+from nlo_core.corpus.neighbours import pair_neighbours
+from nlo_core.corpus.shards import MapShards, shard_names
+from nlo_core.corpus.survey import Survey
+from nlo_core.corpus.tokenisers import load_tokeniser
+from nlo_core.encoders.kind import Encoder, EncoderKind
 from nlo_core.encoders.words import WordVectors
-from nlo_core.kernels.gru import run_gru
-from nlo_core.parts import Part, save_part
-from nlo_core.storage import Location
+from nlo_core.networks.gru_decoder import AUTOENCODER_DECODER, GruDecoder, GruDecoderSettings
+from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
+from nlo_core.networks.reconstruction import Reconstruction
+from nlo_core.settings.fields import LENGTH_SETTINGS, Count, NonNegative, Optimisation, Share
+from nlo_core.settings.run import DecoderSettings, EncoderSettings, Settings
+from nlo_core.settings.seeds import derive_seed
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.batching import Batch, Shards
+from nlo_core.training.component import Key, Summary
+from nlo_core.training.data import TrainingData
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import Draws, WorkerGroup, seeded_weights
+
+_CLASSIFIER_WIDTH = 512
 
 
-@dataclass(frozen=True)
-class GruShape:
-    vocabulary: int
-    embedding: int
-    hidden: int
-    bidirectional: bool
-    bottleneck: int | None
-    """`None` is GenSen's form: the final states, joined. Otherwise they are projected and layer-normalised."""
+class GruEncoderSettings(Optimisation, EncoderSettings):
+    embedding: Count = 512
+    hidden: Count = 1024
+    bidirectional: bool = True
+    bottleneck: Annotated[int, Field(ge=2)] | None = None
+    token_drop: Share = 0.1
+    noise: NonNegative = 0
+    label_weight: NonNegative = 0
+    task_weight: NonNegative = 0
 
-    @property
-    def joined(self) -> int:
-        return self.hidden * (2 if self.bidirectional else 1)
+    def predicts_labels(self, survey: Survey) -> bool:
+        """A pair's label is about both sides, so neither predicts it."""
+        return bool(self.label_weight) and survey.labelled and not survey.paired
 
-    @property
-    def width(self) -> int:
-        return self.bottleneck or self.joined
+    def task(self, survey: Survey) -> str | None:
+        """Which of GenSen's tasks it learns too: the one that the corpus allows, if any."""
+        if not self.task_weight:
+            return None
+        if survey.paired:
+            return "inference" if survey.labelled else "translation"
+        return "neighbours" if survey.ordered else None
 
 
-class GruNetwork(nn.Module):
-    """One GRU for each direction. The leftward one reads each sentence mirrored, so padding comes last for both."""
+class Autoencoding(Reconstruction):
+    """Reconstruct a sentence from the noisy vector of a copy with some tokens deleted.
 
-    def __init__(self, shape: GruShape) -> None:
-        super().__init__()
-        self.shape = shape
-        self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
-        self.rightward = nn.GRU(shape.embedding, shape.hidden)
-        self.leftward = nn.GRU(shape.embedding, shape.hidden) if shape.bidirectional else None
-        self.bottleneck: nn.Module = nn.Identity()
-        if shape.bottleneck:
-            norm = nn.LayerNorm(shape.bottleneck, elementwise_affine=False)
-            self.bottleneck = nn.Sequential(nn.Linear(shape.joined, shape.bottleneck), norm)
+    Where the corpus has labels, they are predicted from that vector too, so that noise does not wash them out.
+    """
 
-    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        """[B, width] from padded `tokens` [B, T]."""
-        last = (lengths - 1, torch.arange(len(tokens), device=tokens.device))
-        finals = [run_gru(self.rightward, self.embedding.weight, tokens.T)[last]]
-        if self.leftward is not None:
-            mirrored = lengths.unsqueeze(1) - 1 - torch.arange(tokens.shape[1], device=tokens.device)
-            backwards = tokens.gather(1, mirrored.clamp(min=0))
-            finals.append(run_gru(self.leftward, self.embedding.weight, backwards.T)[last])
-        vectors: Tensor = self.bottleneck(torch.cat(finals, dim=1))
-        return vectors
+    def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
+        own = settings.of(GruEncoderSettings)
+        self._own, self._data = own, data
+        shape = GruEncoderShape(data.tokeniser.size, own.embedding, own.hidden, own.bidirectional, own.bottleneck)
+        self._encoder = GruEncoderNetwork(shape)
+        decoder = settings.of(GruDecoderSettings).network(shape.width, data)
+        others: dict[str, nn.Module] = {"encoder": self._encoder} | self._heads(decoder, settings.seed)
+        splits = data.tokens("pooled", labels=own.predicts_labels(data.survey))
+        if labels := splits[0].labels:
+            with seeded_weights(settings.seed, "labeller"):
+                others["labeller"] = nn.Linear(shape.width, len(labels.counts))
+        super().__init__(decoder, others, own, settings.seed, splits, workers)
+        self._labeller = others.get("labeller")
 
-    def encode(self, ids: Sequence[list[int]]) -> np.ndarray:
-        return in_batches(self, ids, self.embedding.weight.device)
+    def _heads(self, decoder: GruDecoder, seed: int) -> dict[str, nn.Module]:
+        """The networks of any other tasks."""
+        return {}
+
+    def write(self, folder: Location) -> None:
+        self._data.tokeniser.save(folder / "tokeniser")
+        save_part(folder, "gru", asdict(self._encoder.shape), self._encoder)
+        self._decoder.save(self._data.output / AUTOENCODER_DECODER)
+
+    def outlines(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
+        tokens, last = workers.scatter(batch.tokens), workers.scatter(batch.lengths).unsqueeze(1) - 1
+        position = torch.arange(tokens.shape[1], device=tokens.device)
+        spared = draws.uniform(tokens.shape[1]) >= self._own.token_drop
+        kept = (spared & (position < last)) | (position == last)
+        vectors: Tensor = self._encoder(tokens.gather(1, (~kept).argsort(dim=1, stable=True)), kept.sum(1))
+        return vectors + self._own.noise * draws.normal(vectors.shape[1])
+
+    def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
+        vectors = self.outlines(batch, workers, draws)
+        loss = self.decoder_loss(vectors, batch, workers, draws)
+        if self._labeller is None:
+            return loss
+        # The decoder's noise is about as large as the vectors' own spread, so the label must be legible under that.
+        logits = self._labeller(vectors + vectors.detach().std(1, keepdim=True) * draws.normal(vectors.shape[1]))
+        labelling = F.cross_entropy(logits, workers.scatter(batch.labels), reduction="sum")
+        return loss + self._own.label_weight * labelling
+
+
+class MultiTask(Autoencoding):
+    """Adds one of GenSen's tasks (Subramanian et al. 2018), on a batch of sentence pairs at each step.
+
+    Labelled pairs are classified from their two vectors. Of any others, each side is written from the other's vector:
+    the next and the previous sentence in prose, and the translations in parallel text.
+    """
+
+    def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup, pairs: Shards) -> None:
+        self._pairs = pairs
+        super().__init__(settings, data, workers)
+
+    def _heads(self, decoder: GruDecoder, seed: int) -> dict[str, nn.Module]:
+        with seeded_weights(seed, "tasks"):
+            if labels := self._pairs.labels:
+                hidden = nn.Linear(4 * decoder.shape.width, _CLASSIFIER_WIDTH)
+                self._classifier = nn.Sequential(hidden, nn.ReLU(), nn.Linear(_CLASSIFIER_WIDTH, len(labels.counts)))
+                return {"tasks": self._classifier}
+            self._decoders = [GruDecoder(decoder.shape, decoder.tokeniser) for _ in range(2)]
+            return {"tasks": nn.ModuleList(self._decoders)}
+
+    def batches(self, start: int) -> Iterator[Batch]:
+        """The batch of pairs is passed in `given`, which a batch for autoencoding leaves empty."""
+        pairs = self._pairs.batches(max(1, self._batch_size // 2), derive_seed(self._seed, "tasks"), start)
+        return (batch._replace(given=more) for batch, more in zip(super().batches(start), pairs, strict=True))
+
+    def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
+        assert batch.given is not None
+        return super().loss(batch, workers, draws) + self._own.task_weight * self.task_loss(batch.given, workers)
+
+    def task_loss(self, pairs: Batch, workers: WorkerGroup) -> Tensor:
+        assert pairs.given is not None
+        sides = pairs, pairs.given
+        u, v = (self._encoder(workers.scatter(side.tokens), workers.scatter(side.lengths)) for side in sides)
+        if self._pairs.labels:
+            logits = self._classifier(torch.cat([u, v, (u - v).abs(), u * v], 1))
+            # The other losses are summed over tokens, so this one is weighted by the pair's tokens.
+            tokens = sum(float(side.lengths.float().mean()) for side in sides)
+            return tokens * F.cross_entropy(logits, workers.scatter(pairs.labels), reduction="sum")
+        forward, backward = (
+            decoder.loss(vectors, workers.scatter(side.tokens), workers.local_rows(side.lengths))
+            for decoder, vectors, side in zip(self._decoders, (v, u), sides, strict=True)
+        )
+        return forward + backward
 
 
 class GruEncoder:
-    kind = "gru"
-
     def __init__(self, part: Part, device: torch.device) -> None:
-        self._network = part.restore(GruNetwork(GruShape(**part.config))).to(device)
+        self._network = part.restore(GruEncoderNetwork(GruEncoderShape(**part.config))).to(device)
         self._tokeniser = load_tokeniser(part.folder / "tokeniser")
-
-    @classmethod
-    def save(cls, folder: Location, network: GruNetwork, tokeniser: Tokeniser) -> None:
-        tokeniser.save(folder / "tokeniser")
-        save_part(folder, cls.kind, asdict(network.shape), network)
 
     @property
     def words(self) -> WordVectors:
@@ -80,3 +161,38 @@ class GruEncoder:
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         return self._network.encode(self._tokeniser.encode(sentences))
+
+
+class Gru(EncoderKind):
+    title, settings, has_words = "autoencoder", GruEncoderSettings, True
+
+    def key(self, settings: Settings, survey: Survey) -> Key:
+        """The autoencoder's decoder is always a GRU, so only the settings of that network count."""
+        own = settings.of(GruEncoderSettings)
+        used = {"label_weight": own.predicts_labels(survey), "task_weight": own.task(survey)}
+        unused = LENGTH_SETTINGS | {key for key in used if not used[key]}
+        network = GruDecoderSettings.model_fields.keys() - DecoderSettings.model_fields.keys()
+        others = {"decoder": settings.decoder.changed(only=network), "seed": settings.seed}
+        fixed = own.changed(only=GruEncoderSettings.model_fields.keys(), without=unused)
+        return Key(fixed | others, own.changed(only=LENGTH_SETTINGS))
+
+    def prepare(self, settings: Settings, data: TrainingData, map_shards: MapShards) -> Summary:
+        task, corpus = settings.of(GruEncoderSettings).task(data.survey), data.folders["corpus"]
+        if task == "neighbours":
+            pair = partial(pair_neighbours, corpus, data.folders["tokens"], data.scratch)
+            task = task if sum(map_shards(pair, shard_names(corpus, "train"))) else None
+        return {"task": task}
+
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        if task := settings.of(GruEncoderSettings).task(data.survey):
+            folder = data.scratch if task == "neighbours" else data.folders["tokens"]
+            pairs = Shards("train", tokens=folder, labels=data.labels if task == "inference" else None, given="paired")
+            if pairs.rows:
+                return MultiTask(settings, data, workers, pairs)
+        return Autoencoding(settings, data, workers)
+
+    def load(self, part: Part, device: torch.device) -> Encoder:
+        return GruEncoder(part, device)
+
+    def width(self, part: Part) -> int:
+        return GruEncoderShape(**part.config).width

@@ -5,19 +5,36 @@ its column x, which for a training sentence is its column of S V'.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 import torch
+from pydantic import Field
 
-from nlo_core.config import LsaSettings
+from nlo_core.corpus.shards import training_sentences
+from nlo_core.encoders.kind import Encoder, EncoderKind
 from nlo_core.encoders.words import WordVectors, commonest_terms, count_terms
 from nlo_core.errors import NloError
-from nlo_core.parts import Part
-from nlo_core.storage import Location
+from nlo_core.settings.fields import Count, Section
+from nlo_core.settings.run import Settings
+from nlo_core.settings.seeds import derive_seed
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part
+from nlo_core.training.component import Summary
+from nlo_core.training.data import TrainingData
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+
+class LsaSettings(Section):
+    section = "lsa"
+
+    width: Annotated[int, Field(ge=2)] = 300
+    weighting: Literal["counts", "tfidf"] = "tfidf"
+    vocabulary: Annotated[int, Field(ge=2)] = 50_000
+    min_count: Count = 2
+    sample: Count = 500_000
 
 
 def _weighted(counts: "csr_array", idf: np.ndarray | None) -> "csr_array":
@@ -29,7 +46,7 @@ def _weighted(counts: "csr_array", idf: np.ndarray | None) -> "csr_array":
     return scaled.multiply(1 / lengths[:, None]).tocsr()
 
 
-class Lsa:
+class LsaEncoder:
     def __init__(self, words: WordVectors, arrays: dict[str, np.ndarray]) -> None:
         self.words, self.arrays = words, arrays
         self._basis, self._idf = words.vectors / arrays["singular_values"], arrays.get("idf")
@@ -52,19 +69,15 @@ class Lsa:
         return np.asarray(_weighted(self.words.counts(sentences), self._idf) @ self._basis, np.float32)
 
 
-class LsaEncoder:
-    kind = "lsa"
+class Lsa(EncoderKind):
+    title, settings, has_words = "LSA", LsaSettings, True
 
-    def __init__(self, part: Part, device: torch.device) -> None:
-        lsa = Lsa(*WordVectors.load(part))
-        self.words, self._lsa = lsa.words, lsa
+    def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
+        """Its vectors are narrower than `lsa.width` if the matrix's rank is lower."""
+        own, seed = settings.of(LsaSettings), derive_seed(settings.seed, "encoder")
+        encoder = LsaEncoder.fit(training_sentences(data.folders["corpus"], own.sample), own, seed)
+        encoder.words.save(folder, self.name, **encoder.arrays)
+        return {}
 
-    @classmethod
-    def fit(cls, sentences: Sequence[str], settings: LsaSettings, seed: int, folder: Location) -> int:
-        """Store the encoder as a part. Returns its width, which is less than asked for if the matrix's rank is."""
-        lsa = Lsa.fit(sentences, settings, seed)
-        lsa.words.save(folder, cls.kind, {}, **lsa.arrays)
-        return int(lsa.words.vectors.shape[1])
-
-    def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        return self._lsa.encode(sentences)
+    def load(self, part: Part, device: torch.device) -> Encoder:
+        return LsaEncoder(*WordVectors.load(part))

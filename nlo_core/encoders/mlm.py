@@ -2,25 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Annotated, Self
 
 import numpy as np
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.config import Settings
 from nlo_core.corpus.tokenisers import END, START, load_tokeniser
-from nlo_core.encoders.batches import in_batches, mean_over
+from nlo_core.encoders.kind import Encoder, EncoderKind
 from nlo_core.events import Point
 from nlo_core.kernels.cross_entropy import linear_cross_entropy
-from nlo_core.parts import Part, save_part
-from nlo_core.storage import Location
-from nlo_core.training.batching import Batch, Shards
+from nlo_core.networks.batches import in_batches, mean_over
+from nlo_core.networks.decoder import zero_loss
+from nlo_core.settings.fields import Count, Optimisation
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.batching import Batch
+from nlo_core.training.data import TrainingData
 from nlo_core.training.likelihood import Likelihood
-from nlo_core.training.team import Draws, Team
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import Draws, WorkerGroup
 
 MASK = START
 """No text maps to it, and this network has no other use for it."""
+
+
+class MlmSettings(Optimisation):
+    section = "mlm"
+
+    hidden: Count = 512
+    layers: Count = 4
+    heads: Count = 8
+    mask_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.hidden % self.heads:
+            raise ValueError("hidden must be a multiple of heads")
+        return self
 
 
 @dataclass(frozen=True)
@@ -63,54 +85,47 @@ class MlmNetwork(nn.Module):
         return mean_over(self.read(tokens, lengths), lengths)
 
 
-def hide(tokens: Tensor, lengths: Tensor, count: int, vocabulary: int, draws: Draws) -> tuple[Tensor, Tensor]:
+def mask_tokens(tokens: Tensor, lengths: Tensor, count: int, vocabulary: int, draws: Draws) -> tuple[Tensor, Tensor]:
     """`tokens` with `count` of each row's words hidden, and their places: 80% masked, 10% swapped, 10% as they were."""
     beyond = torch.arange(tokens.shape[1], device=tokens.device) >= lengths.unsqueeze(1) - 1
     places = (draws.uniform(tokens.shape[1]) + beyond).topk(count, largest=False).indices
-    fate, random = draws.uniform(count), END + 1 + (draws.uniform(count) * (vocabulary - END - 1)).long()
+    choice, random = draws.uniform(count), END + 1 + (draws.uniform(count) * (vocabulary - END - 1)).long()
     shown = torch.where(
-        fate < 0.8, MASK, torch.where(fate < 0.9, random.clamp(max=vocabulary - 1), tokens.gather(1, places))
+        choice < 0.8, MASK, torch.where(choice < 0.9, random.clamp(max=vocabulary - 1), tokens.gather(1, places))
     )
     return tokens.scatter(1, places, shown), places
 
 
-class MlmLesson(Likelihood):
-    name = "mlm"
+class MlmObjective(Likelihood):
+    def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
+        own = settings.of(MlmSettings)
+        self._network = MlmNetwork(MlmShape(data.tokeniser.size, own.hidden, own.layers, own.heads, data.longest))
+        self._tokeniser, self._mask_share = data.tokeniser, own.mask_share
+        super().__init__({"mlm": self._network}, own, settings.seed, data.tokens("pooled"), workers)
 
-    def __init__(
-        self, settings: Settings, vocabulary: int, longest: int, train: Shards, valid: Shards, team: Team
-    ) -> None:
-        own = settings.mlm
-        self._network = MlmNetwork(MlmShape(vocabulary, own.hidden, own.layers, own.heads, longest))
-        super().__init__(nn.ModuleDict({"mlm": self._network}), settings, train, valid, team)
-
-    def loss(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
+    def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
         """Scaled up from the hidden tokens to all of them, so that the curve is per hidden token."""
         network, limit = self._network, self._network.shape.max_tokens
-        everyones = batch.lengths.clamp(max=limit)
-        count = max(
-            1, min(round(self._settings.mlm.mask_share * float(everyones.float().mean())), int(everyones.min()) - 1)
-        )
-        tokens, lengths = team.share(batch.tokens)[:, :limit], team.share(batch.lengths).clamp(max=limit)
-        if not len(tokens):  # attention fails on no rows, and this worker still owes every gradient
-            return 0 * torch.stack([weights.sum() for weights in network.parameters()]).sum()
-        shown, places = hide(tokens, lengths, count, network.shape.vocabulary, draws)
+        all_lengths = batch.lengths.clamp(max=limit)
+        count = max(1, min(round(self._mask_share * float(all_lengths.float().mean())), int(all_lengths.min()) - 1))
+        tokens, lengths = workers.scatter(batch.tokens)[:, :limit], workers.scatter(batch.lengths).clamp(max=limit)
+        if not len(tokens):
+            return zero_loss(network)
+        shown, places = mask_tokens(tokens, lengths, count, network.shape.vocabulary, draws)
         states = network.read(shown, lengths).take_along_dim(places.unsqueeze(2), 1).flatten(0, 1)
         wanted = tokens.gather(1, places).flatten()
         loss = linear_cross_entropy(network.head(states), network.embedding.weight, network.output_bias, wanted)
         return loss * (float(batch.lengths.float().mean()) / count)
 
-    def measure(self, batch: Batch, team: Team, draws: Draws) -> Point:
-        return {"valid_loss": self.loss(batch, team, draws).item()}
+    def measure(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Point:
+        return {"valid_loss": self.loss(batch, workers, draws).item()}
 
-    def save(self, folder: Location) -> None:
-        self.restore_best()
+    def write(self, folder: Location) -> None:
+        self._tokeniser.save(folder / "tokeniser")
         save_part(folder, self.name, asdict(self._network.shape), self._network)
 
 
 class MlmEncoder:
-    kind = "mlm"
-
     def __init__(self, part: Part, device: torch.device) -> None:
         self._network, self._device = part.restore(MlmNetwork(MlmShape(**part.config))).to(device), device
         self._tokeniser = load_tokeniser(part.folder / "tokeniser")
@@ -118,3 +133,13 @@ class MlmEncoder:
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         ids = [tokens[: self._network.shape.max_tokens] for tokens in self._tokeniser.encode(sentences)]
         return in_batches(self._network, ids, self._device)
+
+
+class Mlm(EncoderKind):
+    title, settings = "masked language model", MlmSettings
+
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        return MlmObjective(settings, data, workers)
+
+    def load(self, part: Part, device: torch.device) -> Encoder:
+        return MlmEncoder(part, device)

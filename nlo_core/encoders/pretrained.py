@@ -1,49 +1,40 @@
 """Any sentence-transformers, BERT-style or GPT-style model, by hub name or folder. It is copied into ours."""
 
-import tempfile
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 
-from nlo_core.config import EncoderSettings
+from nlo_core.corpus.reading.vectors import Vectors
+from nlo_core.encoders import ENCODERS
+from nlo_core.encoders.kind import Encoder, Identity, PretrainedKind
 from nlo_core.errors import NloError
-from nlo_core.parts import Part, save_part
-from nlo_core.storage import Location
+from nlo_core.networks.hub import hub_name_or_path, loading, require_hub, saving_to
+from nlo_core.settings.fields import Count
+from nlo_core.settings.run import EncoderSettings, Settings
+from nlo_core.settings.table import one_of
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
 
 _POOLINGS = {"mean": "mean", "first": "cls", "last": "lasttoken", "max": "max"}
 
 
-def require_hub(user: str = "A pretrained encoder") -> None:
-    try:
-        import sentence_transformers  # noqa: F401
-        from transformers.utils import logging
-    except ImportError as error:
-        raise NloError(
-            f"{user} needs sentence-transformers. In a checkout of nlo, run `make install-all` or "
-            '`pip install ".[hub]"`.'
-        ) from error
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()  # or it lists every weight of a head that is not used
+class HubEncoderSettings(EncoderSettings):
+    pooling: Literal["mean", "first", "last", "max"] | None = None
+    layer: Count | None = None
 
 
 def _open(name: str, device: str, **options: Any) -> Any:
-    require_hub()
+    require_hub("A pretrained encoder")
     from sentence_transformers import SentenceTransformer
 
-    try:
+    choices = f"{one_of(ENCODERS)}, a Hugging Face model's name or folder, or a file of word vectors"
+    with loading(f"Cannot load the encoder {name!r}. It should be {choices}."):
         return SentenceTransformer(name, device=device, **options)
-    except Exception as error:  # the hub, transformers and safetensors each have errors of their own
-        reason = str(error).strip().partition("\n")[0]
-        raise NloError(
-            f"Cannot load the encoder {name!r}. It should be gru, lsa, word2vec, elmo or mlm, a Hugging Face model's "
-            f"name or folder, or a file of word vectors. ({reason})"
-        ) from error
 
 
-def _configured(name: str, settings: EncoderSettings) -> Any:
+def _configured(name: str, settings: HubEncoderSettings) -> Any:
     """Cut off after `layer`, so that the rest is neither stored nor run. A final layer norm, as GPT-2 has, stays."""
     model = _open(name, "cpu")
     if settings.layer:
@@ -59,34 +50,40 @@ def _configured(name: str, settings: EncoderSettings) -> Any:
     return model
 
 
-def _encode(model: Any, sentences: Sequence[str]) -> np.ndarray:
-    texts = [sentence or " " for sentence in sentences]  # GPT-2 makes no token of nothing
-    return np.asarray(model.encode(texts, batch_size=64, show_progress_bar=False), np.float32)
-
-
-def hub_encoder(name: str, device: torch.device) -> Callable[[Sequence[str]], np.ndarray]:
-    """For measuring. It is stored nowhere."""
-    return partial(_encode, _configured(name, EncoderSettings()).to(device))
-
-
-class PretrainedEncoder:
-    kind = "sentence-transformers"
-
-    def __init__(self, part: Part, device: torch.device) -> None:
-        with (part.folder / "model").as_local_folder() as folder:
-            self._model = _open(folder, str(device), local_files_only=True)
+class HubEncoder:
+    def __init__(self, model: Any) -> None:
+        self._model = model
 
     @classmethod
-    def copy_in(cls, settings: EncoderSettings, folder: Location) -> int:
-        """Store the model as a part. Returns its vectors' width."""
-        source = Location.parse(settings.name)
-        model = _configured(source.path if source.is_folder() else settings.name, settings)
-        with tempfile.TemporaryDirectory() as scratch:
-            model.save(scratch, create_model_card=False, safe_serialization=True)
-            Location.parse(scratch).copy_folder_to(folder / "model")
-        width = int(model.encode(["a"], show_progress_bar=False).shape[1])
-        save_part(folder, cls.kind, {"width": width})
-        return width
+    def named(cls, name: str, device: torch.device) -> Self:
+        """Straight from the hub, for measuring with. It is stored nowhere."""
+        return cls(_configured(name, HubEncoderSettings()).to(device))
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        return _encode(self._model, sentences)
+        texts = [sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
+        return np.asarray(self._model.encode(texts, batch_size=64, show_progress_bar=False), np.float32)
+
+
+class Pretrained(PretrainedKind):
+    title, settings, own_keys = "pretrained encoder", HubEncoderSettings, frozenset({"pooling", "layer"})
+    requirements, can_fine_tune = ("sentence-transformers",), True
+
+    def identify(self, name: str, vectors: Vectors | None) -> Identity:
+        """A folder is known by its content, and anything else is taken for a hub name."""
+        if not (folder := Location.parse(name)).is_folder():
+            return {"hub": name.removeprefix("sentence-transformers/")}
+        visible = (file for file in folder.sizes() if not any(part.startswith(".") for part in file.split("/")))
+        return {file: (folder / file).sha256() for file in visible}
+
+    def recognises(self, name: str, identity: Identity) -> bool:
+        return True
+
+    def copy_in(self, settings: Settings, identity: Identity, folder: Location) -> None:
+        model = _configured(hub_name_or_path(settings.encoder.name), settings.of(HubEncoderSettings))
+        with saving_to(folder / "model") as local:
+            model.save(local, create_model_card=False, safe_serialization=True)
+        save_part(folder, self.name, {"width": HubEncoder(model).encode(["a"]).shape[1]})
+
+    def load(self, part: Part, device: torch.device) -> Encoder:
+        with (part.folder / "model").as_local_folder() as folder:
+            return HubEncoder(_open(folder, str(device), local_files_only=True))

@@ -1,18 +1,18 @@
-"""A vector for each word: what `lsa` and `word2vec` store, and what analogies are asked of."""
+"""A vector for each word: what bag-of-words encoders store, and what word analogies are tested on."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from safetensors.numpy import load, save
 
 from nlo_core.corpus.text import split_words
 from nlo_core.corpus.tokenisers import Tokeniser
-from nlo_core.parts import Part, save_part
-from nlo_core.storage import Location
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -60,13 +60,13 @@ class WordVectors:
     def counts(self, sentences: Sequence[str]) -> "csr_array":
         return count_terms(sentences, self.rows, len(self.words))
 
-    def save(self, folder: Location, kind: str, config: dict[str, Any], **more: np.ndarray) -> None:
+    def save(self, folder: Location, kind: str, **more: np.ndarray) -> None:
         arrays = {
             name: np.ascontiguousarray(array, np.float32) for name, array in {"vectors": self.vectors, **more}.items()
         }
         (folder / "words.json").write_json(self.words)
         (folder / "weights.safetensors").write_bytes(save(arrays))
-        save_part(folder, kind, {"width": self.vectors.shape[1]} | config)
+        save_part(folder, kind, {"width": self.vectors.shape[1]})
 
     @classmethod
     def load(cls, part: Part) -> tuple[Self, dict[str, np.ndarray]]:

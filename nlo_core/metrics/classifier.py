@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlo_core.corpus.text import protocol_words
-from nlo_core.seeds import random_stream
-from nlo_core.training.team import seeded_weights
+from nlo_core.settings.seeds import random_stream
+from nlo_core.training.workers import seeded_weights
 
 _WIDTH, _BATCH, _EPOCHS, _MIN_STEPS, _RATE = 32, 64, 2, 300, 0.01
 

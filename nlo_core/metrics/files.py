@@ -4,10 +4,10 @@ import itertools
 import random
 from collections.abc import Sequence
 
+from nlo_core.corpus.reading.source import Source
 from nlo_core.errors import NloError
 from nlo_core.metrics.overlap import Hashes, copied_from, copy_rates, union
 from nlo_core.metrics.scorer import Scorer, Scores
-from nlo_core.reading.source import Source
 
 MAX_SAMPLES = 1_000_000
 _CHUNK = 20_000

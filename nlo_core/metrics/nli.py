@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
+from nlo_core.corpus.reading.labels import spell
 from nlo_core.errors import NloError
 from nlo_core.kernels.products import fastest_products
-from nlo_core.reading.labels import spell
 
 _BATCH, _MAX_TOKENS = 32, 256
 

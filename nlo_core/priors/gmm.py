@@ -1,4 +1,4 @@
-"""A mixture of Gaussians for each label, fitted by expectation-maximisation.
+"""`gmm`: a mixture of Gaussians for each label, fitted by expectation-maximisation.
 
 Components differ only along the leading principal axes, so their size does not grow with the square of a wide
 encoder's width. One Gaussian covers the other axes.
@@ -7,20 +7,38 @@ encoder's width. One Gaussian covers the other axes.
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from nlo_core.interpolation import line
 from nlo_core.metrics.moments import Moments
-from nlo_core.parts import Part, save_part
-from nlo_core.priors.labels import draw_labels
-from nlo_core.steering import UNCONDITIONAL, Condition, Controls
-from nlo_core.storage import Location
+from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls, draw_labels
+from nlo_core.networks.prior import Prior, line
+from nlo_core.networks.transform import Transform
+from nlo_core.priors.kind import PriorKind
+from nlo_core.settings.fields import Count, Number, Section
+from nlo_core.settings.run import Settings
+from nlo_core.settings.seeds import derive_seed
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.batching import Shards
+from nlo_core.training.component import Summary
+from nlo_core.training.data import TrainingData
 
 _LEAST_ROWS = 50
 """For each component. With fewer, it would store training sentences."""
+_LEAST_SAMPLE = 500
+
+
+class GmmSettings(Section):
+    section = "gmm"
+
+    components: Annotated[int, Field(ge=1, le=4096), Number] = 32
+    rank: Annotated[int, Field(ge=1, le=512), Number] = 64
+    spread: Annotated[float, Field(ge=1e-4), Number] = 0.001
+    sample: Count = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,8 +51,6 @@ class MixtureShape:
 
 
 class Mixture(nn.Module):
-    kind = "gmm"
-
     def __init__(self, shape: MixtureShape) -> None:
         super().__init__()
         self.shape, self.controls, total = shape, Controls(tuple(shape.labels)), sum(shape.components)
@@ -65,7 +81,7 @@ class Mixture(nn.Module):
         added = max(spread * float(variances[:rank].mean()), 1e-12)
         for label, (group, size) in enumerate(zip(groups, sizes, strict=True)):
             own = slice(sum(sizes[:label]), sum(sizes[: label + 1]))
-            if len(group) < _LEAST_ROWS:  # it gets the spread of all the labels
+            if len(group) < _LEAST_ROWS:  # too few to estimate a covariance, so it gets the labels' pooled one
                 mixture.ends[own], mixture.means[own] = label + 1, group.mean(0)
                 mixture.roots[own] = (variances[:rank].clamp(min=0) + added).sqrt().diag()
                 continue
@@ -92,12 +108,41 @@ class Mixture(nn.Module):
     def path(self, points: int, generator: torch.Generator, condition: Condition) -> Tensor:
         """Each component is linear in its noise, so this is the line between two draws."""
         label = draw_labels(self.label_counts, 1, generator, condition.rows(0, 1).label)
-        ends = self.sample(2, generator, Condition(label.expand(2)))
-        return line(ends[:1], ends[1:], points)[0]
+        return line(self.sample(2, generator, Condition(label.expand(2))), points)
 
-    def save(self, folder: Location) -> None:
-        save_part(folder, self.kind, asdict(self.shape), self)
 
-    @classmethod
-    def load(cls, part: Part, device: torch.device) -> Self:
-        return part.restore(cls(MixtureShape(**part.config))).to(device)
+def sample_by_label(train: Shards, rows: int) -> list[Tensor]:
+    """About `rows` vectors, shared out between the labels. A rare one is sought in the whole split."""
+    if not train.labels:
+        return [torch.cat([window.vectors for window in train.scan(rows)])]
+    counts = train.labels.counts.values()
+    lacking = [min(count, max(_LEAST_SAMPLE, count * rows // train.rows)) for count in counts]
+    found: list[list[Tensor]] = [[] for _ in counts]
+    for window in train.scan(train.rows):
+        for label, own in enumerate(found):
+            vectors = window.vectors[window.labels == label]
+            if lacking[label] < len(vectors):  # at even intervals, as a window is in the corpus's order
+                vectors = vectors[torch.linspace(0, len(vectors) - 1, lacking[label]).long()]
+            own.append(vectors)
+            lacking[label] -= len(vectors)
+        if not any(lacking):
+            break
+    return [torch.cat(own) for own in found]
+
+
+class Gmm(PriorKind):
+    title, settings, takes_labels = "mixture", GmmSettings, True
+
+    def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
+        own, transform, (train, _) = settings.of(GmmSettings), Transform.load(data.part("transform")), data.vectors()
+        counts = train.labels.counts if train.labels else {}
+        groups = [transform(group) for group in sample_by_label(train, own.sample)]
+        seed = derive_seed(settings.seed, self.name)
+        mixture = Mixture.fit(groups, list(counts), own.components, own.rank, own.spread, seed)
+        if counts:
+            mixture.label_counts.copy_(torch.tensor(list(counts.values())))
+        save_part(folder, self.name, asdict(mixture.shape), mixture)
+        return {"components": sum(mixture.shape.components)}
+
+    def load(self, part: Part, device: torch.device) -> Prior:
+        return part.restore(Mixture(MixtureShape(**part.config))).to(device)

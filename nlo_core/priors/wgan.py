@@ -1,106 +1,83 @@
-"""The WGAN-GP's networks (Gulrajani et al. 2017). `training/game.py` trains them."""
+"""`wgan`: the paper's WGAN-GP. Its networks, step and settings are in `networks/`, as a baseline uses them too."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Self
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from nlo_core.interpolation import line
-from nlo_core.parts import Part, save_part
-from nlo_core.priors.gaussian import Gaussian
-from nlo_core.steering import UNCONDITIONAL, Condition, Controls
-from nlo_core.storage import Location
-
-LEAK = 0.2
-
-
-@dataclass(frozen=True)
-class GanShape:
-    width: int
-    noise_size: int
-    hidden: int
-    layers: int
-    """Linear layers, the output layer among them."""
-    labels: Sequence[str] = ()
-    label_embedding: int = 0
-    given: bool = False
-    codes: int = 0
-
-    @property
-    def context(self) -> int:
-        """The width of what both networks are told."""
-        return self.label_embedding + self.width * self.given
+from nlo_core.corpus.survey import Survey
+from nlo_core.errors import NloError
+from nlo_core.events import Point
+from nlo_core.networks.conditions import Condition
+from nlo_core.networks.prior import Prior, collapse_evidence
+from nlo_core.networks.wgan import GanShape, Generator
+from nlo_core.networks.wgan_step import CODE_SETTINGS, LABEL_SETTINGS, PAIR_SETTINGS, GanSettings, WganStep
+from nlo_core.priors.kind import PriorKind, PriorObjective
+from nlo_core.settings.fields import LENGTH_SETTINGS
+from nlo_core.settings.run import Settings
+from nlo_core.storage.parts import Part
+from nlo_core.training.batching import Batch
+from nlo_core.training.component import Key, Panel
+from nlo_core.training.data import TrainingData
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import Draws, WorkerGroup
 
 
-def mlp(inputs: int, outputs: int, shape: GanShape) -> nn.Sequential:
-    # No batch norm: it would tie a sample's penalty, and a worker's gradient, to the rest of the batch.
-    layers: list[nn.Module] = []
-    for size in [inputs] + [shape.hidden] * (shape.layers - 2):
-        layers += [nn.Linear(size, shape.hidden), nn.LeakyReLU(LEAK)]
-    return nn.Sequential(*layers, nn.Linear(shape.hidden, outputs))
+class WganObjective(PriorObjective):
+    validate_steps = 250
 
+    def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
+        own = self._settings = settings.of(GanSettings)
+        super().__init__(own.section, own.steps, settings.seed, data, workers)
+        sizes = self._transform.width, own.noise_size, own.hidden, own.layers
+        embedding = own.label_embedding if self._labels else 0
+        generator = Generator(GanShape(*sizes, list(self._labels), embedding, bool(self._train.given), own.codes or 0))
+        self._fit_conditions(generator)
+        self.networks = self.gan = WganStep(generator, own, workers)
+        self.optimisers, self.average = self.gan.optimisers, self.gan.average
 
-class Generator(nn.Module):
-    """What a condition leaves open is drawn: a label by its share, a given vector from a Gaussian, a code evenly."""
+    def batches(self, start: int) -> Iterator[Batch]:
+        return self._train.batches(self._settings.batch_size * self._settings.critic_steps, self._seed, start)
 
-    kind = "wgan"
+    def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
+        def by_update(rows: Tensor) -> Tensor:
+            return self._workers.scatter(rows.unflatten(0, (self._settings.batch_size, self._settings.critic_steps)))
 
-    def __init__(self, shape: GanShape) -> None:
-        super().__init__()
-        self.shape = shape
-        self.controls = Controls(tuple(shape.labels), shape.given, shape.codes)
-        self.layers = mlp(shape.noise_size + shape.context + shape.codes, shape.width, shape)
-        if shape.labels:
-            self.embedding = nn.Embedding(len(shape.labels), shape.label_embedding)
-            self.label_counts = nn.Buffer(torch.ones(len(shape.labels)))
-        if shape.given:
-            self.givens = Gaussian(shape.width)
-            # How much of the given vector goes straight through, for each label. Narrow layers could not carry it.
-            self.shortcut = nn.Parameter(torch.zeros(max(1, len(shape.labels)), shape.width))
-
-    def context(self, condition: Condition) -> Tensor | None:
-        """The label's embedding and the given vector, which the critic sees too."""
-        parts = [] if condition.label is None else [self.embedding(condition.label)]
-        parts += [] if condition.given is None else [condition.given]
-        return torch.cat(parts, -1) if parts else None
-
-    def forward(self, noise: Tensor, condition: Condition = UNCONDITIONAL) -> Tensor:
-        parts = [noise]
-        if (context := self.context(condition)) is not None:
-            parts.append(context.detach())  # only the critic updates the embedding
-        if condition.code is not None:
-            parts.append(F.one_hot(condition.code, self.shape.codes).to(noise))
-        vectors: Tensor = self.layers(torch.cat(parts, -1))
-        if condition.given is None:
-            return vectors
-        gains = self.shortcut[0] if condition.label is None else F.embedding(condition.label, self.shortcut)
-        return vectors + gains * condition.given
-
-    def draw(self, count: int, generator: torch.Generator, asked: Condition) -> tuple[Tensor, Condition]:
-        """Noise and a whole condition. The draws do not depend on what is asked, so a seed keeps its noise."""
-        shape, weight = self.shape, next(self.parameters())
-        noise = torch.randn(count, shape.noise_size, generator=generator)
-        drawn = Condition(
-            torch.multinomial(self.label_counts.cpu(), count, True, generator=generator) if shape.labels else None,
-            self.givens.sample(count, generator) if shape.given else None,
-            torch.randint(shape.codes, (count,), generator=generator) if shape.codes else None,
+        condition = Condition(
+            by_update(batch.labels) if self._train.labels else None,
+            self._transform(by_update(batch.given.vectors)) if batch.given else None,
         )
-        whole = Condition(*(other if own is None else own for own, other in zip(asked, drawn, strict=True)))
-        return noise.to(weight), whole.each(lambda part: part.to(weight.device))
+        draws = Draws(self._workers, self._settings.batch_size, self._seed, step)
+        return self.gan.step(step, self._transform(by_update(batch.vectors)), condition, draws)
 
-    def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
-        return self.forward(*self.draw(count, generator, condition))
+    def warning(self, point: Point) -> str | None:
+        if not (evidence := collapse_evidence(point)):
+            return None
+        return (
+            f"The GAN may be collapsing: {evidence}. Lower gan.generator_learning_rate, or raise gan.critic_steps "
+            "or gan.noise_size."
+        )
 
-    def path(self, points: int, generator: torch.Generator, condition: Condition) -> Tensor:
-        ends, whole = self.draw(2, generator, condition.rows(0, 2))
-        return self.forward(line(ends[:1], ends[1:], points)[0], whole.rows(0, 1).rows(0, points))
 
-    def save(self, folder: Location) -> None:
-        save_part(folder, self.kind, asdict(self.shape), self)
+class Wgan(PriorKind):
+    title, settings, takes_labels, takes_given = "GAN", GanSettings, True, True
+    panels = (
+        Panel("GAN: the critic's view", "distance", ("wasserstein",)),
+        Panel("GAN: against held-out vectors", "share of real vectors' variance", ("frechet",)),
+    )
 
-    @classmethod
-    def load(cls, part: Part, device: torch.device) -> Self:
-        return part.restore(cls(GanShape(**part.config))).to(device)
+    def key(self, settings: Settings, survey: Survey) -> Key:
+        own = settings.of(GanSettings)
+        uses = [(LABEL_SETTINGS, survey.labelled), (PAIR_SETTINGS, survey.paired), (CODE_SETTINGS, own.codes)]
+        unused = LENGTH_SETTINGS | {key for keys, used in uses if not used for key in keys}
+        return Key(own.changed(without=unused) | {"seed": settings.seed}, own.changed(only=LENGTH_SETTINGS))
+
+    def check_left_out(self, settings: Settings) -> None:
+        if settings.of(GanSettings).codes:
+            raise NloError("gan.codes is for the GAN. Choose --prior wgan, or leave it out.")
+
+    def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
+        return WganObjective(settings, data, workers)
+
+    def load(self, part: Part, device: torch.device) -> Prior:
+        return Generator.load(part, device)

@@ -1,1 +1,1 @@
-"""The one training loop, and what it needs: batches, workers, checkpoints and objectives."""
+"""The one training loop, and what it needs: batches, workers and checkpoints. It knows no model."""

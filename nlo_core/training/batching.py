@@ -1,6 +1,6 @@
 """Batches from Parquet shards. A step's batch is a pure function of the seed and the step.
 
-An epoch shuffles the shards' row groups and deals them into windows. One window is in memory at a time.
+An epoch shuffles the shards' row groups and divides them into windows. One window is in memory at a time.
 """
 
 import itertools
@@ -17,8 +17,8 @@ from torch import Tensor
 
 from nlo_core.corpus.shards import group_sizes, read_shard, shard_names, token_column, vector_matrix
 from nlo_core.corpus.tokenisers import END, Tokeniser
-from nlo_core.seeds import random_stream
-from nlo_core.storage import Location
+from nlo_core.settings.seeds import random_stream
+from nlo_core.storage.location import Location
 
 WINDOW_ROWS = 32_768
 
@@ -42,6 +42,8 @@ class Labels(NamedTuple):
 
 
 class Group(NamedTuple):
+    """A Parquet row group."""
+
     shard: str
     number: int
     rows: int
@@ -92,7 +94,7 @@ class Shards:
     """One split's tokens, vectors or both, given the folders of the stages that wrote them.
 
     In a corpus of pairs, the given sentences are ignored, `paired` with their rows, or `pooled` as more rows.
-    With a `tokeniser`, `tokens` is the corpus, and its text is cut up as it is read.
+    With a `tokeniser`, `tokens` is the corpus's folder, and its text is tokenised as it is read.
     """
 
     def __init__(
@@ -117,13 +119,13 @@ class Shards:
 
     def batches(self, size: int, seed: int, start: int = 0) -> Iterator[Batch]:
         """Endless batches of `size` rows on average, from that of step `start`."""
-        held: list[Group] = []
+        loaded: list[Group] = []
         for epoch in itertools.count():
             for number, groups in enumerate(self._windows(seed, epoch)):
                 count = math.ceil(sum(group.rows for group in groups) / size)
                 if start < count:
-                    if groups != held:
-                        held, window = groups, self._read(groups)
+                    if groups != loaded:
+                        loaded, window = groups, self._read(groups)
                     for rows in window.cut(count, size, random_stream(seed, "batches", epoch, number))[start:]:
                         yield window.take(rows)
                 start = max(0, start - count)
@@ -160,7 +162,8 @@ class Shards:
                 if self._tokeniser is None:
                     lists = column(self._tokens, *(f"{prefix}tokens" for prefix in prefixes)).combine_chunks()
                 else:
-                    lists = token_column(self._tokeniser.encode(column(self._tokens, "text").to_pylist()))
+                    texts = column(self._tokens, *("given" if prefix else "text" for prefix in prefixes)).to_pylist()
+                    lists = token_column(self._tokeniser.encode(texts))
                 flat, offsets = lists.values.to_numpy(), lists.offsets.to_numpy()
             if self._vectors is not None:
                 vectors = vector_matrix(column(self._vectors, *(f"{prefix}vector" for prefix in prefixes)))

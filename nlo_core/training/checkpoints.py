@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nlo_core.events import Point
-from nlo_core.storage import Location
+from nlo_core.storage.location import Location
 
 _NAME = re.compile(r"v1-step-(\d+)(?:-of-(\d+))?\.safetensors")
 
@@ -67,7 +67,7 @@ class Checkpoints:
                 file.delete()
 
     def _usable(self) -> list[tuple[int, Location]]:
-        """The checkpoints that lie on this run's path, latest first."""
+        """The checkpoints that a run of this length would have written itself, latest first."""
         found = []
         for file in self.folder.children():
             if match := _NAME.fullmatch(file.name):

@@ -3,98 +3,107 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nlo_core.config import Optimisation, Settings
 from nlo_core.events import Point
-from nlo_core.seeds import derive_seed
-from nlo_core.training.batching import Batch, Shards
+from nlo_core.settings.fields import Optimisation
+from nlo_core.settings.seeds import derive_seed
+from nlo_core.storage.location import Location
+from nlo_core.training.batching import Batch
+from nlo_core.training.data import Splits
 from nlo_core.training.loop import LOG_STEPS
-from nlo_core.training.team import Draws, Team
+from nlo_core.training.workers import Draws, WorkerGroup
 
 _VALID_ROWS = 2048
 
 
 class Likelihood(ABC):
-    """Remembers the weights of the lowest validation loss."""
+    """An `Objective` that keeps a copy of the weights with the lowest validation loss."""
 
-    name: str
-
-    def __init__(self, trained: nn.ModuleDict, settings: Settings, train: Shards, valid: Shards, team: Team) -> None:
-        self._settings, self._train, self._valid, self._team = settings, train, valid, team
-        self._plan: Optimisation = getattr(settings, self.name)
-        self._seed = derive_seed(settings.seed, self.name)
-        self._batch_size = self._plan.batch_for(train.rows)
-        self.steps = self._plan.steps_for(train.rows)
-        self.steady_steps = round(self.steps * (1 - self._plan.decay_share))
-        epoch = train.rows // self._batch_size
+    def __init__(
+        self, trained: Mapping[str, nn.Module], own: Optimisation, seed: int, splits: Splits, workers: WorkerGroup
+    ) -> None:
+        self.name, self._optimisation, self._workers = own.section, own, workers
+        self._train, self._valid = splits
+        self._seed = derive_seed(seed, self.name)
+        self._batch_size = self._optimisation.batch_for(self._train.rows)
+        self.steps = self._optimisation.steps_for(self._train.rows)
+        self.steady_steps = round(self.steps * (1 - self._optimisation.decay_share))
+        epoch = self._train.rows // self._batch_size
         self.validate_steps = LOG_STEPS * min(40, max(2, epoch // LOG_STEPS))
 
-        self._trained = trained.to(team.device)
-        self._best = copy.deepcopy(trained).requires_grad_(False)
-        self._best_loss = torch.tensor(torch.inf, device=team.device)
+        self._trained = nn.ModuleDict(trained).to(workers.device)
+        self._best = copy.deepcopy(self._trained).requires_grad_(False)
+        self._best_loss = torch.tensor(torch.inf, device=workers.device)
         self.networks: nn.Module = nn.ModuleDict({"trained": self._trained, "best": self._best})
         self.networks.register_buffer("best_loss", self._best_loss)
         adam = torch.optim.AdamW(
-            trained.parameters(), betas=self._plan.betas, weight_decay=self._plan.weight_decay, fused=True
+            self._trained.parameters(),
+            betas=self._optimisation.betas,
+            weight_decay=self._optimisation.weight_decay,
+            fused=True,
         )
         self.optimisers: Sequence[Optimizer] = [adam]
 
     @abstractmethod
-    def loss(self, batch: Batch, team: Team, draws: Draws) -> Tensor:
+    def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
         """Summed over this worker's rows."""
 
     @abstractmethod
-    def measure(self, batch: Batch, team: Team, draws: Draws) -> Point:
+    def measure(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Point:
         """`valid_loss` and any other measure, summed over a held-out batch."""
+
+    @abstractmethod
+    def write(self, folder: Location) -> None:
+        """Store the networks, as they are now, as a part of the model."""
 
     def batches(self, start: int) -> Iterator[Batch]:
         return self._train.batches(self._batch_size, self._seed, start)
 
     def learning_rate(self, step: int) -> float:
         """A linear warm-up, a plateau, then a linear decay."""
-        warm = min(1, step / max(1, self._plan.warmup_steps))
+        warm = min(1, step / max(1, self._optimisation.warmup_steps))
         decay = min(1, (self.steps + 1 - step) / (self.steps + 1 - self.steady_steps))
-        return self._plan.learning_rate * warm * decay
+        return self._optimisation.learning_rate * warm * decay
 
     def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        team, optimiser = self._team, self.optimisers[0]
-        loss = self.loss(batch, team, Draws(team, len(batch.tokens), self._seed, step)) / int(batch.lengths.sum())
+        workers, optimiser = self._workers, self.optimisers[0]
+        loss = self.loss(batch, workers, Draws(workers, len(batch.tokens), self._seed, step)) / int(batch.lengths.sum())
         optimiser.zero_grad()
         loss.backward()
-        (total,) = team.add_up(self._trained.parameters(), loss.unsqueeze(0))
-        if self._plan.clip:
-            nn.utils.clip_grad_norm_(self._trained.parameters(), self._plan.clip)
+        (total,) = workers.all_reduce(self._trained.parameters(), loss.unsqueeze(0))
+        if self._optimisation.clip:
+            nn.utils.clip_grad_norm_(self._trained.parameters(), self._optimisation.clip)
         optimiser.param_groups[0]["lr"] = self.learning_rate(step)
         optimiser.step()
         return {"loss": total}
 
     @cached_property
     def _valid_batches(self) -> list[Batch]:
-        return self._valid.sample(_VALID_ROWS, self._plan.batch_size)
+        return self._valid.sample(_VALID_ROWS, self._optimisation.batch_size)
 
     @torch.no_grad()
     def validate(self) -> Point:
         """Each measure, per token."""
-        team, point = self._team.alone(), defaultdict[str, float](float)
+        workers, point = self._workers.single(), defaultdict[str, float](float)
         tokens = sum(int(batch.lengths.sum()) for batch in self._valid_batches)
         for number, batch in enumerate(self._valid_batches):
-            draws = Draws(team, len(batch.tokens), self._seed, "valid", number)
-            for name, value in self.measure(batch, team, draws).items():
+            draws = Draws(workers, len(batch.tokens), self._seed, "valid", number)
+            for name, value in self.measure(batch, workers, draws).items():
                 point[name] += value / tokens
         if point["valid_loss"] < self._best_loss:
             self._best_loss.fill_(point["valid_loss"])
             self._best.load_state_dict(self._trained.state_dict())
         return dict(point)
 
-    def restore_best(self) -> None:
-        """Put those weights back into the networks that were given."""
+    def save(self, folder: Location) -> None:
         self._trained.load_state_dict(self._best.state_dict())
+        self.write(folder)
 
     def warning(self, point: Point) -> str | None:
         return None

@@ -13,18 +13,18 @@ from nlo_core.errors import DivergedError
 from nlo_core.events import Advanced, Listener, Measured, Notice, Point
 from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.kernels.products import fastest_products
-from nlo_core.storage import Location
+from nlo_core.storage.location import Location
 from nlo_core.training.batching import Batch
 from nlo_core.training.checkpoints import Checkpoints
-from nlo_core.training.feeding import fed
-from nlo_core.training.team import Team
+from nlo_core.training.prefetch import prefetched
+from nlo_core.training.workers import WorkerGroup
 
 LOG_STEPS = 25
 """Losses leave the device, are checked and become a point of the curve this often."""
 
 
 class Objective(Protocol):
-    """What is trained, on what, and how it is judged."""
+    """The networks that are trained, their batches, their update and their validation."""
 
     name: str
     """The section of the settings that it belongs to."""
@@ -33,7 +33,7 @@ class Objective(Protocol):
     optimisers: Sequence[Optimizer]
     steps: int
     steady_steps: int
-    """The steps that do not depend on `steps`."""
+    """How many of the first steps would be the same in a longer run: those before the learning rate decays."""
     validate_steps: int
     """A multiple of `LOG_STEPS`."""
 
@@ -48,16 +48,19 @@ class Objective(Protocol):
     def warning(self, point: Point) -> str | None:
         """What a validation says is going wrong, if anything."""
 
+    def save(self, folder: Location) -> None:
+        """After training, on the leading worker: store the result as a part of the model."""
+
 
 @fastest_products()
 def train(
-    objective: Objective, team: Team, folder: Location, listener: Listener, checkpoint_seconds: float = 60
+    objective: Objective, workers: WorkerGroup, folder: Location, listener: Listener, checkpoint_seconds: float = 60
 ) -> list[Point]:
     """Train to the end, from the latest checkpoint in `folder`. Returns the curve."""
     keep_freed_memory()
     checkpoints = Checkpoints(folder, objective.steps, objective.steady_steps)
     start, curve = checkpoints.restore(objective.networks, objective.optimisers)
-    team.wait()  # no checkpoint is written or pruned until every worker has read the same one
+    workers.barrier()  # no checkpoint is written or pruned until every worker has read the same one
     if start:
         listener(Notice(f"{objective.name}: carrying on from step {start:,} of {objective.steps:,}"))
     branch = objective.steady_steps // LOG_STEPS * LOG_STEPS
@@ -75,7 +78,7 @@ def train(
             listener(Notice(text, warning=True))
 
     listener(Advanced(start, objective.steps))
-    batches = fed(objective.batches(start), team.device)
+    batches = prefetched(objective.batches(start), workers.device)
     for step, batch in zip(range(start + 1, objective.steps + 1), batches, strict=False):
         recent.append(objective.step(step, batch))
         if time.monotonic() - shown_at > 0.5:
@@ -87,16 +90,16 @@ def train(
         curve.append({"step": step, **means})
         recent.clear()
         _require_finite(curve[-1], objective.name)
-        if team.leads and step % LOG_STEPS == 0:
+        if workers.is_leader and step % LOG_STEPS == 0:
             if step % objective.validate_steps == 0:
                 validate(curve[-1])
             if step == branch or time.monotonic() - saved_at >= checkpoint_seconds:
                 checkpoints.save(step, objective.networks, objective.optimisers, curve)
                 saved_at = time.monotonic()
 
-    if team.leads and objective.steps % objective.validate_steps:
+    if workers.is_leader and objective.steps % objective.validate_steps:
         validate(curve[-1])
-    if team.leads:
+    if workers.is_leader:
         checkpoints.prune(keep=0)
     listener(Advanced(objective.steps, objective.steps))
     return curve

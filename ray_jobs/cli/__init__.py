@@ -8,6 +8,7 @@ import typer
 
 from nlo_core.errors import NloError, RunFailedError, explain
 from ray_jobs.cli import generate, inspect, log_model, probe, rating, rewrite, score, sweep, synthesize, train, ui
+from ray_jobs.cli.options import with_groups
 
 app = typer.Typer(
     help="Learn a sentence generator from a corpus. Try: nlo train demo --preset demo --out runs/demo",
@@ -34,7 +35,7 @@ for command in (
     log_model.log_model,
     ui.ui,
 ):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 def main() -> None:

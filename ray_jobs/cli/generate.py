@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from nlo_core.baselines import outside_data_notices
 from nlo_core.errors import NloError
 from ray_jobs.cli import options
 
@@ -37,8 +38,8 @@ def sample(
     from nlo_core import OutlineModel
 
     model = OutlineModel.load(run, device=device, prior=prior)
-    if system == "gpt" and system in model.systems:
-        print(options.OUTSIDE_DATA, file=sys.stderr)
+    for notice in outside_data_notices({system} & set(model.systems)):
+        print(notice, file=sys.stderr)
     for line in model.sample(
         count,
         temperature=temperature,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from nlo_core.errors import NloError
+from nlo_core.settings.flat import parse_assignments
 from ray_jobs.cli import options
 
 _LISTED = 12
@@ -14,11 +15,7 @@ _LISTED = 12
 
 def inspect(
     corpus: options.Corpora,
-    column: options.Column = None,
-    label_column: options.LabelColumn = None,
-    given_column: options.GivenColumn = None,
-    prose: options.Prose = False,
-    encoding: options.Encoding = "utf-8",
+    reading: options.Reading,
     config: options.Config = None,
     assignments: options.Assignments = None,
     as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
@@ -27,13 +24,17 @@ def inspect(
     """Show how a corpus will be read. Starts no Ray."""
     if as_json and sentences:
         raise NloError("Choose one of --json and --sentences.")
-    source = options.source_opener(locals())(*corpus)
-    from nlo_core import presets
-    from nlo_core.reading import inspection
-    from nlo_core.storage import Location
+    source = reading.source(*corpus)
+    from nlo_core.corpus.reading import inspection
+    from nlo_core.settings.run import CorpusSettings
+    from nlo_core.storage.location import Location
 
-    written = presets.read_file(Location.parse(config)) if config else {}
-    settings = presets.validate(written | presets.parse_assignments(assignments or [])).corpus
+    settings = CorpusSettings()
+    if config or assignments:  # the whole of the settings takes seconds to import
+        from nlo_core.pipeline.settings import read_settings, validate_settings
+
+        written = read_settings(Location.parse(config)) if config else {}
+        settings = validate_settings(written | parse_assignments(assignments or [])).corpus
     if sentences:
         for text in source.sentences(settings):
             print(text)
@@ -47,7 +48,7 @@ def inspect(
 
 
 def _print(found: dict[str, Any], limits: str) -> None:
-    from nlo_core.reading.source import describe_dropped
+    from nlo_core.corpus.reading.source import describe_dropped
 
     def show(heading: str, text: str) -> None:
         print(f"{heading:<11} {text}")

@@ -8,10 +8,10 @@ from ray_jobs.cli import options
 
 def log_model(run: options.Run, tracking_uri: options.TrackingUri = None) -> None:
     """Log the model to MLflow, for `mlflow.pyfunc.load_model` and `mlflow models serve`. Prints its URI."""
-    from nlo_core.model_folder import ModelFolder
-    from nlo_core.run_folder import RunFolder
-    from nlo_core.storage import Location
-    from ray_jobs import logged_model, store
+    from nlo_core.pipeline.run_folder import RunFolder
+    from nlo_core.storage.location import Location
+    from nlo_core.storage.model_folder import ModelFolder
+    from ray_jobs.tracking import logged_model, store
 
     model, tracking = ModelFolder.open(Location.parse(run)), RunFolder(Location.parse(run)).tracking()
     uri = store.store_uri(tracking_uri, tracking.uri if tracking else None)

@@ -1,22 +1,26 @@
 """Options that several commands share."""
 
+import inspect
 import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from nlo_core.baselines import BASELINES
+from nlo_core.encoders import ENCODERS
 from nlo_core.events import Event, Notice
+from nlo_core.priors import PRIORS
+from nlo_core.settings.table import one_of
 
 if TYPE_CHECKING:
-    from nlo_core.reading.source import Source
-
-OUTSIDE_DATA = "gpt uses outside data: it was pretrained on other text."
+    from nlo_core.corpus.reading.source import Source
 
 Run = Annotated[str, Argument(metavar="RUN", help="A run folder, or a model folder.")]
 Beam = Annotated[int | None, Option(metavar="B", help="Beam search of this width.")]
-Prior = Annotated[str | None, Option(metavar="NAME", help="Another prior that the model has: wgan, gmm or flow.")]
+Prior = Annotated[str | None, Option(metavar="NAME", help=f"Another prior that the model has: {one_of(PRIORS)}.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Seed = Annotated[int | None, Option(metavar="S", help="The same seed gives the same text.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -35,51 +39,87 @@ Corpora = Annotated[
 Column = Annotated[
     list[str] | None, Option(metavar="NAME", help="A table's column of sentences, by name or number. May be repeated.")
 ]
-LabelColumn = Annotated[
-    str | None, Option(metavar="NAME", help="Its column of labels; or @file, @folder, @suffix or @none.")
-]
-GivenColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of sentences that the others answer.")]
 Prose = Annotated[bool, Option("--prose", help="Cut running text into sentences.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The text files' encoding.")]
 
-Out = Annotated[str, Option(metavar="RUN", help="The folder for the model, the report and the stages.")]
-Preset = Annotated[str | None, Option(metavar="NAME", help="demo, cpu, gpu or paper. Default: by the hardware.")]
 Config = Annotated[str | None, Option(metavar="FILE", help="YAML settings, applied over the preset.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Training workers. Default: one for each GPU, or two CPUs.")]
-Encoder = Annotated[
-    str | None,
-    Option(metavar="NAME", help="gru, lsa, word2vec, elmo, mlm, a hub model's name or folder, or a word-vector file."),
-]
-Vectors = Annotated[
-    str | None, Option(metavar="FILE", help="Ready-made vectors in place of an encoder: a row for each sentence.")
-]
 VectorColumn = Annotated[str | None, Option(metavar="NAME", help="Which column or array holds the vectors.")]
-Systems = Annotated[
-    str | None,
-    Option(metavar="A,B", help="Baselines to train too: ngram, nnlm, rnn, gru, lstm, transformer, gpt, arae, seq2seq."),
-]
-Priors = Annotated[
-    str | None, Option("--prior", metavar="A,B", help="wgan, gmm or flow. The first is the model's; all are compared.")
-]
-Valid = Annotated[str | None, Option(metavar="FILE", help="The corpus's own validation split.")]
-Reference = Annotated[str | None, Option(metavar="FILE", help="The corpus's own test split, for scoring.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")]
-TrainingSeed = Annotated[int | None, Option(metavar="S", help="The seed of training and evaluation.")]
-Limit = Annotated[int | None, Option(metavar="N", help="Use a seeded sample of N sentences, before splitting.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Print the settings and what would run, and stop.")]
-Cache = Annotated[str | None, Option(metavar="DIR", help="Keep stages here, to share them between runs.")]
-Address = Annotated[
-    str | None, Option(metavar="RAY", help="A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")
-]
 
 
-def source_opener(arguments: Mapping[str, Any]) -> Callable[..., "Source"]:
-    """From a command's arguments, what turns addresses into a `Source` that reads them as those say."""
-    from nlo_core.reading.options import ReadOptions
-    from nlo_core.reading.source import Source
+def _option(metavar: str, help: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help)
 
-    others = {name: arguments[name] for name in ("label_column", "given_column", "prose", "encoding")}
-    return partial(Source, options=ReadOptions(tuple(arguments["column"] or ()), **others), listener=_tell)
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of every command that reads a corpus."""
+
+    column: Column = None
+    label_column: Annotated[
+        str | None, _option("NAME", "Its column of labels; or @file, @folder, @suffix or @none.")
+    ] = None
+    given_column: Annotated[str | None, _option("NAME", "Its column of sentences that the others answer.")] = None
+    prose: Prose = False
+    encoding: Encoding = "utf-8"
+
+    def source(self, *addresses: str) -> "Source":
+        from nlo_core.corpus.reading.options import ReadOptions
+        from nlo_core.corpus.reading.source import Source
+
+        others = {name: value for name, value in vars(self).items() if name != "column"}
+        return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others), listener=_tell)
+
+
+@dataclass(frozen=True)
+class Training:
+    """The options that `nlo train` and `nlo sweep` share."""
+
+    corpus: Corpora
+    out: Annotated[str, _option("RUN", "The folder for the model, the report and the stages.")]
+    preset: Annotated[str | None, _option("NAME", "demo, cpu, gpu or paper. Default: by the hardware.")] = None
+    config: Config = None
+    assignments: Assignments = None
+    workers: Annotated[int | None, _option("N", "Training workers. Default: one for each GPU, or two CPUs.")] = None
+    encoder: Annotated[
+        str | None, _option("NAME", f"{', '.join(ENCODERS)}, a hub model's name or folder, or a word-vector file.")
+    ] = None
+    vectors: Annotated[
+        str | None, _option("FILE", "Ready-made vectors in place of an encoder: a row for each sentence.")
+    ] = None
+    vector_column: VectorColumn = None
+    systems: Annotated[str | None, _option("A,B", f"Baselines to train too: {', '.join(BASELINES)}.")] = None
+    prior: Annotated[
+        str | None, _option("A,B", f"{one_of(PRIORS)}. The first is the model's; all are compared.", "--prior")
+    ] = None
+    valid: Annotated[str | None, _option("FILE", "The corpus's own validation split.")] = None
+    reference: Annotated[str | None, _option("FILE", "The corpus's own test split, for scoring.")] = None
+    overwrite: Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")] = False
+    seed: Annotated[int | None, _option("S", "The seed of training and evaluation.")] = None
+    limit: Annotated[int | None, _option("N", "Use a seeded sample of N sentences, before splitting.")] = None
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the settings and what would run, and stop.")] = False
+    cache: Annotated[str | None, _option("DIR", "Keep stages here, to share them between runs.")] = None
+    address: Annotated[str | None, _option("RAY", "A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")] = (
+        None
+    )
+    tracking_uri: TrackingUri = None
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """For Typer, the command with each of its dataclass parameters replaced by that class's fields."""
+    own, parameters = inspect.signature(command).parameters, []
+    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    for name, parameter in own.items():
+        parameters += inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+
+    @wraps(command)
+    def call(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in group.__annotations__})
+        command(**values)
+
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    vars(call)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
+    return call
 
 
 def _tell(event: Event) -> None:

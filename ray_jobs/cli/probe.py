@@ -33,20 +33,21 @@ def probe(
         raise NloError(f"--max-rows must be 2 or more; got {max_rows}.")
     if fine_tune and every_encoder:
         raise NloError("--fine-tune is for one encoder. Leave --every-encoder out.")
-    from nlo_core.devices import pick_device
+    from nlo_core.evaluation.probes.analogies import read_analogies
+    from nlo_core.evaluation.probes.fine_tuning import FineTuning
+    from nlo_core.evaluation.probes.glue_files import read_glue
+    from nlo_core.evaluation.probes.job import Probe
     from nlo_core.events import Notice
-    from nlo_core.probes.analogies import read_analogies
-    from nlo_core.probes.fine_tuning import FineTuning
-    from nlo_core.probes.glue_files import read_glue
-    from nlo_core.probes.job import Probe, own_encoder, swept_encoders
-    from nlo_core.run_folder import RunFolder
-    from nlo_core.storage import Location
-    from ray_jobs.probe_tracking import ProbeTracker
-    from ray_jobs.store import store_uri
+    from nlo_core.kernels.devices import pick_device
+    from nlo_core.pipeline.run_folder import RunFolder
+    from nlo_core.storage.location import Location
+    from ray_jobs.probed_encoders import own_encoder, swept_encoders
     from ray_jobs.terminal import Terminal
+    from ray_jobs.tracking.probes import ProbeTracker
+    from ray_jobs.tracking.store import store_uri
 
     folder, tuning = Location.parse(run), FineTuning(epochs, learning_rate) if fine_tune else None
-    subjects = swept_encoders(folder) if every_encoder else [own_encoder(folder)]
+    encoders = swept_encoders(folder) if every_encoder else [own_encoder(folder)]
     tracking = RunFolder(folder).tracking()
     uri = store_uri(tracking_uri, tracking.uri if tracking else None)
     wanted = [name for name in tasks.split(",") if name.strip()]
@@ -57,7 +58,7 @@ def probe(
     with Terminal() as terminal:
         for dataset in filter(lambda dataset: dataset.skipped, datasets):
             terminal(Notice(f"{dataset.task.name}: left out {dataset.skipped:,} broken lines.", warning=True))
-        for findings in map(Probe(datasets, sections, tuning, pick_device(device), terminal), subjects):
+        for findings in map(Probe(datasets, sections, tuning, pick_device(device), terminal), encoders):
             results.append(findings | {"mlflow_run": ProbeTracker(uri, str(folder), findings, terminal).log(asked)})
     if as_json:
         print(json.dumps(results if every_encoder else results[0], indent=2))
@@ -77,7 +78,7 @@ def _print_findings(findings: dict[str, Any]) -> None:
             table += [[row["task"], metric, *sizes, _number(value, 100)] for metric, value in row["scores"].items()]
         print_table(table, text_columns=2)
         for row in filter(lambda row: "mix" in row, glue["rows"]):
-            print(f"The mix of layers learned for {row['task']}: --set 'elmo.mix={row['mix']}'")
+            print(f"The mix of layers learned for {row['task']}: --set '{findings['encoder']}.mix={row['mix']}'")
     if analogies := findings.get("analogies"):
         print(f"Analogies among {analogies['vocabulary']:,} words, in %. Accuracy is over the covered questions.")
         table = [["section", "questions", "covered", "coverage", "accuracy"]]

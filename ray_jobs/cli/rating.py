@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from nlo_core.baselines import outside_data_notices
 from nlo_core.errors import NloError
 from ray_jobs.cli import options
 from ray_jobs.cli.tables import print_table
@@ -29,7 +30,7 @@ def ab(
     device: options.Device = "auto",
 ) -> None:
     """Write a blind sheet on which people compare two systems' samples, and its key."""
-    from nlo_core.storage import Location
+    from nlo_core.storage.location import Location
 
     names = [name.strip() for name in systems.split(",")]
     if len(names) != 2 or names[0] == names[1]:
@@ -42,8 +43,8 @@ def ab(
         if file.exists():
             raise NloError(f"{file} exists, and raters' answers may depend on it. Choose another name.")
     from nlo_core import OutlineModel
-    from nlo_core.rating.sheet import make_sheet
-    from nlo_core.seeds import derive_seed
+    from nlo_core.evaluation.rating.sheet import make_sheet
+    from nlo_core.settings.seeds import derive_seed
 
     model, seed = OutlineModel.load(run, device=device), secrets.randbits(63) if seed is None else seed
     samples = {name: model.sample(count, seed=derive_seed(seed, name), **how) for name, how in choices.items()}
@@ -52,8 +53,8 @@ def ab(
             raise NloError(
                 f"{name} writes one sentence every time, which raters would recognise. Give it a temperature."
             )
-    if any(how["system"] == "gpt" for how in choices.values()):
-        print(options.OUTSIDE_DATA, file=sys.stderr)
+    for notice in outside_data_notices(how["system"] for how in choices.values()):
+        print(notice, file=sys.stderr)
     sheet, sides = make_sheet(samples, seed)
     key_file.write_json(sides.model_dump(mode="json"))
     sheet_file.write_bytes(sheet)
@@ -67,10 +68,10 @@ def tally(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Count the preferences on filled sheets, with 95% confidence intervals."""
-    from nlo_core.rating import tally as counting
-    from nlo_core.rating.sheet import Key
-    from nlo_core.reading.source import Source
-    from nlo_core.storage import Location
+    from nlo_core.corpus.reading.source import Source
+    from nlo_core.evaluation.rating import tally as counting
+    from nlo_core.evaluation.rating.sheet import Key
+    from nlo_core.storage.location import Location
 
     sides = Key.read(Location.parse(key))
     found = Source(*sheets).files
@@ -88,8 +89,8 @@ def tally(
             interval = "{:.1%} to {:.1%}".format(*own["intervals"][choice])
             table.append([question, choice, f"{share:.1%}", interval, f"{own['items']:,}", f"{own['answers']:,}"])
     print_table(table, text_columns=2)
-    if any(name.lower().partition(":")[0] == "gpt" for name in sides.systems):
-        print(options.OUTSIDE_DATA)
+    for notice in outside_data_notices(name.lower().partition(":")[0] for name in sides.systems):
+        print(notice)
 
 
 def _sampling(name: str) -> dict[str, Any]:

@@ -21,18 +21,14 @@ _SENTENCES_AT_ONCE = 8192
 def reconstruct(
     run: options.Run,
     file: Annotated[str, Argument(metavar="FILE", help="Sentences, in any form that a corpus may have.")],
+    reading: options.Reading,
     beam: options.Beam = None,
-    column: options.Column = None,
-    label_column: options.LabelColumn = None,
-    given_column: options.GivenColumn = None,
-    prose: options.Prose = False,
-    encoding: options.Encoding = "utf-8",
     device: options.Device = "auto",
     candidates: Candidates = 1,
     seed: FixedSeed = 0,
 ) -> None:
     """Encode each sentence of a file and decode it again: one line out for each sentence in."""
-    source = options.source_opener(locals())(file)
+    source = reading.source(file)
     sentences = list(source.sentences())
     source.require_columns()
     from nlo_core import OutlineModel
@@ -54,7 +50,7 @@ def decode(
 ) -> None:
     """Turn vectors back into text: one line out for each vector in."""
     from nlo_core import OutlineModel
-    from nlo_core.reading.vectors import Vectors
+    from nlo_core.corpus.reading.vectors import Vectors
 
     vectors, model = Vectors.open(file, vector_column), OutlineModel.load(run, device=device)
     if vectors.width != model.width:
@@ -89,7 +85,7 @@ def paraphrase(
         raise NloError(f"{sentence} is a file. Give it with --file.")
     sentences = [sentence or ""]
     if file is not None:
-        source = options.source_opener(locals() | {"label_column": "@none", "given_column": None})(file)
+        source = options.Reading(column, "@none", None, prose, encoding).source(file)
         sentences = list(source.sentences())
         source.require_columns()
     from nlo_core import OutlineModel

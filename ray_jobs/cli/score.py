@@ -11,6 +11,7 @@ from ray_jobs.cli import options
 def score(
     file: Annotated[str, Argument(metavar="SAMPLES", help="Any system's text, one sentence a line.")],
     reference: Annotated[str, Option(metavar="FILE", help="Real text that the system never saw.")],
+    reading: options.Reading,
     train: Annotated[str | None, Option(metavar="FILE", help="Its training text, to count copies.")] = None,
     samples: Annotated[int | None, Option(metavar="N", min=1, help="Score a seeded N of the samples.")] = None,
     tokenized: Annotated[bool, Option("--tokenized", help="Split words at white space only.")] = False,
@@ -21,15 +22,10 @@ def score(
     ] = None,
     max_reference: Annotated[int, Option(metavar="N", min=1, help="Use a seeded N of a larger reference.")] = 200_000,
     seed: Annotated[int, Option(metavar="S", help="The seed of --samples.")] = 0,
-    column: options.Column = None,
-    label_column: options.LabelColumn = None,
-    given_column: options.GivenColumn = None,
-    prose: options.Prose = False,
-    encoding: options.Encoding = "utf-8",
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
 ) -> None:
     """Score a text file by forward and reverse perplexity, variety and copying."""
-    source = options.source_opener(locals())
+    source = reading.source
     from nlo_core.metrics.files import read_reference, read_samples, score_text
     from nlo_core.metrics.scorer import Scorer
 

@@ -1,13 +1,12 @@
 """What a finished run or sweep prints on standard output."""
 
-from nlo_core.report import Metrics, system_name
-from nlo_core.report.page import figure, percent
-from nlo_core.sweeps import ranking
-from nlo_core.sweeps.journal import Journal
-from ray_jobs.cli import options
+from nlo_core.evaluation.report.page import figure, percent
+from nlo_core.evaluation.report.run import Metrics, system_name
 from ray_jobs.cli.tables import print_table
 from ray_jobs.pipeline import Results
-from ray_jobs.sweep.study import describe
+from ray_jobs.sweep.state import describe
+from tune_spaces import ranking
+from tune_spaces.journal import Journal
 
 _PREFERRED = ("T=0.7", "T=1.0", "greedy")
 
@@ -82,8 +81,8 @@ def print_leaderboard(journal: Journal) -> None:
         f"\nLeaderboard: validation RPPL of {objective.samples:,} samples {objective.described}. Gaps under "
         f"{ranking.spread(journal):.2f} are ties (=), and BLEU must be {journal.min_bleu:.1f} or more."
     )
-    if journal.tunes_gpt:
-        print(options.OUTSIDE_DATA)
+    for notice in journal.outside_data_notices:
+        print(notice)
     keys = list(entries[0].settings)
     table = [["rank", "trial", "state", "steps", "RPPL", "FPPL", "Frechet", "BLEU", *map(_short, keys)]]
     for entry in entries:

@@ -12,11 +12,11 @@ from ray_jobs.cli import options
 from ray_jobs.cli.tables import print_table
 
 if TYPE_CHECKING:
-    from nlo_core.stages.runner import Runner
-    from nlo_core.synthesis.job import Synthesis
+    from nlo_core.pipeline.runner import Runner
+    from nlo_core.pipeline.synthesize import Synthesis
 
 _TEMPERATURE = 0.85
-# Each wave starts its model anew: quickly in this process, and in seconds on a pool of actors.
+# Each group of chunks loads the model anew: quickly in this process, and in seconds on a pool of actors.
 _CHUNKS_HERE, _CHUNKS_ON_RAY = 2, 256
 
 
@@ -38,13 +38,13 @@ def synthesize(
     device: options.Device = "auto",
 ) -> None:
     """Write labelled sentences to a file, with no duplicates and no copies of training sentences."""
-    from nlo_core.storage import Location
+    from nlo_core.storage.location import Location
 
     file = Location.parse(out)
     if file.is_folder() or (file.exists() and not overwrite):
         raise NloError(f"--out {out} exists. Name a new file{'' if file.is_folder() else ', or add --overwrite'}.")
-    from nlo_core.decoding.strategy import Strategy
-    from nlo_core.synthesis.job import Synthesis
+    from nlo_core.generation.strategy import Strategy
+    from nlo_core.pipeline.synthesize import Synthesis
     from ray_jobs.destination import refuse_job_copy
     from ray_jobs.terminal import Terminal
 
@@ -63,22 +63,22 @@ def synthesize(
 
 
 def _runner(job: "Synthesis", address: str | None, device: str, cluster: ExitStack) -> tuple["Runner", int]:
-    from nlo_core import presets
-    from nlo_core.devices import pick_device
     from nlo_core.events import ignore
-    from nlo_core.stages.runner import LocalRunner
+    from nlo_core.kernels.devices import pick_device
+    from nlo_core.pipeline.runner import LocalRunner
+    from nlo_core.pipeline.settings import validate_settings
     from ray_jobs.cluster import cluster_address, connected
     from ray_jobs.destination import refuse_unshared
 
     if (joined := cluster_address(address)) is None and address != "local":
         return LocalRunner(pick_device(device)), _CHUNKS_HERE
-    settings = presets.validate({"compute.device": device})
+    settings = validate_settings({"compute.device": device})
     cluster.enter_context(connected(joined))
     from ray_jobs.capacity import Capacity
     from ray_jobs.runner import RayRunner
 
     advice = "Keep the run on a mount that every node shares, or at an s3:// address."
-    refuse_unshared({f"{folder}. {advice}": folder for folder in (job.order.model.root, job.corpus)})
+    refuse_unshared({f"{folder}. {advice}": folder for folder in (job.request.model.root, job.corpus)})
     return RayRunner(Capacity(settings, can_grow=joined is not None), ignore), _CHUNKS_ON_RAY
 
 

@@ -5,61 +5,35 @@ from typing import Annotated
 from typer import Argument
 
 from nlo_core.errors import NloError, RunFailedError
+from nlo_core.settings.flat import parse_assignments
 from ray_jobs.cli import options
 
 
-def train(
-    corpus: options.Corpora,
-    out: options.Out,
-    preset: options.Preset = None,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
-    workers: options.Workers = None,
-    encoder: options.Encoder = None,
-    vectors: options.Vectors = None,
-    vector_column: options.VectorColumn = None,
-    systems: options.Systems = None,
-    prior: options.Priors = None,
-    valid: options.Valid = None,
-    reference: options.Reference = None,
-    column: options.Column = None,
-    label_column: options.LabelColumn = None,
-    given_column: options.GivenColumn = None,
-    prose: options.Prose = False,
-    encoding: options.Encoding = "utf-8",
-    overwrite: options.Overwrite = False,
-    seed: options.TrainingSeed = None,
-    limit: options.Limit = None,
-    dry_run: options.DryRun = False,
-    cache: options.Cache = None,
-    address: options.Address = None,
-    tracking_uri: options.TrackingUri = None,
-) -> None:
+def train(given: options.Training, reading: options.Reading) -> None:
     """Train, score and log a sentence generator.
 
     The same command again resumes a stopped run, and a changed setting recomputes only what depends on it.
     """
-    from nlo_core import presets
-    from ray_jobs.cli.request import Request
+    from ray_jobs.cli.request import prepare
     from ray_jobs.terminal import Terminal
 
-    request, terminal = Request.of(locals()), Terminal()
-    plan, sources, destination = request.prepare(terminal)
+    terminal = Terminal()
+    plan, sources, destination = prepare(given, reading, terminal)
     folder = destination.folder
     plan = folder.keeping_priors(plan)
-    if dry_run:
-        print(presets.to_yaml(plan.settings))
+    if given.dry_run:
+        print(plan.settings.to_yaml())
         for stage in [*plan.training_stages(), plan.evaluation]:
             print(f"# {stage.name}: {'finished' if stage.finished() else 'would run'}")
         if replaced := folder.replaced_parts(plan):
             print(f"# This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
         return
-    folder.check_overwrite(plan, overwrite)
+    folder.check_overwrite(plan, given.overwrite)
     from ray_jobs import pipeline
     from ray_jobs.cli.summary import print_results
 
     with terminal:
-        results = pipeline.train(plan, sources, destination, overwrite, terminal)
+        results = pipeline.train(plan, sources, destination, given.overwrite, terminal)
     print_results(results)
 
 
@@ -72,18 +46,17 @@ def evaluate(
 
     Starts no Ray. Scores are reused unless --set changes an evaluation setting.
     """
-    from nlo_core import presets
-    from nlo_core.run_folder import RunFolder
-    from nlo_core.storage import Location
-    from ray_jobs.store import store_uri
+    from nlo_core.pipeline.run_folder import RunFolder
+    from nlo_core.storage.location import Location
     from ray_jobs.terminal import Terminal
+    from ray_jobs.tracking.store import store_uri
 
-    folder, overrides = RunFolder(Location.parse(run)), presets.parse_assignments(assignments or [])
+    folder, overrides = RunFolder(Location.parse(run)), parse_assignments(assignments or [])
     plan, tracking = folder.plan(overrides), folder.record().tracking
     for key in overrides:
         if not key.startswith(("evaluation.", "compute.")):
             raise NloError(f"{key} is a training setting. Change it with `nlo train`.")
-    plan.check_judge()
+    plan.check_judges()
     uri = store_uri(tracking_uri, tracking.uri if tracking else None)
     from ray_jobs import pipeline
     from ray_jobs.cli.summary import print_results

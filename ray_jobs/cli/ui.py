@@ -22,9 +22,9 @@ def ui(
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Serve MLflow's UI on this machine's loopback address, until Ctrl-C."""
-    from nlo_core.run_folder import RunFolder
-    from nlo_core.storage import Location
-    from ray_jobs import store
+    from nlo_core.pipeline.run_folder import RunFolder
+    from nlo_core.storage.location import Location
+    from ray_jobs.tracking import store
 
     tracking = RunFolder(Location.parse(run)).record().tracking if run else None
     if run and tracking is None and tracking_uri is None:

@@ -1,1 +1,1 @@
-"""`nlo sweep`: `job.py` is the whole of it, `study.py` its state, and `tuner.py` and `trial.py` run on Ray Tune."""
+"""`nlo sweep`. Start at `job.py`; `state.py` is what it has done so far, and `tuner.py` runs its trials on Ray Tune."""

@@ -13,27 +13,27 @@ import ray
 import torch
 from ray import tune
 
-from nlo_core.devices import pick_device
 from nlo_core.errors import DivergedError, NloError, explain
 from nlo_core.events import ignore
-from nlo_core.stages.builder import Builder
-from nlo_core.stages.plan import Plan
-from nlo_core.stages.runner import LocalRunner
-from nlo_core.stages.stage import Stage
-from nlo_core.sweeps.journal import Objective, Rung, Score
-from nlo_core.sweeps.judge import Judge
-from nlo_core.sweeps.subject import Subject
-from nlo_core.training.adversarial import collapse
+from nlo_core.kernels.devices import pick_device
+from nlo_core.networks.prior import collapse_evidence
+from nlo_core.pipeline.builder import Builder
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.runner import LocalRunner
+from nlo_core.pipeline.stage import Stage
 from ray_jobs.capacity import Capacity, Layout
 from ray_jobs.runner import RayRunner
+from ray_jobs.sweep.scorer import TrialScorer
+from tune_spaces.journal import Objective, Rung, Score
+from tune_spaces.target import Target
 
 
 @dataclass(frozen=True)
-class Assignment:
+class TrialConfig:
     """What all trials have in common."""
 
     plan: Plan
-    subject: Subject
+    target: Target
     objective: Objective
     rungs: list[int]
     capacity: Capacity
@@ -41,17 +41,17 @@ class Assignment:
 
     @property
     def resources(self) -> dict[str, float]:
-        """Ray Train reserves a team's resources by itself. Its driver holds none, or two CPUs could not fit two."""
+        """Ray Train reserves its workers' resources by itself. Its driver holds none, or two CPUs could not fit two."""
         return self.layout.bundle if self.layout.workers == 1 else {"memory": 2**20}
 
 
 class TrialActor(tune.Trainable):
     """Its `config` has the trial's `number`, its `settings` as JSON, and how many rungs it has `done`."""
 
-    def setup(self, config: dict[str, Any], assignment: Assignment) -> None:  # type: ignore[override]
-        self._assignment = assignment
-        self._judge: Judge | None = None
-        torch.set_num_threads(assignment.layout.threads)
+    def setup(self, config: dict[str, Any], shared: TrialConfig) -> None:  # type: ignore[override]
+        self._shared = shared
+        self._scorer: TrialScorer | None = None
+        torch.set_num_threads(shared.layout.threads)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """The process serves the next trial too, which saves importing torch and fitting the scorer."""
@@ -68,33 +68,33 @@ class TrialActor(tune.Trainable):
             return {"halt": explain(error)}
 
     def _next_rung(self) -> dict[str, Any]:
-        assignment, layout = self._assignment, self._assignment.layout
-        steps = assignment.rungs[self.config["done"] + self.iteration]
-        plan = assignment.subject.after(assignment.plan.with_changes(json.loads(self.config["settings"])), steps)
-        stage, began = assignment.subject.stage(plan), time.monotonic()
+        shared, layout = self._shared, self._shared.layout
+        steps = shared.rungs[self.config["done"] + self.iteration]
+        plan = shared.target.after(shared.plan.with_changes(json.loads(self.config["settings"])), steps)
+        stage, began = shared.target.stage(plan), time.monotonic()
         alone = layout.workers == 1
-        runner = LocalRunner(_device(layout)) if alone else RayRunner(assignment.capacity, ignore, layout)
+        runner = LocalRunner(_device(layout)) if alone else RayRunner(shared.capacity, ignore, layout)
         Builder(plan, runner).build(stage)
         last = stage.summary().get("last", {"step": 0})
         rung = Rung(steps=last["step"], **self._score(plan, stage).model_dump(), seconds=time.monotonic() - began)
-        evidence = collapse(last)
+        evidence = collapse_evidence(last)
         return rung.model_dump() | ({"state": "collapsed", "reason": evidence} if evidence else {})
 
     def _score(self, plan: Plan, stage: Stage) -> Score:
-        objective, layout = self._assignment.objective, self._assignment.layout
-        if layout.workers > 1 and layout.gpus:  # this process has no GPU, and the team has just given its own back
-            task = ray.remote(_score_apart).options(num_gpus=layout.gpus, scheduling_strategy="DEFAULT")
+        objective, layout = self._shared.objective, self._shared.layout
+        if layout.workers > 1 and layout.gpus:  # this process has no GPU, and the workers have just released theirs
+            task = ray.remote(_score_in_task).options(num_gpus=layout.gpus, scheduling_strategy="DEFAULT")
             try:
                 score: Score = ray.get(task.remote(plan, stage, objective, layout))
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from None
             return score
-        self._judge = self._judge or Judge(plan, objective, _device(layout))
-        return self._judge.score(plan, stage)
+        self._scorer = self._scorer or TrialScorer(plan, objective, _device(layout))
+        return self._scorer.score(plan, stage)
 
 
-def _score_apart(plan: Plan, stage: Stage, objective: Objective, layout: Layout) -> Score:
-    return Judge(plan, objective, _device(layout)).score(plan, stage)
+def _score_in_task(plan: Plan, stage: Stage, objective: Objective, layout: Layout) -> Score:
+    return TrialScorer(plan, objective, _device(layout)).score(plan, stage)
 
 
 def _device(layout: Layout) -> torch.device:

@@ -1,4 +1,4 @@
-"""Running trials on Ray Tune, with a `Referee` as its searcher and its scheduler."""
+"""Running trials on Ray Tune, with a `TrialScheduler` as its searcher and its scheduler."""
 
 import json
 import os
@@ -13,30 +13,30 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from nlo_core.errors import RunFailedError, last_line
-from ray_jobs.sweep.referee import Referee
-from ray_jobs.sweep.trial import Assignment, TrialActor
+from ray_jobs.sweep.scheduler import TrialScheduler
+from ray_jobs.sweep.trial import TrialActor, TrialConfig
 
 _ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would swallow Ctrl-C, and the sweep would pass for finished
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a diverged trial has no score
-    "TUNE_RESULT_BUFFER_LENGTH": "1",  # or a trial would train on before it is judged
+    "TUNE_RESULT_BUFFER_LENGTH": "1",  # or a trial would train on before it is scored
 }
 _START_SECONDS = 120
 
 
-def run_trials(referee: Referee, assignment: Assignment, concurrent: int) -> None:
+def run_trials(scheduler: TrialScheduler, shared: TrialConfig, concurrent: int) -> None:
     os.environ.update(_ENVIRONMENT)
     trainable = tune.with_resources(
-        tune.with_parameters(TrialActor, assignment=assignment), tune.PlacementGroupFactory([assignment.resources])
+        tune.with_parameters(TrialActor, shared=shared), tune.PlacementGroupFactory([shared.resources])
     )
-    patience = assignment.plan.settings.compute.wait_seconds + _START_SECONDS
+    patience = shared.plan.settings.compute.wait_seconds + _START_SECONDS
     with tempfile.TemporaryDirectory(prefix="nlo-tune-") as scratch, open(os.devnull, "w") as nowhere:
         tuner = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_Proposals(referee),
-                scheduler=_Verdicts(referee),
+                search_alg=_Proposals(scheduler),
+                scheduler=_Decisions(scheduler),
                 num_samples=-1,
                 max_concurrent_trials=concurrent,
                 reuse_actors=True,
@@ -46,8 +46,8 @@ def run_trials(referee: Referee, assignment: Assignment, concurrent: int) -> Non
                 name="nlo",
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[_Losses(referee, patience)],
-                # The referee retries. Tune would not, when a process dies on its way from one trial to the next.
+                callbacks=[_Failures(scheduler, patience)],
+                # The scheduler retries. Tune would not, when a process dies on its way from one trial to the next.
                 failure_config=tune.FailureConfig(max_failures=0),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
@@ -55,27 +55,27 @@ def run_trials(referee: Referee, assignment: Assignment, concurrent: int) -> Non
         try:
             with redirect_stdout(nowhere):
                 tuner.fit()
-        except tune.TuneError as error:  # which wraps whatever the referee raised
+        except tune.TuneError as error:  # which wraps whatever the scheduler raised
             raise error.__context__ or error from None
 
 
-class _Refereed:
-    def __init__(self, referee: Referee) -> None:
+class _WithScheduler:
+    def __init__(self, scheduler: TrialScheduler) -> None:
         super().__init__()
-        self._referee = referee
+        self._scheduler = scheduler
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its helpers, for a restore that is never asked for."""
         return {}
 
 
-class _Proposals(_Refereed, Searcher):
-    def __init__(self, referee: Referee) -> None:
-        super().__init__(referee)
+class _Proposals(_WithScheduler, Searcher):
+    def __init__(self, scheduler: TrialScheduler) -> None:
+        super().__init__(scheduler)
         self._live: set[str] = set()
 
     def suggest(self, trial_id: str) -> Any:
-        if (trial := self._referee.next_trial()) is None:
+        if (trial := self._scheduler.next_trial()) is None:
             return None if self._live else Searcher.FINISHED  # a live trial may yet be lost, and start again
         self._live.add(trial_id)
         return {"number": trial.number, "settings": json.dumps(trial.settings), "done": len(trial.rungs)}
@@ -84,21 +84,21 @@ class _Proposals(_Refereed, Searcher):
         self._live.discard(trial_id)
 
 
-class _Verdicts(_Refereed, FIFOScheduler):
+class _Decisions(_WithScheduler, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self._referee.goes_on(trial.config["number"], result) else self.STOP
+        return self.CONTINUE if self._scheduler.goes_on(trial.config["number"], result) else self.STOP
 
 
-class _Losses(_Refereed, tune.Callback):
+class _Failures(_WithScheduler, tune.Callback):
     """Trials whose processes die, and a cluster that has lost the room for any."""
 
-    def __init__(self, referee: Referee, patience: float) -> None:
-        super().__init__(referee)
+    def __init__(self, scheduler: TrialScheduler, patience: float) -> None:
+        super().__init__(scheduler)
         self._patience, self._busy_at = patience, time.monotonic()
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         # `trial.get_error()` reads a copy of this file that Tune makes only later.
-        self._referee.lost(trial.config["number"], last_line(Path(trial.error_file).read_text()))
+        self._scheduler.lost(trial.config["number"], last_line(Path(trial.error_file).read_text()))
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if any(trial.status == "RUNNING" for trial in trials):

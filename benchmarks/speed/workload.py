@@ -1,0 +1,64 @@
+"""What is timed: the `cpu` preset's networks on a corpus, trained until their sentences have its lengths."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from nlo_core.corpus.reading.source import Source
+from nlo_core.corpus.survey import Corpus, survey
+from nlo_core.corpus.tokenisers import load_tokeniser
+from nlo_core.decoders.kind import Denoising
+from nlo_core.encoders.loading import identify_pretrained
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderSettings
+from nlo_core.pipeline.builder import Builder
+from nlo_core.pipeline.fit import training_data
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.runner import LocalRunner
+from nlo_core.pipeline.settings import change_settings, resolve_settings
+from nlo_core.settings.flat import Flat
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part
+from nlo_core.training.batching import Shards
+from nlo_core.training.loop import Objective
+from nlo_core.training.workers import WorkerGroup
+
+_BRIEFLY = {"encoder.steps": 300, "decoder.steps": 300, "gan.steps": 500}
+
+
+@dataclass(frozen=True)
+class Workload:
+    files: Sequence[str]
+    folder: Path
+    """Keeps finished stages from one benchmark to the next."""
+    device: torch.device
+
+    def builder(self, changes: Flat, preset: str = "cpu", cache: Path | None = None) -> Builder:
+        settings, corpus = resolve_settings(preset, changes), Corpus(Source(*self.files))
+        surveyed, pretrained = survey(corpus, settings.corpus), identify_pretrained(settings.encoder.name)
+        plan = Plan(settings, surveyed, pretrained, Location.parse(cache or self.folder / "stages"))
+        return Builder(plan, LocalRunner(self.device), corpus=corpus)
+
+    @cached_property
+    def plan(self) -> Plan:
+        builder = self.builder(_BRIEFLY)
+        for stage in builder.plan.training_stages():
+            builder.build(stage)
+        return builder.plan
+
+    def decoder(self) -> GruDecoder:
+        return GruDecoder.load(Part.open(self.plan.decoder.part), load_tokeniser(self.plan.tokens.part)).to(self.device)
+
+
+def splits(plan: Plan) -> list[Shards]:
+    return [Shards(split, tokens=plan.tokens.folder, vectors=plan.vectors.folder) for split in ("train", "valid")]
+
+
+def decoder_training(plan: Plan, workers: WorkerGroup) -> Objective:
+    data = training_data(plan, plan.decoder)
+    decoder = GruDecoder.load(Part.open(plan.decoder.part), data.tokeniser).train().requires_grad_()
+    decoder.dropout = plan.settings.of(GruDecoderSettings).dropout
+    unending = change_settings(plan.settings, {"decoder.steps": 10**6})  # the schedule must outlast any benchmark
+    return Denoising(decoder, unending, data, workers)

@@ -1,0 +1,113 @@
+"""From what a user names to the files that it stands for: folders, patterns, archives and the hub."""
+
+import fnmatch
+import glob
+import re
+from collections.abc import Callable, Iterator
+
+from nlo_core.corpus.reading import hub
+from nlo_core.corpus.reading.files import File
+from nlo_core.errors import NloError
+from nlo_core.storage.location import Location
+
+_HIDDEN = re.compile(r"(^|/)(\.[^/]|~\$|__MACOSX/|_SUCCESS$|Icon\r$)")
+_ABOUT = re.compile(r"(readme|licen[cs]e|copying|dataset_infos?)(\.\w+)?|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_UNREADABLE = {
+    suffix: advice
+    for suffixes, advice in [
+        ("xls xlsx ods numbers", "Save the sheet as CSV"),
+        ("tar tgz 7z rar zip", "Unpack it first"),
+        ("doc docx odt pdf rtf epub htm html xml", "Save its text as a .txt file"),
+        ("arrow feather pkl npy npz pt db sqlite", "Save its sentences as Parquet, CSV or text"),
+        ("jpg jpeg png gif svg wav mp3 mp4 py sh ipynb yaml yml", "Name a file of sentences"),
+    ]
+    for suffix in suffixes.split()
+}
+
+
+def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
+    """In the order of their names. `skipped` is told of each that a folder or archive holds and is no corpus."""
+    if address in hub.NAMED and (not (local := Location.parse(address)).exists() or _is_run(local)):
+        address = hub.NAMED[address]
+    if address.startswith("hf://"):
+        folder, path = hub.download(address)
+        root, shown = Location.parse(folder), address.rstrip("/").removesuffix(path).rstrip("/")
+    else:
+        root, shown, path = _existing_part(address)
+
+    files: list[File] = []
+    for location in _matches(root, path.split("/") if path else []):
+        name = shown + location.path.removeprefix(root.path.rstrip("/")) if path else address.rstrip("/")
+        named = File(location, name, location.size())
+        if location.is_folder():
+            files += _corpus_files(list(_below(location, name, skipped)), skipped)
+        elif named.suffix == ".zip" or glob.has_magic(path):
+            files += _corpus_files([named], skipped)
+        elif advice := _UNREADABLE.get(named.suffix[1:]):
+            raise NloError(f"{name} is a {named.suffix} file, which nlo does not read. {advice}.")
+        else:
+            files.append(named)
+    if root.is_file() and path and root.name.lower().endswith(".zip"):  # a path into an archive
+        members = File(root, shown, root.size()).members()
+        inside = [file for file in members if any(fnmatch.fnmatch(file.member or "", p) for p in (path, f"{path}/*"))]
+        files = _corpus_files(inside, skipped)
+    if not files:
+        if not path:
+            raise NloError(f"{address} holds no text, CSV, JSON or Parquet file.")
+        raise NloError(f"There is no file {'that matches' if glob.has_magic(path) else 'at'} {address}.")
+    return files
+
+
+def _existing_part(address: str) -> tuple[Location, str, str]:
+    """The longest start of `address` that exists, as a location and as written, and the rest."""
+    if not address:
+        raise NloError("A corpus's name is empty. Name a file or a folder.")
+    location, parts, rest = Location.parse(address), address.rstrip("/").split("/"), list[str]()
+    while parts and not location.exists() and "/" in location.path:
+        location = location.parent
+        rest.insert(0, parts.pop())
+    return location, "/".join(parts) if parts else ".", "/".join(rest)
+
+
+def _matches(root: Location, parts: list[str]) -> Iterator[Location]:
+    if not parts:
+        yield root
+    elif root.is_folder():
+        children = [child for child in root.children() if not _HIDDEN.match(child.name) and not _is_run(child)]
+        if parts[0] == "**":
+            yield from _matches(root, parts[1:])
+            for child in children if parts[1:] else []:
+                yield from _matches(child, parts)
+        else:
+            for child in children:
+                if child.name == parts[0] or fnmatch.fnmatchcase(child.name, parts[0]):
+                    yield from _matches(child, parts[1:])
+
+
+def _below(folder: Location, shown: str, skipped: Callable[[str], None]) -> Iterator[File]:
+    """A run is left out, so that a corpus whose folder holds its own --out is the same when it is resumed."""
+    sizes = folder.sizes()
+    runs = tuple(name.removesuffix("run.json") for name in sizes if name.rpartition("/")[2] == "run.json")
+    for run in runs:
+        skipped(f"{shown}/{run} (a run)")
+    for name, size in sizes.items():
+        if not name.startswith(runs) and not _HIDDEN.search(name):
+            yield File(folder / name, f"{shown}/{name}", size)
+
+
+def _corpus_files(files: list[File], skipped: Callable[[str], None]) -> list[File]:
+    kept = []
+    for file in files:
+        if file.member and _HIDDEN.search(file.member):
+            continue
+        if file.suffix == ".zip" and not file.member:
+            kept += _corpus_files(file.members(), skipped)
+        elif file.suffix[1:] in _UNREADABLE or _ABOUT.fullmatch(file.path.name):
+            skipped(file.shown)
+        else:
+            kept.append(file)
+    return kept
+
+
+def _is_run(folder: Location) -> bool:
+    return folder.is_folder() and (folder / "run.json").is_file()

@@ -1,0 +1,119 @@
+"""One file of a corpus: on any storage, perhaps compressed, perhaps inside a zip archive."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+
+from nlo_core.errors import NloError
+from nlo_core.storage.location import Location
+
+MAX_LINE_CHARACTERS = 10_000_000
+"""Room for a whole book on one line."""
+
+_UNPACK: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda raw: pa.input_stream(raw, compression="zstd"),
+    ".zstd": lambda raw: pa.input_stream(raw, compression="zstd"),
+}
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    location: Location
+    shown: str
+    """Its path, as messages give it."""
+    size: int
+    """In bytes, before it is decompressed."""
+    archive: "File | None" = None
+    member: str | None = None
+    """Its name in that zip archive."""
+
+    @property
+    def path(self) -> PurePosixPath:
+        """Without the extension of its compression."""
+        path = PurePosixPath(self.location.path, self.member or "")
+        return path.with_suffix("") if self._unpack else path
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    @property
+    def _unpack(self) -> Callable[[IO[bytes]], Any] | None:
+        return _UNPACK.get(PurePosixPath(self.member or self.location.name).suffix.lower())
+
+    def members(self) -> list["File"]:
+        """Of a zip archive."""
+        with self._naming_damage():
+            found = [info for info in _open_zip(self).infolist() if not info.is_dir()]
+        if any(info.flag_bits & 1 for info in found):
+            raise NloError(f"{self.shown} needs a password. Unpack it first.")
+        sizes = sorted((info.filename, info.file_size) for info in found)
+        return [File(self.location, f"{self.shown}/{name}", size, self, name) for name, size in sizes]
+
+    @contextmanager
+    def opened(self, *, seekable: bool = False, place: Callable[[], str] = str) -> Iterator[IO[bytes]]:
+        """Its content. An error in reading it is reported with its name, and with `place`."""
+        with self._naming_damage(place), ExitStack() as stack:
+            inside = _open_zip(self.archive).open(self.member) if self.archive and self.member else None
+            stream = stack.enter_context(inside or self.location.reading())
+            if self._unpack:
+                stream = stack.enter_context(self._unpack(stream))
+            yield io.BytesIO(stream.read()) if seekable and (inside or self._unpack) else stream
+
+    @contextmanager
+    def _naming_damage(self, place: Callable[[], str] = str) -> Iterator[None]:
+        try:
+            yield
+        except (*_DAMAGE, NotImplementedError) as error:  # the last is for a zip's unknown compression
+            reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({str(error).rstrip('.')})"
+            raise NloError(f"Cannot read {self.shown}{place()}: {reason}.") from error
+
+    def lines(self, encoding: str | None = None, limit: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
+        """With their line feeds. A line ends at LF, CRLF or CR, and not at U+2028, U+0085 or a form feed.
+
+        Give no `encoding` for a file that `--encoding` does not apply to. It must then be UTF-8.
+        """
+        number = 0
+        with self.opened(place=lambda: f" past line {number:,}" if number else "") as stream:
+            try:
+                text = io.TextIOWrapper(stream, encoding="utf-8" if encoding is None else encoding)
+                for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), 1):
+                    if "\0" in line:
+                        raise UnicodeError(f"line {number:,} holds a NUL")
+                    if len(line) > limit and not line.endswith("\n"):
+                        raise self.error(f"Line {number:,}", f"is over the limit of {limit:,} characters")
+                    yield line.removeprefix("\ufeff")
+            except UnicodeError as error:
+                reason = getattr(error, "reason", error)
+                if encoding is None:
+                    raise NloError(f"{self.shown} is not utf-8 text ({reason}). Save it as UTF-8.") from error
+                raise NloError(
+                    f"{self.shown} is not {encoding} text ({reason}). If it is text, name "
+                    "its encoding, as in --encoding cp1252 or --encoding utf-16."
+                ) from error
+            except LookupError as error:
+                raise NloError(f"--encoding {encoding} is not a known text encoding.") from error
+
+    def error(self, place: str, problem: str) -> NloError:
+        return NloError(f"{place} of {self.shown} {problem}.")
+
+
+@lru_cache(maxsize=1)
+def _open_zip(file: File) -> zipfile.ZipFile:
+    """Kept open, or an archive of many small files would have its directory parsed once for each."""
+    return zipfile.ZipFile(file.location.filesystem.open_input_file(file.location.path))

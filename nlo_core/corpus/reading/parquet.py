@@ -1,0 +1,50 @@
+"""Parquet, read a batch at a time and only in the columns that are needed."""
+
+import json
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nlo_core.corpus.reading.table import HEAD_ROWS, Row, Table, key
+
+
+def read_parquet(stream: IO[bytes]) -> Table:
+    parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+    fields = {
+        name: field.name
+        for field in parquet.schema_arrow
+        for name in _flat(pa.schema([field]).empty_table()).column_names
+    }
+
+    def rows(keys: list[str]) -> Iterator[tuple[int, Row]]:
+        names = [name for name in fields if key(name) in keys]
+        number = 0
+        for batch in parquet.iter_batches(HEAD_ROWS, columns=list({fields[name] for name in names}), use_threads=False):
+            table = _flat(pa.Table.from_batches([batch])).select(names)
+            yield from enumerate(table.rename_columns([key(name) for name in names]).to_pylist(), number + 1)
+            number += len(batch)
+
+    everything = rows([key(name) for name in fields])
+    head = [row for _, (_, row) in zip(range(HEAD_ROWS), everything, strict=False)]
+    return Table("Parquet", list(fields), head, rows, "Row", _hub_classes(parquet.schema_arrow))
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    return table
+
+
+def _hub_classes(schema: pa.Schema) -> dict[str, dict[str, str]]:
+    """The hub's files number their labels, with -1 for none, and keep the names in their metadata."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            key(column): {"-1": ""} | {str(number): name for number, name in enumerate(feature["names"])}
+            for column, feature in features.items()
+            if "names" in feature
+        }
+    except (KeyError, TypeError, ValueError):
+        return {}

@@ -1,0 +1,148 @@
+"""Reading one file as sentences, in whichever format it has."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nlo_core.corpus.reading import markup, prose
+from nlo_core.corpus.reading.columns import choose
+from nlo_core.corpus.reading.delimited import read_delimited, starts_with_header
+from nlo_core.corpus.reading.files import File
+from nlo_core.corpus.reading.json_rows import MAX_DOCUMENT_CHARACTERS, is_json_lines, read_json, read_json_lines
+from nlo_core.corpus.reading.labels import spell
+from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.parquet import read_parquet
+from nlo_core.corpus.reading.table import Row, Table, key
+from nlo_core.corpus.text import clean
+
+_HEAD_LINES, _HEAD_CHARACTERS = 5000, 500_000
+_NO_CONSENSUS = {"-": "", "-1": ""}
+"""How SNLI and its like mark a pair that has no label."""
+
+
+class Record(NamedTuple):
+    text: str
+    label: str | None = None
+    given: str | None = None
+    document: int | None = None
+    """Where sentences follow one another, a number that those of one document share."""
+
+
+@dataclass
+class Reading:
+    """One pass over a file. What it finds is filled in as `records` goes."""
+
+    file: File
+    options: ReadOptions
+    label: str | None = None
+    """Of every sentence, where the file's name gives one."""
+    format: str = "text"
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """Of a table: `found`, and those chosen as `text`, `label` and `given`."""
+    rows: int = 0
+    """Lines, segments or rows of a table, without its header."""
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    def records(self) -> Iterator[Record]:
+        """Cleaned, and never empty."""
+        for record in self._parse():
+            if record.text:
+                yield record
+            else:
+                self.dropped["empty"] += 1
+
+    def _parse(self) -> Iterator[Record]:
+        file, suffix = self.file, self.file.suffix
+        if suffix in (".parquet", ".pq"):
+            with file.opened(seekable=True, place=lambda: f" past row {self.rows:,}" if self.rows else "") as stream:
+                yield from self._from_table(read_parquet(stream))
+            return
+        encoding = self.options.encoding
+        head, lines = _peek(
+            file.lines(encoding, MAX_DOCUMENT_CHARACTERS) if suffix == ".json" else file.lines(encoding)
+        )
+        by_line = suffix in (".jsonl", ".ndjson")
+        if is_json_lines(head) or (by_line and not "".join(head).lstrip().startswith("[")):
+            yield from self._from_table(read_json_lines(file, lines))
+        elif by_line or suffix == ".json":
+            yield from self._from_table(read_json(file, lines))
+        elif suffix in (".csv", ".tsv", ".tab") or starts_with_header(head, self.options):
+            yield from self._from_table(read_delimited(file, lines, self.options))
+        elif suffix in (".sgm", ".sgml"):
+            self.format = "WMT SGML"
+            for document, text in markup.segments(file, lines):
+                self.rows += 1
+                yield Record(clean(text), self.label, None, document)
+        else:
+            yield from self._from_lines(head, lines)
+
+    def _from_lines(self, head: list[str], lines: Iterable[str]) -> Iterator[Record]:
+        def counted(lines: Iterable[str]) -> Iterator[str]:
+            for line in lines:
+                self.rows += 1
+                yield line
+
+        if markup.is_moses(head):
+            self.format, lines = "Moses-escaped text", map(markup.unescape, lines)
+        if not self.options.prose:
+            return (Record(clean(line), self.label) for line in counted(lines))
+        self.format = "prose"
+        return (Record(text, self.label, None, 0) for text in prose.sentences(counted(lines), head))
+
+    def _from_table(self, table: Table) -> Iterator[Record]:
+        self.format = table.format
+        if not table.head:
+            return
+        chosen = choose(self.file, table, self.options)
+        roles: dict[str, list[str | None]] = {"text": [*chosen.text], "label": [chosen.label], "given": [chosen.given]}
+        self.columns = {"found": table.names} | {role: [n for n in names if n] for role, names in roles.items()}
+        texts, labels, givens = ([key(name) for name in self.columns[role]] for role in roles)
+        classes = (_NO_CONSENSUS if chosen.pair else {}) | dict(table.classes.get(labels[0], {}) if labels else {})
+
+        for number, row in table.rows([*texts, *labels, *givens]):
+            self.rows += 1
+            if row is None:
+                self.dropped["title"] += 1
+                continue
+            place = f"{table.unit} {number:,}"
+            cells = [self._text(row, name, place) for name in texts]
+            label, given = self.label, None
+            if labels:
+                written = spell(self._text(row, labels[0], place))
+                label = spell(classes.get(written, written))
+            if givens:
+                given = clean(self._text(row, givens[0], place))
+            for at, cell in enumerate(cells):
+                if "" in (label, given) and clean(cell):
+                    self.dropped["unlabelled" if label == "" else "no_given"] += 1
+                elif self.options.prose and clean(cell):
+                    lines, document = cell.split("\n"), self.rows * len(cells) + at
+                    yield from (Record(text, label, given, document) for text in prose.sentences(lines, lines[:5000]))
+                else:
+                    yield Record(clean(cell), label, given)
+
+    def _text(self, row: Row, name: str, place: str) -> str:
+        cell = row.get(name)
+        if cell is None or cell != cell:  # NaN is how pandas leaves a cell empty
+            return ""
+        if isinstance(cell, list | dict):
+            raise self.file.error(place, f"has a list in {name!r}, where there should be text")
+        try:
+            text = cell.decode(self.options.encoding) if isinstance(cell, bytes) else str(cell)
+            text.encode()  # JSON can spell half of an emoji
+        except UnicodeError as error:
+            raise self.file.error(place, f"has a broken character in {name!r} ({error})") from error
+        return text
+
+
+def _peek(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:
+    """The first lines, and all of them. A pipe cannot be opened twice."""
+    head, size = [], 0
+    for line in lines:
+        head.append(line)
+        size += len(line)
+        if len(head) == _HEAD_LINES or (size > _HEAD_CHARACTERS and len(head) > 1):
+            break
+    return head, itertools.chain(head, lines)

@@ -1,0 +1,154 @@
+"""A corpus as the user names it: any number of files, read as one stream of sentences."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from nlo_core.corpus import demo
+from nlo_core.corpus.reading import prose
+from nlo_core.corpus.reading.addresses import find_files
+from nlo_core.corpus.reading.files import File
+from nlo_core.corpus.reading.labels import MAX_LABELS, file_labels
+from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.reading import Reading, Record
+from nlo_core.corpus.splits import too_long
+from nlo_core.errors import NloError
+from nlo_core.events import Listener, Notice, ignore
+from nlo_core.settings.run import CorpusSettings
+from nlo_core.storage.location import Location
+
+DEMO = "demo"
+DROPPED = {
+    "empty": "empty",
+    "title": "titles or repeated headers",
+    "unlabelled": "with no label",
+    "no_given": "with no given sentence",
+    "too_long": "too long",
+    "held_out": "that a held-out file has too",
+}
+"""Every reason for which a sentence is left out, and how it is put to the user."""
+
+_PROSE_SAMPLE = 1000
+
+
+class _Demo(Reading):
+    def records(self) -> Iterator[Record]:
+        self.format = "built in, synthetic"
+        for text, label in demo.corpus():
+            self.rows += 1
+            yield Record(text, None if self.options.label_column == "@none" else label)
+
+
+class Source:
+    """`listener` is told once of anything that the user should know, however often the corpus is read."""
+
+    def __init__(self, *addresses: str, options: ReadOptions | None = None, listener: Listener = ignore) -> None:
+        self.addresses, self.options, self._listener = addresses, options or ReadOptions(), listener
+        self.skipped: list[str] = []
+        """What its folders and archives hold besides its files."""
+        self.readings: list[Reading] = []
+        """Of the latest pass."""
+        self._labels: set[str | None] = {None}
+        self._warned_of_prose = self.options.prose
+
+    def __str__(self) -> str:
+        return ", ".join(self.addresses[:3]) + ", ..." * (len(self.addresses) > 3)
+
+    @property
+    def names(self) -> list[str]:
+        return [PurePosixPath(address).name or address for address in self.addresses]
+
+    @property
+    def dropped(self) -> Counter[str]:
+        return sum((reading.dropped for reading in self.readings), Counter())
+
+    @cached_property
+    def files(self) -> list[File]:
+        files = []
+        for address in self.addresses:
+            files += [_DEMO_FILE] if address == DEMO else find_files(address, self.skipped.append)
+        if self.skipped:
+            more = f" and {len(self.skipped) - 5:,} more" * (len(self.skipped) > 5)
+            self._listener(Notice(f"Not read as part of the corpus: {', '.join(self.skipped[:5])}{more}."))
+        return files
+
+    def begin(self) -> list[Reading]:
+        """A new pass. Give each of its readings to `read`."""
+        labels = file_labels(self.files, self.options.label_column)
+        self.readings = [
+            (_Demo if file is _DEMO_FILE else Reading)(file, self.options, label)
+            for file, label in zip(self.files, labels, strict=True)
+        ]
+        return self.readings
+
+    def read(self, reading: Reading) -> Iterator[Record]:
+        records = reading.records()
+        head = list(itertools.islice(records, _PROSE_SAMPLE))
+        if not self._warned_of_prose and prose.looks_like_prose([record.text for record in head]):
+            self._warned_of_prose = True
+            advice = "Add --prose to cut it into sentences; without it, each line or cell is taken for one."
+            self._listener(Notice(f"{reading.file.shown} looks like running prose. {advice}", warning=True))
+        for record in itertools.chain(head, records):
+            if record.label not in self._labels:
+                self._labels.add(record.label)
+                if len(self._labels) > MAX_LABELS + 1:
+                    raise NloError(
+                        f"With {reading.file.shown}, the corpus is over the limit of {MAX_LABELS:,} labels. Check "
+                        "that --label-column names a column of classes."
+                    )
+            yield record
+
+    def positioned(self) -> Iterator[tuple[File, Record, int | None]]:
+        """Each record with its file, and its position if it is in a document. A corpus with none is an error."""
+        empty = True
+        for reading in self.begin():
+            for document, records in itertools.groupby(self.read(reading), lambda record: record.document):
+                empty = False
+                for position, record in enumerate(records):
+                    yield reading.file, record, None if document is None else position
+        if empty:
+            raise self.empty_error()
+
+    def sentences(self, limits: CorpusSettings | None = None) -> Iterator[str]:
+        """For commands that have no other place to say what was left out. With no `limits`, none is too long."""
+        lost = Counter[str]()
+        for _, record, _ in self.positioned():
+            if limits and too_long(record.text, limits, record.given):
+                lost["too_long"] += 1
+            else:
+                yield record.text
+        # A text file's blank lines are no sentences, so they go unmentioned.
+        lost = sum((reading.dropped for reading in self.readings if reading.columns), lost)
+        if lost:
+            self._listener(Notice(f"Left out of {self}: {describe_dropped(lost.items())}."))
+
+    def require_columns(self) -> None:
+        """After a pass: refuse options for tables that some file has had no use for."""
+        plain = [each for each in self.readings if each.rows and not each.columns and each.file is not _DEMO_FILE]
+        wanted = self.options.label_in_table or self.options.given_column
+        if not wanted and not any(reading.columns for reading in self.readings):
+            wanted = next(iter(self.options.columns), None)
+        if plain and wanted:
+            raise NloError(
+                f"{plain[0].file.shown} is read as {plain[0].format}, which has no column {wanted!r}. Name a table "
+                ".csv or .tsv, or leave the option out."
+            )
+
+    def require_files(self) -> None:
+        for file in self.files:
+            if file is not _DEMO_FILE and not file.location.is_file():
+                raise NloError(f"{file.shown} is a pipe, and training reads its corpus twice. Use a file.")
+
+    def empty_error(self) -> NloError:
+        if set(self.dropped) - {"empty"}:
+            return NloError(f"{self} has no usable sentence: {describe_dropped(self.dropped.items())}.")
+        return NloError(f"{self} is empty. It should hold one sentence a line, or a table of them.")
+
+
+_DEMO_FILE = File(Location.parse(DEMO), DEMO, 0)
+
+
+def describe_dropped(counts: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{count:,} {DROPPED[reason]}" for reason, count in counts if count) or "nothing"

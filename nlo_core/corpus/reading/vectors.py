@@ -1,0 +1,151 @@
+"""A user's matrix of vectors: NumPy's .npy or .npz, or Parquet."""
+
+import hashlib
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from nlo_core.errors import NloError
+from nlo_core.storage.location import Location
+
+MAX_WIDTH = 16_384
+_ROWS_AT_ONCE = 4096
+_PANDAS_INDEX = "__index_level_"
+
+
+@dataclass(frozen=True)
+class Vectors:
+    name: str
+    matrix: np.ndarray
+    """[rows, width], mapped from a disk, so it may be larger than memory."""
+
+    @classmethod
+    def open(cls, address: str, column: str | None = None) -> Self:
+        """Reads the whole file once, so that a bad row is found before any work is done."""
+        file = Location.parse(address)
+        if not file.is_file():
+            raise NloError(f"There is no file of vectors at {address}.")
+        try:
+            matrix = _read(file, column)
+        except (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException) as error:
+            raise NloError(f"Cannot read {address} as vectors: {str(error).rstrip('.')}.") from error
+        vectors = cls(address, matrix[None] if matrix.ndim == 1 else matrix)
+        vectors._check()
+        return vectors
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            with np.errstate(over="ignore"):
+                block = np.ascontiguousarray(self.matrix[start : start + _ROWS_AT_ONCE], np.float32)
+            yield block
+
+    def digest(self) -> str:
+        """Of the values, so the same in any format."""
+        digest = hashlib.sha256(str(self.matrix.shape).encode())
+        for block in self.blocks():
+            digest.update(block.tobytes())
+        return digest.hexdigest()
+
+    def _check(self) -> None:
+        if self.matrix.dtype.kind not in "fiu":
+            raise NloError(f"{self.name} holds {self.matrix.dtype.name}, and vectors must be numbers.")
+        if self.matrix.ndim != 2 or not self.matrix.size:
+            raise NloError(f"{self.name} has the shape {self.matrix.shape}. It must be (sentences, width), not empty.")
+        if self.width > MAX_WIDTH:
+            raise NloError(f"{self.name} is {self.width:,} wide, and the limit is {MAX_WIDTH:,}. Is it transposed?")
+        for number, block in enumerate(self.blocks()):
+            if len(bad := np.flatnonzero(~np.isfinite(block).all(1))):
+                row = number * _ROWS_AT_ONCE + int(bad[0])
+                raise NloError(f"Row {row:,} of {self.name}, counting from 0, has a missing or non-finite value.")
+
+
+def _read(file: Location, column: str | None) -> np.ndarray:
+    with file.reading() as stream:
+        magic = stream.read(4)
+        stream.seek(0)
+        if magic == b"PAR1":
+            return _spool(_parquet_blocks(stream, column))
+        if magic.startswith(b"PK"):
+            with zipfile.ZipFile(stream) as archive:
+                names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+                if not names:
+                    raise ValueError("it is an archive with no array. Save a tensor with numpy.save")
+                with archive.open(f"{_choose(names, column, 'array')}.npy") as member:
+                    return _map_copy(member)
+        if magic != b"\x93NUM":
+            raise ValueError("it is not .npy, .npz or Parquet. Save the array with numpy.save")
+        if column:
+            raise ValueError(f"a .npy file has no column {column!r}")
+        return _map(file.path) if file.is_local else _map_copy(stream)
+
+
+def _map(path: str) -> np.ndarray:
+    matrix: np.ndarray = np.load(path, mmap_mode="r", allow_pickle=False)
+    return matrix
+
+
+def _map_copy(stream: IO[bytes]) -> np.ndarray:
+    with tempfile.NamedTemporaryFile() as copy:  # the mapping outlives the name
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+        return _map(copy.name)
+
+
+def _choose(names: list[str], wanted: str | None, noun: str) -> str:
+    if wanted in names or (wanted is None and len(names) == 1):
+        return wanted or names[0]
+    raise ValueError(f"name its {noun} of vectors with --vector-column, one of: {', '.join(names)}")
+
+
+def _parquet_blocks(stream: IO[bytes], column: str | None) -> Iterator[np.ndarray]:
+    """From a column of lists, or else from a table that is all floating-point columns."""
+    parquet = pq.ParquetFile(stream)
+    fields = [field for field in parquet.schema_arrow if not field.name.startswith(_PANDAS_INDEX)]
+    if lists := [field.name for field in fields if _holds_vectors(field.type)]:
+        name, first = _choose(lists, column, "column"), 0
+        for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[name]):
+            cells = getattr(batch[name], "storage", batch[name])
+            widths = pc.list_value_length(cells).fill_null(0).to_numpy()
+            if first == 0:
+                width = int(widths[0])
+            if len(odd := np.flatnonzero(widths != width)):
+                raise ValueError(f"row {first + odd[0]:,} has {widths[odd[0]]} values, and row 0 has {width}")
+            first += len(batch)
+            yield cells.flatten().to_numpy(zero_copy_only=False).reshape(len(batch), width)
+    elif column is None and all(pa.types.is_floating(field.type) for field in fields):
+        for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[field.name for field in fields]):
+            yield np.column_stack([values.to_numpy(zero_copy_only=False) for values in batch.columns])
+    else:
+        raise ValueError("it needs a column of lists of numbers, or floating-point columns and no others")
+
+
+def _holds_vectors(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)):
+        return False
+    return bool(pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
+
+
+def _spool(blocks: Iterator[np.ndarray]) -> np.ndarray:
+    rows = width = 0
+    with tempfile.TemporaryFile() as copy, np.errstate(over="ignore"):
+        for block in blocks:
+            copy.write(block.astype(np.float32).tobytes())
+            rows, width = rows + len(block), block.shape[1]
+        copy.flush()
+        return np.memmap(copy, np.float32, "r", shape=(rows, width)) if rows * width else np.empty((rows, width))

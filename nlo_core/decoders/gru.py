@@ -1,0 +1,27 @@
+"""`gru`: the paper's decoder. Its network is in `networks/`, as autoencoders and baselines are built on it too."""
+
+from nlo_core.corpus.tokenisers import Tokeniser
+from nlo_core.decoders.kind import DecoderKind
+from nlo_core.networks.decoder import Decoder, NeuralDecoder
+from nlo_core.networks.gru_decoder import AUTOENCODER_DECODER, GruDecoder, GruDecoderSettings
+from nlo_core.settings.run import Settings
+from nlo_core.storage.parts import Part
+from nlo_core.training.data import TrainingData
+
+
+class GruSettings(GruDecoderSettings):
+    warm_start: bool = False
+
+
+class Gru(DecoderKind):
+    settings = GruSettings
+
+    def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
+        own, earlier = settings.of(GruSettings), data.folders["encoder"] / AUTOENCODER_DECODER
+        decoder = own.network(width, data)
+        if own.warm_start and earlier.exists():
+            decoder.load_state_dict(self.load(Part.open(earlier), data.tokeniser).state_dict())
+        return decoder
+
+    def load(self, part: Part, tokeniser: Tokeniser) -> Decoder:
+        return GruDecoder.load(part, tokeniser)

@@ -1,1 +1,0 @@
-"""Vector to sentence: the network, sampling and beam search."""

@@ -1,0 +1,84 @@
+"""What a process needs to measure a trained run: its systems, its text and the scorer."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import torch
+
+from nlo_core.corpus.shards import sample_rows, sample_texts
+from nlo_core.corpus.survey import Survey
+from nlo_core.encoders.kind import Identity
+from nlo_core.encoders.loading import identify_pretrained
+from nlo_core.encoders.pretrained import HubEncoder
+from nlo_core.errors import NloError
+from nlo_core.evaluation.frechet import FrechetScorer
+from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.generation.systems import Baseline, Outlines
+from nlo_core.metrics.classifier import Classifier
+from nlo_core.metrics.nli import require_labels
+from nlo_core.metrics.scorer import Scorer
+from nlo_core.settings.run import Settings
+from nlo_core.settings.seeds import random_stream
+
+SHOWN = 10
+"""How many examples a report shows."""
+
+Item = TypeVar("Item")
+
+
+class EvaluationContext:
+    """Each process builds one, and keeps the models that it loads from one task to the next."""
+
+    def __init__(self, run: TrainedRun, device: torch.device) -> None:
+        self.run, self.device = run, device
+        self.settings, self.seed = run.settings.evaluation, run.settings.seed
+        self.outlines = Outlines(self.run.part, run.settings.prior, run.settings.sampling_radius, device)
+
+    def __call__(self, task: "Callable[[EvaluationContext], Any]") -> Any:
+        """Run one measurement. `Runner.map_with` calls this with each of its items."""
+        return task(self)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(sample_texts(self.run.corpus, "reference", self.settings.max_reference))
+
+    @cached_property
+    def frechet_scorer(self) -> FrechetScorer:
+        reference = shuffled(sample_texts(self.run.corpus, "reference", self.settings.max_reference))
+        return FrechetScorer(reference, self.settings.frechet_encoder, self.device)
+
+    @cached_property
+    def classifier(self) -> Classifier | None:
+        """It learns from the reference, which the generator never saw. `None` if that has fewer than two labels."""
+        rows = [row for row in self.rows("reference", self.settings.max_reference) if row["label"]]
+        labels = [row["label"] for row in rows]
+        return Classifier([row["text"] for row in rows], labels) if len(set(labels)) > 1 else None
+
+    def system(self, name: str) -> Outlines | Baseline:
+        if name in self.run.baselines:
+            return Baseline(name, self.run.part, self.device)
+        if name == "outlines":
+            return self.outlines
+        return Outlines(self.run.part, name, self.run.settings.sampling_radius, self.device)
+
+    def rows(self, split: str, count: int) -> list[dict[str, str]]:
+        """`text`, `label` and `given` of a sample that is the same for every seed, in random order."""
+        return shuffled(sample_rows(self.run.corpus, split, ["text", "label", "given"], count, 0).to_pylist())
+
+
+def shuffled(items: list[Item]) -> list[Item]:
+    """So that the first few, which are shown, do not all come from the start of the corpus."""
+    return [items[index] for index in random_stream(0, "shown").permutation(len(items))]
+
+
+def check_judges(settings: Settings, survey: Survey, pretrained: Identity | None) -> None:
+    """Before any work, that the hub models which measure the run can be had, and suit it."""
+    if name := settings.evaluation.frechet_encoder:
+        if identify_pretrained(name) == pretrained:
+            raise NloError("evaluation.frechet_encoder takes a hub model other than the run's own encoder.")
+        HubEncoder.named(name, torch.device("cpu"))
+    if name := settings.evaluation.judge:
+        if not survey.paired:
+            raise NloError("evaluation.judge is for pairs. Train with --given-column, or leave it out.")
+        require_labels(name, survey.labels if survey.labelled else [])

@@ -1,0 +1,1 @@
+"""Results as files: JSON, plots and self-contained pages."""

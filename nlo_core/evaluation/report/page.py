@@ -1,0 +1,27 @@
+"""Rendering a self-contained HTML page. All text is escaped."""
+
+import base64
+
+import jinja2
+
+
+def render(template: str, **values: object) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nlo_core.evaluation.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["percent"] = percent
+    environment.filters["count"] = "{:,}".format
+    environment.filters["figure"] = figure
+    return environment.get_template(template).render(values).encode()
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def figure(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1f}"
+
+
+def embed(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

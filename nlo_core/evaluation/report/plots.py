@@ -1,0 +1,99 @@
+"""The report's figures, as PNG."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
+
+from nlo_core.baselines import BASELINES
+from nlo_core.events import Point
+from nlo_core.priors import PRIORS
+from nlo_core.training.component import Panel
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+BLUE, ORANGE, GREEN, PINK, YELLOW = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
+SKY, GREY = "#56b4e9", "#666666"
+_CONTROLS = {
+    "real": ("real text (the goal)", "black", "*", 15),
+    "real_vectors": ("decoder on real vectors", GREEN, "s", 6),
+    "gaussian": ("decoder on a Gaussian", ORANGE, "^", 6),
+}
+_COLOURS, _MARKERS = ("black", GREY, PINK, GREEN, ORANGE, YELLOW), "+x<>Dphv8dXP"
+_PANELS_ACROSS = 4
+
+
+def _style(system: str) -> tuple[str, str, str, int]:
+    """Label, colour, marker and size. They follow from a component's place in its table, so all reports agree."""
+    if system in PRIORS:
+        return (
+            f"outlines from the {PRIORS[system].title}",
+            SKY,
+            _MARKERS[~list(PRIORS).index(system) % len(_MARKERS)],
+            6,
+        )
+    if system in BASELINES:
+        place = list(BASELINES).index(system)
+        return BASELINES[system].title, _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)], 6
+    return _CONTROLS.get(system, ("outlines", BLUE, "o", 6))
+
+
+def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    figure = Figure(figsize=(7.5, 4.6), layout="constrained")
+    axes, crowded = figure.subplots(), any(row["system"] not in ("outlines", *_CONTROLS) for row in rows)
+    for system in dict.fromkeys(row["system"] for row in rows):
+        (label, colour, marker, size), own = _style(system), [row for row in rows if row["system"] == system]
+        label += " (outside data)" * own[0]["outside_data"]
+        axes.plot(*_points(own), marker, color=colour, markersize=size, label=label)
+        if system not in _CONTROLS:
+            curve = [row for row in own if not row["decoding"].startswith("beam")]
+            axes.plot(*_points(curve), color=colour, linewidth=2 if system == "outlines" else 1)
+        named = own if system == "outlines" or not crowded else []
+        for row in named if system != "real" else []:
+            leftward = system == "real_vectors" or row["decoding"].startswith("beam")
+            offset, side = (-6 if leftward else 6, 5 if system == "outlines" else -10), "right" if leftward else "left"
+            at = (row["fppl"], row["rppl"])
+            axes.annotate(row["decoding"], at, offset, textcoords="offset points", size=8, color=colour, ha=side)
+    axes.set(xscale="log", yscale="log", xlabel="FPPL (fluency; compare with real text)")
+    axes.set_ylabel("RPPL (coverage; lower is better)")
+    axes.margins(0.12)
+    for axis in (axes.xaxis, axes.yaxis):
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if high < 10 * low else LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        axis.set_minor_locator(NullLocator())
+    tidy(axes)
+    axes.legend(frameon=False, fontsize="small" if crowded else None)
+    return to_png(figure)
+
+
+def training_curves(panels: Sequence[tuple[Panel, Sequence[Point]]]) -> bytes:
+    across, down = min(len(panels), _PANELS_ACROSS), -(-len(panels) // _PANELS_ACROSS)
+    figure = Figure(figsize=(3.2 * across, 3 * down), layout="constrained")
+    for number, ((title, unit, names), curve) in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, number)
+        for name, colour in zip(names, (BLUE, ORANGE), strict=False):
+            points = [(point["step"], point[name]) for point in curve if name in point]
+            style = ".-" if len(points) < 25 else "-"
+            axes.plot(*zip(*points, strict=True), style, color=colour, label=name.replace("_", " "))
+        axes.set(title=title[0].upper() + title[1:], xlabel="step", ylabel=unit)
+        tidy(axes)
+        axes.legend(frameon=False)
+    return to_png(figure)
+
+
+def tidy(axes: Axes) -> None:
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def to_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=130)
+    return buffer.getvalue()
+
+
+def _points(rows: Sequence[Mapping[str, Any]]) -> tuple[list[float], list[float]]:
+    return [row["fppl"] for row in rows], [row["rppl"] for row in rows]

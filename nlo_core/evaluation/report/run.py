@@ -1,0 +1,92 @@
+"""A run's results as files: `metrics.json`, the plots, and one self-contained page."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from nlo_core.corpus.reading.source import describe_dropped
+from nlo_core.evaluation.report import plots
+from nlo_core.evaluation.report.comparison import compare_systems
+from nlo_core.evaluation.report.page import embed, render
+from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.events import Point
+from nlo_core.priors import PRIORS
+from nlo_core.storage.location import Location
+from nlo_core.training.component import Component, Panel, Summary
+
+METRICS_VERSION = 1
+
+Metrics = dict[str, Any]
+
+
+class StageResult(NamedTuple):
+    summary: Summary
+    curve: list[Point]
+    component: Component | None
+
+
+def system_name(metrics: Metrics, system: str) -> str:
+    """As it is shown to people."""
+    outside = any(row["system"] == system and row["outside_data"] for row in metrics["rows"])
+    return f"{system} (outside data)" if outside else system
+
+
+def collect_metrics(run: TrainedRun, stages: Mapping[str, StageResult]) -> Metrics:
+    evaluation, corpus = stages["evaluation"].summary, run.corpus_summary
+    seconds = {name: stage.summary["seconds"] for name, stage in stages.items()}
+    return {
+        "version": METRICS_VERSION,
+        "protocol": evaluation["protocol"] | {"reconstructions": evaluation["reconstruction"]["sentences"]},
+        "reconstruction_bleu": evaluation["reconstruction"]["bleu"],
+        "prior": run.settings.prior,
+        "rows": [
+            {key: value for key, value in row.items() if key != "examples"}
+            | {"outside_data": run.has_outside_data(row["system"])}
+            for row in evaluation["rows"]
+        ],
+        "samples": [
+            {"system": row["system"], "decoding": row["decoding"], "text": text}
+            for row in evaluation["rows"]
+            for text in row["examples"]
+        ],
+        "reconstructions": [
+            {"original": original, "decoded": decoded} for original, decoded in evaluation["reconstruction"]["examples"]
+        ],
+        "corpus": {
+            "files": run.survey.names,
+            "synthetic": run.survey.synthetic,
+            "sentences": corpus["sentences"],
+            "dropped": run.survey.dropped | corpus["dropped"],
+            "duplicates": corpus["duplicates"],
+        },
+        "seconds": seconds,
+        "comparison": compare_systems(run, evaluation["rows"], seconds),
+        **evaluation.get("studies", {}),
+    }
+
+
+def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, title: str) -> Metrics:
+    metrics, panels = collect_metrics(run, stages), []
+    for _, curve, kind in stages.values():
+        if curve and kind:
+            own = kind.panels or [Panel(kind.title, "nats a token", ("loss", "valid_loss"))]
+            panels += [(panel, curve) for panel in own]
+    about = {name: f"The same decoder, on vectors from the {PRIORS[name].title}." for name in run.settings.priors}
+    about |= {name: kind.describe(run.settings, stages[name].summary) for name, kind in run.baselines.items()}
+    trade_off = plots.fppl_rppl(metrics["rows"])
+    page = render(
+        "report.html.jinja",
+        title=title,
+        metrics=metrics,
+        named=partial(system_name, metrics),
+        about=about,
+        has_language_model=bool(run.language_models),
+        dropped=describe_dropped(metrics["corpus"]["dropped"].items()),
+        settings=run.settings.to_yaml(),
+        trade_off=embed(trade_off),
+        training=embed(plots.training_curves(panels)),
+    )
+    (folder / "fppl_rppl.png").write_bytes(trade_off)
+    (folder / "report.html").write_bytes(page)
+    (folder / "metrics.json").write_json(metrics)
+    return metrics

@@ -1,0 +1,86 @@
+"""The table of scores: each system and decoding, scored on the reference with one sample count."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import torch
+
+from nlo_core.corpus import demo
+from nlo_core.corpus.shards import sample_column, sample_texts, vector_matrix, write_shard
+from nlo_core.encoders.loading import load_encoder
+from nlo_core.evaluation.context import SHOWN, EvaluationContext, shuffled
+from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.generation.strategy import Strategy
+from nlo_core.generation.writer import Writer
+from nlo_core.metrics.bleu import bleu
+from nlo_core.metrics.overlap import Hashes
+from nlo_core.metrics.scorer import Scores
+from nlo_core.networks.transform import Transform
+from nlo_core.settings.seeds import derive_seed
+from nlo_core.storage.location import Location
+from nlo_core.training.component import Summary
+
+
+@dataclass(frozen=True)
+class Row:
+    system: str
+    strategy: Strategy | None = None
+
+    @property
+    def decoding(self) -> str:
+        return self.strategy.label if self.strategy else "none"
+
+
+def table_rows(run: TrainedRun) -> list[Row]:
+    settings, greedy = run.settings.evaluation, Strategy()
+    sampled = [Strategy(temperature) for temperature in sorted(set(settings.temperatures))]
+    searched = [Strategy(beam=settings.beam), greedy] if settings.beam else [greedy]
+    # A language model has only one likeliest sentence.
+    curves = [
+        Row(name, how) for name in run.generators for how in searched * (name not in run.language_models) + sampled
+    ]
+    # Greedy decoding shows a prior's faults most plainly, and T=1 is the paper's comparison.
+    controls = [Row(system, how) for system in ("real_vectors", "gaussian") for how in (greedy, Strategy(1.0))]
+    return [Row("real"), *curves, *controls]
+
+
+def reconstruct(run: TrainedRun, writer: Writer, split: str, device: torch.device) -> Summary:
+    """Greedy BLEU on a held-out split, with some examples."""
+    count = run.settings.evaluation.reconstructions
+    originals = shuffled(sample_texts(run.corpus, split, count))
+    if not run.encoder.can_encode:
+        stored = vector_matrix(sample_column(run.vectors, split, "vector", count, seed=0))
+        vectors = torch.from_numpy(stored[shuffled(list(range(len(stored))))])
+    else:
+        vectors = torch.from_numpy(load_encoder(run.part("encoder"), device).encode(originals))
+    outputs = writer.write(Transform.load(run.part("transform"))(vectors), Strategy(), torch.Generator())
+    return {
+        "bleu": bleu(outputs, originals),
+        "sentences": len(originals),
+        "examples": list(zip(originals[:SHOWN], outputs, strict=False)),
+    }
+
+
+def score_row(row: Row, count: int, folder: Location, context: EvaluationContext) -> tuple[Scores, Hashes]:
+    """Also saves its samples in `folder`."""
+    samples = _samples(row, count, context)
+    write_shard(folder / f"{row.system}-{row.decoding.replace('=', '')}.parquet", pa.table({"text": samples}))
+    words = context.scorer.words(samples)
+    hashes = Hashes.of(words)
+    scores = {"system": row.system, "decoding": row.decoding} | context.scorer.score(words, hashes)
+    scores["frechet"] = context.frechet_scorer.distance(samples)
+    if context.run.survey.synthetic:
+        scores["grammatical"] = sum(demo.parse(sample) is not None for sample in samples) / len(samples)
+    return scores | {"examples": samples[:SHOWN]}, hashes
+
+
+def _samples(row: Row, count: int, context: EvaluationContext) -> list[str]:
+    if row.strategy is None:
+        return shuffled(sample_texts(context.run.corpus, "train", count))
+    if row.system == "real_vectors":
+        vectors = vector_matrix(sample_column(context.run.vectors, "train", "vector", count, context.seed))
+        outlines = context.outlines.transform(torch.from_numpy(vectors))
+        generator = torch.Generator().manual_seed(derive_seed(context.seed, "tokens"))
+        outlines = context.outlines.prior.add_noise(outlines, generator)
+        return shuffled(context.outlines.writer.write(outlines, row.strategy, generator))
+    return context.system(row.system).sample(count, row.strategy, context.seed)

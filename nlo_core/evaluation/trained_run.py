@@ -1,0 +1,48 @@
+"""A run as evaluation sees it: its settings, and where its stages left their results."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nlo_core.baselines import BASELINES
+from nlo_core.baselines.kind import BaselineKind
+from nlo_core.corpus.survey import Survey
+from nlo_core.encoders.kind import EncoderKind, PretrainedKind
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+from nlo_core.training.component import Summary
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    settings: Settings
+    survey: Survey
+    encoder: EncoderKind
+    corpus: Location
+    corpus_summary: Summary
+    vectors: Location
+    parts: Mapping[str, Location]
+    """By their names in a model."""
+
+    def part(self, name: str) -> Location:
+        return self.parts[name]
+
+    @property
+    def baselines(self) -> dict[str, BaselineKind]:
+        """In the order of their table."""
+        return {name: BASELINES[name] for name in BASELINES if name in self.settings.systems}
+
+    @property
+    def language_models(self) -> list[str]:
+        return [name for name, kind in self.baselines.items() if kind.is_language_model]
+
+    @property
+    def generators(self) -> list[str]:
+        """The systems that write with nothing given."""
+        unaided = (name for name, kind in self.baselines.items() if not kind.needs_given)
+        return ["outlines", *self.settings.priors[1:], *unaided]
+
+    def has_outside_data(self, system: str) -> bool:
+        """Whether a row of the report rests on weights that were trained on other text."""
+        if system in self.baselines:
+            return BASELINES[system].outside_data
+        return system != "real" and isinstance(self.encoder, PretrainedKind)

@@ -1,0 +1,64 @@
+"""Search by re-encoding: write candidates, encode them again, and keep the closest."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from nlo_core.errors import NloError
+from nlo_core.generation.strategy import Strategy
+from nlo_core.generation.systems import Outlines
+
+MAX_CANDIDATES = 1024
+TEMPERATURE = 0.7
+_CANDIDATES_A_ROUND = 4
+_CORRECTION = 0.5
+_ROWS_AT_ONCE = 1024
+
+
+def check_candidates(count: int) -> None:
+    if not 1 <= count <= MAX_CANDIDATES:
+        raise NloError(f"The number of candidates must be from 1 to {MAX_CANDIDATES:,}; got {count}.")
+
+
+def rank_candidates(
+    outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator
+) -> list[list[str]]:
+    """For each of `targets`, in the decoder's units, up to `count` distinct sentences, the closest first.
+
+    The first is written by `first`, so more candidates never give a farther result. The others are sampled in
+    rounds. Each round decodes the target plus a share of its difference from the best sentence's vector so far.
+    """
+    return [
+        ranking
+        for start in range(0, len(targets), _ROWS_AT_ONCE)
+        for ranking in _rank(outlines, targets[start : start + _ROWS_AT_ONCE].cpu(), count, first, generator)
+    ]
+
+
+def _rank(
+    outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator
+) -> list[list[str]]:
+    distances: list[dict[str, float]] = [{} for _ in targets]
+    best, least = targets.clone(), [torch.inf] * len(targets)
+
+    def measure(sentences: Sequence[str]) -> None:
+        tried = ((place % len(targets), sentence) for place, sentence in enumerate(sentences))
+        if not (new := [(row, sentence) for row, sentence in dict.fromkeys(tried) if sentence not in distances[row]]):
+            return
+        vectors = outlines.vectors([sentence for _, sentence in new])
+        gaps = (vectors - targets[[row for row, _ in new]]).norm(dim=1).tolist()
+        for (row, sentence), vector, gap in zip(new, vectors, gaps, strict=True):
+            distances[row][sentence] = gap
+            if gap < least[row]:
+                best[row], least[row] = vector, gap
+
+    measure(outlines.writer.write(targets, first, generator))
+    for tried in range(1, count, _CANDIDATES_A_ROUND):
+        corrected = targets + _CORRECTION * (targets - best)
+        measure(
+            outlines.writer.write(
+                corrected.repeat(min(_CANDIDATES_A_ROUND, count - tried), 1), Strategy(TEMPERATURE), generator
+            )
+        )
+    return [sorted(found, key=found.__getitem__) for found in distances]

@@ -1,0 +1,1 @@
+"""The steps of `nlo synthesize`. `pipeline/synthesize.py` runs them."""

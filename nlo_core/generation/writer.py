@@ -1,0 +1,80 @@
+"""From vectors to lines of text, in batches, with any decoder and any strategy."""
+
+import torch
+from torch import Tensor
+
+from nlo_core.corpus.tokenisers import END, START
+from nlo_core.generation.beam import beam_search
+from nlo_core.generation.sampling import sample_tokens
+from nlo_core.generation.strategy import Strategy
+from nlo_core.networks.conditions import UNCONDITIONAL, Condition
+from nlo_core.networks.decoder import Decoder, State, no_vectors
+from nlo_core.networks.prior import VectorSource
+from nlo_core.settings.seeds import derive_seed
+
+# How many logits a step may hold: about a cache's worth on a CPU, enough to fill a GPU.
+_CPU_LOGITS, _GPU_LOGITS = 2**21, 2**27
+_OUTLINES_AT_ONCE = 16_384
+
+
+class _NonEmpty(Decoder):
+    """A decoder that never writes START, and ends no sentence at its start or after white space."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        super().__init__(decoder.tokeniser, decoder.max_tokens)
+        self._decoder = decoder
+        self._cannot_end_after = torch.zeros(decoder.tokeniser.size, dtype=torch.bool, device=decoder.device)
+        self._cannot_end_after[[START, *decoder.tokeniser.blank_ids()]] = True
+
+    def start(self, vectors: Tensor) -> State:
+        return self._decoder.start(vectors)
+
+    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        logits, state = self._decoder.step(previous, state)
+        logits[:, START] = -torch.inf
+        logits[:, END].masked_fill_(self._cannot_end_after[previous], -torch.inf)
+        return logits, state
+
+    def select(self, state: State, rows: Tensor) -> State:
+        return self._decoder.select(state, rows)
+
+
+class Writer:
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = _NonEmpty(decoder)
+
+    @torch.inference_mode()
+    def sample(
+        self,
+        source: VectorSource | None,
+        count: int,
+        strategy: Strategy,
+        seed: int,
+        condition: Condition = UNCONDITIONAL,
+    ) -> list[str]:
+        """A seed draws the same vectors for every strategy. A plain language model has no `source`."""
+        outlines, tokens = (torch.Generator().manual_seed(derive_seed(seed, name)) for name in ("outlines", "tokens"))
+        if source is None:
+            return self.write(no_vectors(count), strategy, tokens)
+        lines: list[str] = []
+        for start in range(0, count, _OUTLINES_AT_ONCE):
+            size = min(_OUTLINES_AT_ONCE, count - start)
+            lines += self.write(source.sample(size, outlines, condition.rows(start, size)), strategy, tokens)
+        return lines
+
+    @torch.inference_mode()
+    def write(self, vectors: Tensor, strategy: Strategy, generator: torch.Generator) -> list[str]:
+        """One non-empty line for each of `vectors`, which are in the decoder's units."""
+        decoder, device = self._decoder, self._decoder.device
+        budget = _CPU_LOGITS if device.type == "cpu" else _GPU_LOGITS
+        size = max(1, max(128, budget // decoder.tokeniser.size) // (strategy.beam or 1))
+        lines: list[str] = []
+        for start in range(0, len(vectors), size):
+            batch = vectors[start : start + size].to(device)
+            if strategy.beam is not None:
+                tokens = beam_search(decoder, batch, strategy.beam)
+            else:
+                uniform = torch.rand(len(batch), decoder.max_tokens, generator=generator).to(device)
+                tokens = sample_tokens(decoder, batch, strategy, uniform)
+            lines += decoder.tokeniser.decode(tokens)
+        return lines

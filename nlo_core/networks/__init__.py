@@ -1,0 +1,1 @@
+"""The layers, protocols and objectives that several kinds of component share."""

@@ -1,0 +1,84 @@
+"""The weight-dropped LSTM (Merity et al. 2018), on one sentence at a time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from nlo_core.corpus.tokenisers import Tokeniser
+from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens
+from nlo_core.training.workers import Draws
+
+
+@dataclass(frozen=True)
+class LstmShape:
+    vocabulary: int
+    embedding: int
+    hidden: int
+    layers: int
+    max_tokens: int
+
+
+class LstmDropout(NamedTuple):
+    """Each mask lasts for a whole sentence."""
+
+    embedding: float = 0
+    """Of whole words."""
+    input: float = 0
+    hidden: float = 0
+    output: float = 0
+    weight: float = 0
+    """Of the recurrent weights."""
+
+
+class LstmDecoder(NeuralDecoder):
+    """The output layer is tied to the embeddings, so the last of several layers has their width.
+
+    A single layer keeps its own width, and is projected down.
+    """
+
+    kind = "lstm"
+
+    def __init__(self, shape: LstmShape, tokeniser: Tokeniser, dropout: LstmDropout | None = None) -> None:
+        super().__init__(shape, tokeniser)
+        self._dropout = dropout or LstmDropout()
+        self._widths = [shape.hidden] * max(1, shape.layers - 1) + [shape.embedding] * (shape.layers > 1)
+        self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
+        nn.init.normal_(self.embedding.weight, std=0.1)
+        self.lstms = nn.ModuleList(map(nn.LSTM, [shape.embedding, *self._widths], self._widths))
+        self.readout = nn.Linear(shape.hidden, shape.embedding) if shape.layers == 1 else nn.Identity()
+        self.output_bias = nn.Parameter(torch.zeros(shape.vocabulary))
+
+    @property
+    def output_layer(self) -> tuple[Tensor, Tensor]:
+        return self.embedding.weight, self.output_bias
+
+    def head(self, features: Tensor) -> Tensor:
+        return self.readout.forward(features)
+
+    def read(self, vectors: Tensor, tokens: Tensor, draws: Draws | None = None) -> Tensor:
+        previous, rates = previous_tokens(tokens).T, self._dropout
+        values: Tensor = self.embedding(previous)
+        if draws is None:
+            for lstm in self.lstms:
+                values = lstm(values)[0]
+            return values
+        values = values * draws.common_dropout(rates.embedding, self.shape.vocabulary, 1)[previous]
+        for number, (lstm, width) in enumerate(zip(self.lstms, self._widths, strict=True)):
+            values = values * draws.dropout(rates.hidden if number else rates.input, values.shape[2])
+            mask = draws.common_dropout(rates.weight, 4 * width, width)
+            values = functional_call(lstm, {"weight_hh_l0": lstm.get_parameter("weight_hh_l0") * mask}, values)[0]
+        return values * draws.dropout(rates.output, values.shape[2])
+
+    def start(self, vectors: Tensor) -> State:
+        """Each layer's output and then its cell."""
+        return tuple(self.output_bias.new_zeros(len(vectors), width) for width in self._widths for _ in range(2))
+
+    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        values, after = self.embedding(previous), []
+        for number, lstm in enumerate(self.lstms):
+            values, cell = torch.lstm_cell(values, state[2 * number : 2 * number + 2], *lstm.parameters())
+            after += [values, cell]
+        return self.predict(values), tuple(after)

@@ -1,0 +1,108 @@
+"""The whole of the settings, joined from the run-wide ones and every component's, and how they are resolved."""
+
+import difflib
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import ValidationError, create_model
+
+from nlo_core.baselines import BASELINES
+from nlo_core.decoders import DECODERS
+from nlo_core.encoders import ENCODERS, PRETRAINED_ENCODERS
+from nlo_core.errors import NloError
+from nlo_core.priors import PRIORS
+from nlo_core.settings.fields import LENGTH_SETTINGS, Optimisation, Section
+from nlo_core.settings.flat import Flat, flatten, nested
+from nlo_core.settings.presets import preset_values
+from nlo_core.settings.run import PRESET_REVISION, SETTINGS_VERSION, Names, Settings
+from nlo_core.storage.location import Location
+
+
+class _Picklable(Settings):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As its values, because pickle cannot look up the classes that `_assemble` makes."""
+        return validate_settings, (self.flat(),)
+
+
+def _assemble() -> type[Settings]:
+    """Components that name the same section, as the GRU and hub encoders both name `encoder`, share it."""
+    classes: dict[str, list[type[Section]]] = {}
+    for table in (ENCODERS, PRETRAINED_ENCODERS, DECODERS, PRIORS, BASELINES):
+        for component in table.values():
+            classes.setdefault(component.settings.section, []).append(component.settings)
+    prior, baseline = (Literal.__getitem__(tuple(table)) for table in (PRIORS, BASELINES))
+    fields: dict[str, Any] = {
+        "prior": (prior, Settings().prior),
+        "other_priors": (Annotated[tuple[prior, ...], Names], ()),  # type: ignore[valid-type]
+        "systems": (Annotated[tuple[baseline, ...], Names], ()),  # type: ignore[valid-type]
+    }
+    for name, own in classes.items():
+        bases = [each for each in dict.fromkeys(own) if not any(each in other.__mro__[1:] for other in own)]
+        joined = bases[0] if len(bases) == 1 else type(name, tuple(reversed(bases)), {"__module__": __name__})
+        fields[name] = joined, joined()
+    return create_model("AllSettings", __base__=_Picklable, **fields)
+
+
+AllSettings = _assemble()
+
+
+def resolve_settings(preset: str, overrides: Flat) -> Settings:
+    revision = revision_of(overrides)
+    return _override(preset_values(preset, revision), overrides | {"preset": preset, "preset_revision": revision})
+
+
+def read_settings(file: Location) -> Flat:
+    if not file.is_file():
+        raise NloError(f"There is no settings file at {file}.")
+    try:
+        tree = yaml.safe_load(file.read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise NloError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(tree, dict):
+        raise NloError(f"{file} must hold settings, such as `decoder: {{noise: 0.8}}`.")
+    if tree.get("version", SETTINGS_VERSION) != SETTINGS_VERSION:
+        raise NloError(
+            f"{file} has settings version {tree['version']}, and this release reads version "
+            f"{SETTINGS_VERSION}. Upgrade nlo."
+        )
+    # A file marked `resolved` was written by nlo, with every setting of its release. A key that it lacks is newer,
+    # and takes its default, which keeps the old behaviour. A whole section that it lacks is for a component that
+    # the run never had, and comes from the preset.
+    sections = {key for key, value in AllSettings().model_dump().items() if isinstance(value, dict)}
+    defaults = AllSettings().model_dump(mode="json", exclude={"compute", *sections - tree.keys()})
+    whole = flatten(defaults) if tree.pop("resolved", False) else {}
+    return whole | flatten({key: value for key, value in tree.items() if not (key in sections and value is None)})
+
+
+def revision_of(flat: Flat) -> int:
+    return validate_settings({"preset_revision": flat.get("preset_revision", PRESET_REVISION)}).preset_revision
+
+
+def change_settings(settings: Settings, overrides: Flat) -> Settings:
+    return _override(settings.flat(), overrides)
+
+
+def _override(base: Flat, overrides: Flat) -> Settings:
+    for section in (name for name, default in AllSettings() if isinstance(default, Optimisation)):
+        if f"{section}.epochs" in overrides:  # or the preset's step counts would silently overrule it
+            base = {key: value for key, value in base.items() if key not in {f"{section}.{n}" for n in LENGTH_SETTINGS}}
+    return validate_settings(base | overrides)
+
+
+def validate_settings(flat: Flat) -> Settings:
+    known = flatten(AllSettings().model_dump())
+    for key in flat:
+        if key not in known:
+            raise NloError(f"Unknown setting {key!r}. Did you mean {_nearest(key, list(known))!r}?")
+    try:
+        return AllSettings.model_validate(nested(flat))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(str(part) for part in problem["loc"][:2] if isinstance(part, str))
+        given = f" = {flat[key]!r}" if key in flat else ""
+        raise NloError(f"Bad setting {key}{given}: {problem['msg'].removeprefix('Value error, ')}.") from error
+
+
+def _nearest(key: str, known: list[str]) -> str:
+    same_name = [candidate for candidate in known if key in candidate.split(".")]
+    return difflib.get_close_matches(key, same_name or known, n=1, cutoff=0)[0]

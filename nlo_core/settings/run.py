@@ -1,0 +1,152 @@
+"""The settings that belong to a whole run, and not to one kind of encoder, decoder, prior or baseline."""
+
+from typing import Annotated, Literal, Self, TypeVar, cast
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from nlo_core.settings.fields import Count, NonNegative, Number, Optimisation, Positive, Section
+from nlo_core.settings.flat import Flat, flatten
+
+SETTINGS_VERSION = 1
+PRESET_REVISION = 2
+"""Raise it when a preset changes a value, and put the old one in `presets/superseded.yaml`."""
+MAX_SEED = 2**32 - 1
+
+SectionType = TypeVar("SectionType", bound=Section)
+
+
+class CorpusSettings(Section):
+    max_words: Count = 50
+    max_characters: Count = 1000
+    valid_share: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    reference_share: Annotated[float, Field(gt=0, lt=1)] = 0.45
+    max_valid: Count | None = None
+    max_reference: Count | None = None
+    limit: Count | None = None
+    drop_overlap: bool = True
+
+    @model_validator(mode="after")
+    def _leaves_training_text(self) -> Self:
+        if self.valid_share + self.reference_share >= 1:
+            raise ValueError("valid_share and reference_share must add up to less than 1")
+        return self
+
+
+class TokeniserSettings(Section):
+    kind: Literal["word", "subword", "tokenized"] = "word"
+    size: Count = 80_000
+    min_count: Count = 1
+    sample: Count = 1_000_000
+
+    @model_validator(mode="after")
+    def _holds_every_byte(self) -> Self:
+        if self.kind == "subword" and self.size < 256:
+            raise ValueError("a subword vocabulary needs a size of at least 256, one piece for each byte")
+        return self
+
+
+class EncoderSettings(Section):
+    """Some kinds of encoder add their own keys to this section."""
+
+    section = "encoder"
+
+    name: Annotated[str, Field(min_length=1)] = "gru"
+
+
+class VectorSettings(Section):
+    standardise: bool = False
+
+
+class DecoderSettings(Optimisation):
+    """What every kind of decoder is trained with. Each adds its own keys to this section."""
+
+    section = "decoder"
+
+    name: Annotated[str, Field(min_length=1)] = "gru"
+    noise: NonNegative = 0.2
+
+
+class SamplingSettings(Section):
+    noise: NonNegative = 0
+
+
+class EvaluationSettings(Section):
+    samples: Count = 100_000
+    temperatures: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.5, 0.7, 0.85, 1.0)
+    beam: Annotated[int, Field(ge=2, le=100)] | None = 5
+    max_reference: Count = 200_000
+    reconstructions: Count = 2000
+    interpolations: Annotated[int, Field(ge=0)] = 0
+    neighbours: Annotated[int, Field(ge=0, le=10_000)] = 0
+    steered_samples: Count = 3200
+    shifts: Annotated[int, Field(ge=0)] = 0
+    candidates: Annotated[int, Field(ge=1, le=1024), Number] = 1
+    pairs: Annotated[int, Field(ge=2)] = 600
+    judge: Annotated[str, Field(min_length=1)] | None = None
+    perplexity_sentences: Count = 4000
+    frechet_encoder: Annotated[str, Field(min_length=1)] | None = None
+
+
+class ComputeSettings(Section):
+    """Where the work runs. None of this enters a stage's key."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    workers: Count | None = None
+    encoder_workers: Count | None = None
+    decoder_workers: Count | None = None
+    gan_workers: Count | None = None
+    actors: Count | None = None
+    threads: Count | None = None
+    wait_seconds: NonNegative = 60
+    checkpoint_seconds: NonNegative = 60
+
+
+def _as_names(value: object) -> object:
+    """Names with commas between them, or a list, in any order."""
+    names = value.split(",") if isinstance(value, str) else value
+    return sorted({str(name).strip().lower() for name in names} - {""}) if isinstance(names, list | tuple) else names
+
+
+Names = BeforeValidator(_as_names)
+
+
+class Settings(Section):
+    """`resolve_settings` returns a subclass, which also has every component's section. `of` reads those."""
+
+    version: Literal[1] = 1
+    preset: str = "paper"
+    preset_revision: Annotated[int, Field(ge=1, le=PRESET_REVISION), Number] = 1
+    seed: Annotated[int, Field(ge=0, le=MAX_SEED), Number] = 0
+    systems: tuple[str, ...] = ()
+    prior: str = "wgan"
+    other_priors: tuple[str, ...] = ()
+    corpus: CorpusSettings = Field(default_factory=CorpusSettings)
+    tokeniser: TokeniserSettings = Field(default_factory=TokeniserSettings)
+    encoder: EncoderSettings = Field(default_factory=EncoderSettings)
+    vectors: VectorSettings = Field(default_factory=VectorSettings)
+    decoder: DecoderSettings = Field(default_factory=DecoderSettings)
+    sampling: SamplingSettings = Field(default_factory=SamplingSettings)
+    evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
+    compute: ComputeSettings = Field(default_factory=ComputeSettings)
+
+    def of(self, section: type[SectionType]) -> SectionType:
+        return cast(SectionType, getattr(self, section.section))
+
+    def flat(self, *without: str) -> Flat:
+        return flatten(self.model_dump(mode="json", exclude=set(without)))
+
+    def to_yaml(self, *without: str) -> str:
+        import yaml  # a served model may lack it
+
+        tree = {"resolved": True} | self.model_dump(mode="json", exclude=set(without))
+        return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
+
+    @property
+    def priors(self) -> list[str]:
+        """The priors to train, the model's own first."""
+        return list(dict.fromkeys([self.prior, *self.other_priors]))
+
+    @property
+    def sampling_radius(self) -> float:
+        """The noise on a prior's vectors, in the decoder's units."""
+        return self.sampling.noise * self.decoder.noise

@@ -1,0 +1,115 @@
+"""A model on disk: a versioned manifest of named parts, with a checksum for every file."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from nlo_core.errors import NloError
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part
+
+MODEL_VERSION = 2
+"""The latest version, which adds `noise`. A model without noise is still written as version 1."""
+MANIFEST = "manifest.json"
+
+
+class Entry(BaseModel):
+    kind: str
+    version: int
+    key: str
+    """The key of the stage that made this part."""
+    folder: str
+    files: dict[str, str]
+
+
+class Manifest(BaseModel):
+    format: str = "nlo-model"
+    version: int = MODEL_VERSION
+    default_prior: str
+    noise: float = 0
+    """Added to a prior's vectors, in the decoder's units."""
+    parts: dict[str, Entry]
+    """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME` and any `system/NAME`."""
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    root: Location
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: Location) -> Self:
+        """`path` is a model folder, or a run folder that holds one."""
+        root = next((root for root in (path, path / "model") if (root / MANIFEST).is_file()), None)
+        if root is None:
+            if not path.exists():
+                raise NloError(f"There is no run or model folder at {path}.")
+            raise NloError(
+                f"{path} holds no finished model: {MANIFEST} is missing. If its training was stopped, run the "
+                "same `nlo train` command again to finish it."
+            )
+        try:
+            header: Any = (root / MANIFEST).read_json()
+            if header["version"] > MODEL_VERSION:
+                raise NloError(f"{root} was written by a later release of nlo. Upgrade nlo to read it.")
+            return cls(root, Manifest.model_validate(header))
+        except (ValueError, KeyError, TypeError, ValidationError) as error:
+            raise _damaged(root, f"{MANIFEST} cannot be read") from error
+
+    @property
+    def priors(self) -> list[str]:
+        """The names of its priors, the default first. The Gaussian is only a control, and is not among them."""
+        held = [name.removeprefix("prior/") for name in self.manifest.parts if name.startswith("prior/")]
+        return [name for name in dict.fromkeys([self.manifest.default_prior, *held]) if name != "gaussian"]
+
+    def part(self, name: str) -> Location:
+        """The folder of a part, once its files are known to be as they were written."""
+        if name not in self.manifest.parts:
+            raise _damaged(self.root, f"it has no {name}")
+        entry = self.manifest.parts[name]
+        for file, checksum in entry.files.items():
+            location = self.root / entry.folder / file
+            if not location.is_file():
+                raise _damaged(self.root, f"{entry.folder}/{file} is missing")
+            if location.sha256() != checksum:
+                raise _damaged(self.root, f"{entry.folder}/{file} does not match its checksum")
+        return self.root / entry.folder
+
+
+def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], default_prior: str, noise: float) -> bool:
+    """Make `root` hold these parts, each given by its key and its folder. Returns whether anything changed.
+
+    Folders are named by content and the manifest is written last, so an interruption leaves the old model whole.
+    """
+    entries, changed = {}, False
+    for name, (key, source) in parts.items():
+        part = Part.open(source)
+        files = source.checksums()
+        folder = f"{name.replace('/', '-')}-{hashlib.sha256(repr(files).encode()).hexdigest()[:8]}"
+        entries[name] = Entry(kind=part.kind, version=part.version, key=key, folder=folder, files=files)
+        if (root / folder).checksums() != files:
+            source.copy_folder_to(root / folder)
+            changed = True
+    header = Manifest(version=2 if noise else 1, default_prior=default_prior, noise=noise, parts=entries)
+    manifest = header.model_dump_json(indent=2, exclude=None if noise else {"noise"}).encode() + b"\n"
+    try:
+        replaced = {entry.folder for entry in ModelFolder.open(root).manifest.parts.values()}
+    except NloError:
+        replaced = set()
+    if not (root / MANIFEST).is_file() or (root / MANIFEST).read_bytes() != manifest:
+        (root / MANIFEST).write_bytes(manifest)
+        changed = True
+    for child in root.children():
+        if child.name in replaced - {entry.folder for entry in entries.values()}:
+            child.delete()
+    return changed
+
+
+def _damaged(root: Location, cause: str) -> NloError:
+    return NloError(
+        f"The model in {root} is damaged: {cause}. Copy it again, or repeat its `nlo train` command, which "
+        "rebuilds it from the run's finished stages."
+    )

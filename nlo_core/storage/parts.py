@@ -1,0 +1,56 @@
+"""A part of a model, such as its decoder: a folder with a kind, a version, JSON and safetensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from nlo_core.errors import NloError
+from nlo_core.storage.location import Location
+
+if TYPE_CHECKING:
+    from torch import nn
+
+PART_VERSION = 2
+"""The latest. A part is written with the lowest version that can hold it."""
+
+Loader = TypeVar("Loader")
+Network = TypeVar("Network", bound="nn.Module")
+
+
+@dataclass(frozen=True)
+class Part:
+    folder: Location
+    kind: str
+    version: int
+    config: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Location) -> Self:
+        header = (folder / "part.json").read_json()
+        if header["version"] > PART_VERSION:
+            raise NloError(f"{folder} was written by a later release of nlo. Upgrade nlo to read it.")
+        return cls(folder, header["kind"], header["version"], header["config"])
+
+    def choose(self, kinds: Mapping[str, Loader]) -> Loader:
+        """This part's entry in a table of kinds."""
+        if self.kind not in kinds:
+            raise NloError(f"{self.folder} is of kind {self.kind!r}, which this release lacks. Upgrade nlo.")
+        return kinds[self.kind]
+
+    def restore(self, network: Network) -> Network:
+        """Fill `network` with this part's weights, and freeze it."""
+        from safetensors.torch import load
+
+        network.load_state_dict(load((self.folder / "weights.safetensors").read_bytes()))
+        return network.eval().requires_grad_(False)
+
+
+def save_part(
+    folder: Location, kind: str, config: dict[str, Any], network: "nn.Module | None" = None, version: int = 1
+) -> None:
+    if network is not None:
+        from safetensors.torch import save
+
+        weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+        (folder / "weights.safetensors").write_bytes(save(weights))
+    (folder / "part.json").write_json({"kind": kind, "version": version, "config": config})

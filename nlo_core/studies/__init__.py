@@ -1,1 +1,0 @@
-"""What an evaluation measures besides its table of scores. Each study is a function of a `Bench`."""

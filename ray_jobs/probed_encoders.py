@@ -1,0 +1,37 @@
+"""Which encoders `nlo probe` tests: a model's own, or each of a sweep's."""
+
+from nlo_core.errors import NloError
+from nlo_core.evaluation.probes.job import ProbedEncoder
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.storage.location import Location
+from nlo_core.storage.model_folder import ModelFolder
+from nlo_core.storage.parts import Part
+from tune_spaces import ranking
+from tune_spaces.journal import Journal
+
+
+def own_encoder(run: Location) -> ProbedEncoder:
+    folder = ModelFolder.open(run).part("encoder")
+    named = (run / "run.json").is_file() and RunFolder(run).record().survey
+    return ProbedEncoder(RunFolder(run).plan({}).settings.encoder.name if named else Part.open(folder).kind, folder)
+
+
+def swept_encoders(run: Location) -> list[ProbedEncoder]:
+    """Each with the scores of its best trial, in the leaderboard's order."""
+    folder = RunFolder(run)
+    if (journal := Journal.read(folder.sweep / "journal.json")) is None:
+        raise NloError(f"--every-encoder is for a sweep, and {run} holds none. Try `nlo sweep --space encoder`.")
+    start, found = folder.plan({}), dict[str, ProbedEncoder]()
+    for trial in filter(lambda trial: trial.rungs, ranking.ranked(journal)):
+        plan = start.with_changes(trial.settings)
+        if not plan.encoder.intact():
+            raise NloError(f"{plan.encoder.folder} is gone. Repeat the `nlo sweep` command to make it again.")
+        section = f"{plan.settings.encoder.name}."
+        own = {key: value for key, value in trial.settings.items() if key.startswith(("encoder.", section))}
+        name = " ".join([str(own.pop("encoder.name", section[:-1])), *(f"{key}={value}" for key, value in own.items())])
+        known = {"trial": trial.number, "width": plan.encoder.summary()["width"], "bleu": journal.bleu_of(trial)}
+        known |= {"rppl": trial.rungs[-1].rppl, "fppl": trial.rungs[-1].fppl}
+        found.setdefault(plan.encoder.key, ProbedEncoder(name, plan.encoder.part, known))
+    if not found:
+        raise NloError(f"No trial of the sweep in {run} has been scored yet.")
+    return list(found.values())

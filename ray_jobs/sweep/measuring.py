@@ -1,0 +1,51 @@
+"""What a sweep measures before and after its trials, spread over a runner."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.runner import Runner
+from nlo_core.pipeline.stage import Stage
+from nlo_core.settings.flat import Flat
+from ray_jobs.sweep.scorer import TrialScorer
+from tune_spaces.journal import Conclusion, Journal, Objective, Score, Variant
+
+_SAMPLING_SEEDS = 5
+
+
+def measure_variants(
+    decoders: Sequence[tuple[Flat, Plan]], objective: Objective, runner: Runner
+) -> tuple[Score | None, list[Variant]]:
+    """Real text's score, and for each decoder its BLEU and the Gaussian's score."""
+    first = decoders[0][1]
+    tasks = [partial(_variant, settings, plan) for settings, plan in decoders]
+    *variants, real = _run(first, objective, runner, [*tasks, partial(TrialScorer.real, plan=first)])
+    return real, variants
+
+
+def measure_real(plan: Plan, objective: Objective, runner: Runner) -> Score | None:
+    real: Score | None = _run(plan, objective, runner, [partial(TrialScorer.real, plan=plan)])[0]
+    return real
+
+
+def conclude(plan: Plan, stage: Stage, best: int, journal: Journal, runner: Runner) -> Conclusion:
+    """`plan` is that of the trial numbered `best`, and `stage` is what it trained."""
+    scores = [partial(TrialScorer.score, plan=plan, stage=stage, draw=draw) for draw in range(1, _SAMPLING_SEEDS)]
+    decodings = [partial(_decodings, plan, variant) for variant in journal.variants]
+    results = _run(plan, journal.objective, runner, [*scores, *decodings])
+    reseeded = [journal.trials[best].rungs[-1].rppl, *(score.rppl for score in results[: len(scores)])]
+    return Conclusion(best=best, reseeded=reseeded, decodings=results[len(scores) :])
+
+
+def _run(plan: Plan, objective: Objective, runner: Runner, tasks: Sequence[Callable[[TrialScorer], Any]]) -> list[Any]:
+    return runner.map_with(partial(TrialScorer, plan, objective), tasks)
+
+
+def _variant(settings: Flat, plan: Plan, scorer: TrialScorer) -> Variant:
+    return Variant(settings=settings, bleu=scorer.bleu(plan), gaussian=scorer.score(plan, plan.gaussian))
+
+
+def _decodings(best: Plan, variant: Variant, scorer: TrialScorer) -> list[str] | None:
+    plan = best.with_changes(variant.settings)
+    return scorer.decodings(plan) if plan.prior.key == best.prior.key and plan.decoder.finished() else None

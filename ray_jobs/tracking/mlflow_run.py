@@ -1,0 +1,104 @@
+"""Writing to an MLflow run so that it can be repeated, and so that an outage costs no work."""
+
+import os
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nlo_core.events import Listener, Notice, Point
+from nlo_core.settings.flat import Flat
+from nlo_core.storage.location import Location
+from ray_jobs.tracking import store
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+
+class MlflowRun:
+    """One MLflow run. Logging the same thing twice adds nothing."""
+
+    def __init__(self, client: "MlflowClient", run_id: str) -> None:
+        self.client, self.id = client, run_id
+        self._last_steps: dict[str, int] = {}
+
+    def log_settings(self, settings: Flat, tags: Flat | None = None) -> None:
+        from mlflow.entities import Param, RunTag
+
+        # Parameters cannot change, and the workers may when a run is resumed.
+        compute = {key: value for key, value in settings.items() if key.startswith("compute.")}
+        changing = [RunTag(key, str(value)) for key, value in (compute | (tags or {})).items() if value is not None]
+        params = [Param(key, str(value)) for key, value in settings.items() if key not in compute]
+        self.client.log_batch(self.id, params=params, tags=changing)
+
+    def log_curve(self, curve: Sequence[Point], prefix: str = "") -> None:
+        from mlflow.entities import Metric
+
+        now, metrics = int(time.time() * 1000), []
+        for point in curve:
+            for name, value in point.items():
+                key, step = prefix + name, int(point["step"])
+                if name != "step" and step > self._last_step(key):
+                    metrics.append(Metric(key, value, now, step))
+        self.client.log_batch(self.id, metrics=metrics)
+        self._last_steps |= {metric.key: metric.step for metric in metrics}
+
+    def log_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        if name in {artifact.path for artifact in self.client.list_artifacts(self.id)}:  # `log_table` would append
+            self.client.log_dict(self.id, {"columns": list(rows[0]), "data": [[*row.values()] for row in rows]}, name)
+        else:
+            self.client.log_table(self.id, {column: [row[column] for row in rows] for column in rows[0]}, name)
+
+    def log_file(self, file: Location) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            (copy := Path(scratch) / file.name).write_bytes(file.read_bytes())
+            self.client.log_artifact(self.id, str(copy))
+
+    def end(self, status: str) -> None:
+        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):  # MLflow prints links
+            self.client.set_terminated(self.id, status)
+
+    def _last_step(self, key: str) -> int:
+        if key not in self._last_steps:
+            history = self.client.get_metric_history(self.id, key)
+            self._last_steps[key] = max((metric.step for metric in history), default=-1)
+        return self._last_steps[key]
+
+
+class RunLogger(ABC):
+    """Logs a job to one MLflow run. After a failure it logs nothing until the job ends, and then tries once more."""
+
+    def __init__(self, uri: str, listener: Listener) -> None:
+        self.uri, self._listener = uri, listener
+        self.run: MlflowRun | None = None
+
+    @abstractmethod
+    def open(self) -> MlflowRun:
+        """Find or create the run, and set `self.run`."""
+
+    def end(self, run: MlflowRun, status: str) -> None:
+        run.end(status)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self.surviving_failure("Training goes on without it."):
+            self.open()
+        try:
+            yield
+        except BaseException as error:
+            if self.run:
+                with self.surviving_failure("The run's status there is out of date."):
+                    self.end(self.run, "FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+
+    @contextmanager
+    def surviving_failure(self, advice: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # MLflow lets the errors of databases, HTTP and artifact stores through
+            self.run = None
+            failure = store.describe_failure(error, self.uri)
+            self._listener(Notice(f"Cannot log to MLflow at {failure}. {advice}", warning=True))

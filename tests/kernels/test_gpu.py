@@ -1,0 +1,89 @@
+"""These need a CUDA device, and neither Ray, MLflow nor KenLM."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from harness import (
+    BASELINES,
+    EVERYTHING,
+    NETWORKS,
+    build_through,
+    builder_for,
+    demo_lines,
+    gru_decoder,
+    objective_of,
+    train_here,
+)
+from torch.testing import assert_close
+
+from nlo_core import OutlineModel
+from nlo_core.training.prefetch import prefetched
+from nlo_core.training.workers import WorkerGroup
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+GPU = WorkerGroup(device=torch.device("cuda"))
+
+
+@pytest.fixture(scope="module")
+def plan(pairs, tmp_path_factory):
+    return build_through(builder_for(pairs, tmp_path_factory.mktemp("stages"), EVERYTHING, device="cuda"), "transform")
+
+
+def steps(objective):
+    return (objective.step(*numbered) for numbered in enumerate(prefetched(objective.batches(0), GPU.device), 1))
+
+
+@pytest.mark.filterwarnings("error:RNN module weights")
+def test_the_decoders_gradient_is_the_cpus_up_to_bfloat16():
+    torch.manual_seed(0)
+    decoder = gru_decoder(500, 16, 32, 64, True, 9, direct=True, gated=True)
+    vectors, tokens, lengths = torch.randn(40, 16), torch.randint(500, (40, 9)), torch.randint(1, 10, (40,))
+    on_cpu = torch.autograd.grad(decoder.loss(vectors, tokens, lengths), list(decoder.parameters()))
+    on_gpu = torch.autograd.grad(
+        decoder.cuda().loss(vectors.cuda(), tokens.cuda(), lengths), list(decoder.parameters())
+    )
+    for exact, rounded in zip(on_cpu, on_gpu, strict=True):
+        assert (rounded.cpu() - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize("name", ["gan", "arae"])
+def test_a_cuda_graphs_step_equals_an_eager_one(plan, monkeypatch, name):
+    replayed = list(itertools.islice(steps(objective_of(plan, name, GPU)), 12))
+    monkeypatch.setattr("nlo_core.networks.wgan_step.CudaGraphStep", lambda step: step)
+    assert_close(replayed, list(itertools.islice(steps(objective_of(plan, name, GPU)), 12)), atol=1e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", NETWORKS + BASELINES)
+def test_no_step_waits_for_the_gpu(plan, name):
+    later = steps(objective_of(plan, name, GPU))
+    list(itertools.islice(later, 5))  # recording a graph does wait
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = next(later)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(loss.isfinite() for loss in losses.values())
+
+
+def test_a_model_trained_on_a_gpu_works_on_both_devices(corpus, tmp_path):
+    plan = train_here(corpus, tmp_path, {"encoder.bidirectional": True}, device="cuda")
+    assert plan.decoder.summary()["last"]["valid_loss"] < np.log(plan.tokens.summary()["vocabulary"])
+    gpu, cpu = (OutlineModel.load(tmp_path, device=device) for device in ("cuda", "cpu"))
+    np.testing.assert_allclose(gpu.encode(demo_lines(20)), cpu.encode(demo_lines(20)), atol=1e-2)
+    for how in ({"temperature": 1}, {"top_p": 0.9}, {"beam": 3}):
+        pairs = zip(gpu.sample(50, seed=0, **how), cpu.sample(50, seed=0, **how), strict=True)
+        assert sum(left == right for left, right in pairs) >= 40
+
+
+def test_steering_baselines_and_interpolation_work_on_a_gpu(pairs, tmp_path):
+    train_here(pairs, tmp_path, EVERYTHING, device="cuda")
+    gpu, cpu = (OutlineModel.load(tmp_path, device=device) for device in ("cuda", "cpu"))
+    first, second = demo_lines(2)
+    for system in gpu.systems:
+        how = {"label": "same", "given": first} if system in ("outlines", "seq2seq") else {}
+        samples = (model.sample(50, seed=0, system=system, **how) for model in (gpu, cpu))
+        assert sum(left == right for left, right in zip(*samples, strict=True)) >= 40
+    assert gpu.interpolate(first, second)[0] == gpu.decode(gpu.encode([first]))[0]

@@ -1,0 +1,78 @@
+import pytest
+from harness import build_through, builder_for, demo_lines, write_lines
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nlo_core import NloError
+from nlo_core.corpus.shards import read_shard, shard_names
+from nlo_core.corpus.splits import SPLITS, Splitter
+from nlo_core.corpus.text import identity
+from nlo_core.pipeline import prepare
+from nlo_core.settings.run import CorpusSettings
+
+
+def prepared(file, cache, changes=None, **own_splits):
+    plan = build_through(builder_for(file, cache, changes, **own_splits), "corpus")
+    folder = plan.corpus.folder
+    rows = [row for name in shard_names(folder, *SPLITS) for row in read_shard(folder / name).to_pylist()]
+    return plan, sorted(rows, key=lambda row: row["id"])
+
+
+def texts(rows, split):
+    return {row["text"] for row in rows if row["split"] == split}
+
+
+def test_every_line_is_kept_or_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepare, "SHARD_ROWS", 300)
+    lines = list(dict.fromkeys(demo_lines(1000)))
+    kept = [*lines, *(line.upper().replace(".", " .") for line in lines[:100]), "a " * 49 + "a"]
+    file = write_lines(tmp_path / "c.txt", [*kept, "", "  ", "a " * 51, "x" * 1001, ""])
+    plan, rows = prepared(file, tmp_path)
+    summary = plan.corpus.summary()
+    assert [row["text"] for row in rows] == kept
+    assert (plan.survey.empty, summary["dropped"]["too_long"], summary["duplicates"]) == (3, 2, 100)
+    assert [row["split"] for row in rows[:100]] == [row["split"] for row in rows[len(lines) : -1]]
+    shares = [summary["sentences"][split] / len(kept) for split in SPLITS]
+    assert shares == pytest.approx([0.5, 0.05, 0.45], abs=0.04)
+
+
+def test_the_split_depends_on_neither_seed_nor_order(corpus, tmp_path):
+    backwards = write_lines(tmp_path / "b.txt", corpus.read_text().splitlines()[::-1])
+    _, first = prepared(corpus, tmp_path)
+    _, second = prepared(backwards, tmp_path, {"seed": 5})
+    assert all(texts(first, split) == texts(second, split) for split in SPLITS)
+
+
+def test_a_corpus_may_bring_its_own_splits(corpus, tmp_path):
+    lines = corpus.read_text().splitlines()
+    reference = [*lines[:30], "long " * 60 + "one"]
+    files = {"valid": lines[25:50], "reference": reference}
+    own = {split: write_lines(tmp_path / f"{split}.txt", content) for split, content in files.items()}
+    plan, rows = prepared(corpus, tmp_path, **own)
+    assert texts(rows, "reference") == set(reference)
+    assert texts(rows, "valid") == set(lines[30:50]) - set(reference)
+    assert texts(rows, "train") == set(lines) - set(lines[:50])
+    assert plan.corpus.summary()["dropped"]["held_out"] >= 55
+
+
+def test_limit_takes_a_seeded_sample(corpus, tmp_path):
+    samples = [prepared(corpus, tmp_path / str(n), {"corpus.limit": 300, "seed": n // 2})[1] for n in range(3)]
+    assert len(samples[0]) == 300
+    assert samples[0] == samples[1] != samples[2]
+
+
+def test_a_split_with_nothing_in_it_is_refused(corpus, tmp_path):
+    with pytest.raises(NloError, match="0 for validation"):
+        prepared(corpus, tmp_path, {"corpus.valid_share": 1e-9})
+
+
+def test_what_is_held_out_of_a_large_corpus_is_capped():
+    splitter = Splitter.of(CorpusSettings(max_valid=100, max_reference=1000), 20_000, {})
+    splits = [splitter.split(identity(str(number))) for number in range(20_000)]
+    assert (splits.count("valid"), splits.count("reference")) == pytest.approx((100, 1000), rel=0.25)
+
+
+@given(st.integers(0, 2**64 - 1), st.floats(0, 0.45), st.floats(0, 0.45))
+def test_resizing_the_validation_split_leaves_the_reference_alone(position, before, after):
+    in_reference = [Splitter(share, 0.45).split(position) == "reference" for share in (before, after)]
+    assert in_reference[0] == in_reference[1]

@@ -1,0 +1,149 @@
+"""Jobs on a cluster of two nodes, each with a logical GPU, with real S3 and MLflow servers."""
+
+import json
+import re
+import shlex
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from harness import Outcome, flags, run_nlo
+from servers import can_mount, free_port, mlflow_server, ray_cluster, s3_server
+
+from nlo_core import OutlineModel
+from nlo_core.storage.location import Location
+from ray_jobs.tracking import store
+
+pytestmark = pytest.mark.ray
+
+ROOT = Path(__file__).parents[2]
+LEARNS = {"encoder.steps": 300, "decoder.steps": 150, "gan.steps": 200, "evaluation.beam": "null"}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, corpus):
+    folder = tmp_path_factory.mktemp("site")
+    (unshared := folder / "head-only").mkdir()
+    with ExitStack() as stack:
+        mlflow = stack.enter_context(mlflow_server(folder / "mlflow", free_port()))
+        variables = stack.enter_context(s3_server(folder / "s3", "bucket"))
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        Location.parse("s3://bucket/corpus.txt").write_bytes(corpus.read_bytes())
+        cluster = stack.enter_context(ray_cluster(folder / "home"))
+        cluster.start_head("--num-cpus=1", "--num-gpus=1")
+        cluster.add_node("--num-cpus=1", "--num-gpus=1", lacking=unshared if can_mount() else None)
+        mlflow.wait()
+        yield SimpleNamespace(cluster=cluster, mlflow=mlflow.uri, unshared=unshared)
+
+
+def submit(site, command, out, *options):
+    """The command as the manual gives it, with these options after it."""
+    (line,) = re.findall(rf"^ray job submit .* ray_jobs {command} .*$", (ROOT / "docs/clusters.md").read_text(), re.M)
+    variables = {"CORPUS": "s3://bucket/corpus.txt", "OUT": out, "MLFLOW": site.mlflow}
+    done = subprocess.run(
+        f"{line} {shlex.join(map(str, options))}",
+        shell=True,
+        cwd=ROOT,
+        env=site.cluster.environment | variables,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    return Outcome(done.returncode, done.stdout, done.stdout + done.stderr)
+
+
+def logged_runs(site, query):
+    client = store.open_store(site.mlflow)
+    return client, client.search_runs([store.experiment_id(client, site.mlflow)], query)
+
+
+@pytest.fixture(scope="module")
+def job(site):
+    options = flags(LEARNS | {"compute.decoder_workers": 2})
+    return submit(site, "train", "s3://bucket/run", *options, "--cache", "s3://bucket/cache").ok()
+
+
+def test_the_model_and_the_mlflow_run_outlive_the_job(site, job):
+    assert "succeeded" in job.out
+    assert len(OutlineModel.load("s3://bucket/run").sample(3)) == 3
+    client, (run,) = logged_runs(site, "tags.`nlo.folder` = 's3://bucket/run'")
+    assert run.info.status == "FINISHED"
+    assert "report.html" in {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
+
+
+def test_a_jobs_log_is_readable(job):
+    log = job.out[job.out.index("Running on the Ray cluster") : job.out.index("MLflow: run")]
+    assert "Train the decoder     done in" in log
+    assert not re.search("[\x1b\r]|INFO|WARN", log)
+
+
+def test_encoders_and_trainers_take_gpus_on_both_nodes_and_give_them_back(site, job):
+    actors = site.cluster.records("actors")
+    for kind in ("MapWorker", "RayTrainWorker"):
+        own = [actor for actor in actors if kind in actor["class_name"]]
+        assert len({actor["node_id"] for actor in own} - {None}) == 2
+        assert all(any(name.startswith("GPU") for name in actor["required_resources"]) for actor in own)
+        assert {actor["state"] for actor in own} == {"DEAD"}
+    assert {group["state"] for group in site.cluster.records("placement_groups")} == {"REMOVED"}
+
+
+@pytest.mark.slow
+def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site, job):
+    # A generator that cannot learn scores worse than the starting settings', so ASHA stops its trial.
+    space = {
+        "search": "grid",
+        "objective": {"samples": 300, "temperature": 0},
+        "halving": {"rungs": 2},
+        "settings": {"gan.generator_learning_rate": [0.001, 1e-12]},
+    }
+    Location.parse("s3://bucket/space.yaml").write_bytes(yaml.safe_dump(space).encode())
+    options = ["--space", "s3://bucket/space.yaml", "--gpus-per-trial", 2, "--cache", "s3://bucket/cache"]
+    tiny = flags(LEARNS | {"compute.workers": "null"})
+    outcome = submit(site, "sweep", "s3://bucket/sweep", *tiny, *options).ok()
+    assert "trials: 1 at a time, each on 2 workers with 1 GPU each" in outcome.out
+    rows = json.loads(Location.parse("s3://bucket/sweep/sweep/leaderboard.json").read_bytes())["rows"]
+    assert [(row["state"], row["steps"]) for row in rows[:2]] == [("complete", 200), ("stopped", 100)]
+    assert len(logged_runs(site, "tags.`nlo.trial` != ''")[1]) == 2
+    assert {group["state"] for group in site.cluster.records("placement_groups")} == {"REMOVED"}
+
+
+def test_a_job_that_would_write_into_its_own_copy_fails(site):
+    outcome = submit(site, "train", "runs/lost", *flags())
+    assert outcome.status == 1
+    assert "Error: --out is inside the job's temporary copy" in outcome.out
+    assert re.search("Job '.*' failed", outcome.out)
+
+
+@pytest.mark.parametrize("place", ["--out", "the MLflow store"])
+def test_a_place_that_one_node_cannot_see_is_refused_before_training(site, corpus, tmp_path, place):
+    if not can_mount():
+        pytest.skip("needs a mount namespace")
+    out, store_folder = (site.unshared, tmp_path) if place == "--out" else (tmp_path, site.unshared)
+    options = ["--address", site.cluster.address, "--tracking-uri", f"sqlite:///{store_folder}/m.db"]
+    outcome = run_nlo("train", corpus, "--out", out / "run", *flags(), *options, env=site.cluster.environment)
+    outcome.refused(f"cannot see {place}")
+    assert not (out / "run/stages").exists()
+
+
+def test_a_cluster_that_makes_no_room_is_an_error_after_the_wait(site, corpus, tmp_path):
+    options = [*flags({"compute.wait_seconds": 2}), "--workers", 3, "--address", site.cluster.address]
+    outcome = run_nlo("train", corpus, "--out", tmp_path, *options, env=site.cluster.environment)
+    outcome.refused("3 workers with 1 GPU each within 2 s")
+
+
+def test_an_interrupted_upload_publishes_nothing(site):
+    file = Location.parse("s3://bucket/half")
+
+    def interrupted():
+        with file.writing() as stream:
+            stream.write(b"half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert not file.exists()

@@ -1,0 +1,251 @@
+"""Real faults, brought about by killing processes by id and by taking a disk or a server away."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import demo_lines, flags, run_nlo, train_here, write_lines
+from processes import watched_nlo
+from servers import free_port, mlflow_server, ray_cluster, small_disk
+
+from nlo_core.corpus.shards import read_shard, shard_names
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.storage.location import Location
+from ray_jobs.tracking import store
+
+pytestmark = [pytest.mark.ray, pytest.mark.fault]
+
+OFTEN = {"compute.checkpoint_seconds": 0}
+
+
+def weights(run):
+    """Every part's checksums."""
+    return {
+        name: part["files"] for name, part in json.loads((run / "model/manifest.json").read_text())["parts"].items()
+    }
+
+
+def unbroken(corpus, start, changes):
+    """The weights that training gives with no fault, and with no Ray."""
+    out = start.with_name("unbroken")
+    if start.exists():
+        shutil.copytree(start, out)
+    train_here(corpus, out, changes)
+    return weights(out)
+
+
+def checkpoints(run, stage, after=0):
+    found = run.glob(f"stages/checkpoints/{stage}-*/v1-step-*.safetensors")
+    return [file for file in found if int(file.stem.split("-")[2]) > after]
+
+
+def kill(running, title):
+    running.until(lambda: running.titled(title), every=0.05)[0].kill()
+
+
+def test_an_encoding_actor_dies(tmp_path):
+    corpus, run = write_lines(tmp_path / "large.txt", demo_lines(100_000)), tmp_path / "run"
+    slow = {"encoder.hidden": 384, "encoder.steps": 1, "compute.actors": 1}
+    with watched_nlo(tmp_path, "train", corpus, "--out", run, *flags(slow)) as running:
+        running.until(lambda: list(run.glob("stages/vectors-*/train/*.parquet")), every=0.05)
+        kill(running, "ray::MapWorker")
+        finished = {file: file.stat().st_mtime_ns for file in run.glob("stages/vectors-*/*/*.parquet")}
+        assert "A worker failed" in running.finish().ok().err
+    assert finished == {file: file.stat().st_mtime_ns for file in finished}
+    plan = RunFolder(Location.parse(run)).plan({})
+
+    def ids(stage):
+        names = shard_names(stage.folder, "train", "valid")
+        assert len(names) > len(finished)
+        return [row for name in names for row in read_shard(stage.folder / name, ["id"])["id"].to_pylist()]
+
+    assert ids(plan.vectors) == ids(plan.corpus)
+
+
+@pytest.mark.everyday
+def test_a_training_worker_dies(corpus, run, tmp_path):
+    changes = OFTEN | {"gan.steps": 1000}
+    expected = unbroken(corpus, run, changes)
+    with watched_nlo(tmp_path, "train", corpus, "--out", run, *flags(changes), "--overwrite") as running:
+        running.until(lambda: checkpoints(run, "gan", after=100), every=0.05)
+        kill(running, "ray::RayTrainWorker")
+        outcome = running.finish().ok()
+    after_the_fault = outcome.err.partition("A worker failed")[2]
+    assert "carrying on from step" in after_the_fault
+    assert "from step 50 " not in after_the_fault
+    assert weights(run) == expected
+
+
+def test_one_of_two_workers_dies(corpus, run, tmp_path):
+    options = [*flags(OFTEN | {"decoder.steps": 1000}), "--workers", 2, "--overwrite"]
+    whole = shutil.copytree(run, tmp_path / "whole")
+    run_nlo("train", corpus, "--out", whole, *options).ok()
+    with watched_nlo(tmp_path, "train", corpus, "--out", run, *options) as running:
+        running.until(lambda: checkpoints(run, "decoder", after=100), every=0.05)
+        kill(running, "ray::RayTrainWorker")
+        assert "A worker failed" in running.finish().ok().err
+    assert weights(run) == weights(whole)
+
+
+def test_a_node_dies(corpus, run, tmp_path):
+    changes = OFTEN | {"gan.steps": 1000}
+    expected = unbroken(corpus, run, changes)
+    with ray_cluster(tmp_path / "home") as cluster:
+        cluster.start_head("--num-cpus=0", "--num-gpus=0", "--include-dashboard=false")
+        nodes = [cluster.add_node("--num-cpus=1", "--num-gpus=0") for _ in range(2)]
+        options = [*flags(changes), "--overwrite", "--address", cluster.address]
+        with watched_nlo(tmp_path, "train", corpus, "--out", run, *options, env=cluster.environment) as running:
+            running.until(lambda: checkpoints(run, "gan", after=100), every=0.05)
+            (busy,) = [node for node in nodes if node.titled("ray::RayTrainWorker")]
+            busy.kill_all()
+            assert "carrying on from step" in running.finish().ok().err.partition("A worker failed")[2]
+    assert weights(run) == expected
+
+
+def test_the_driver_is_stopped_in_every_stage(corpus, tmp_path):
+    run = tmp_path / "run"
+    changes = OFTEN | {"encoder.steps": 500, "decoder.steps": 600, "gan.steps": 600, "evaluation.samples": 400}
+    expected = unbroken(corpus, run, changes)
+    command = ["train", corpus, "--out", run, *flags(changes)]
+    with ExitStack() as stack:
+        stopped = []
+        for number, stage in enumerate(["corpus", "tokens", "encoder", "vectors", "decoder", "gan", "evaluation"]):
+            trains = stage in ("encoder", "decoder", "gan")
+            sign = f"stages/checkpoints/{stage}-*/v1-*" if trains else f"stages/{stage}-*/started.json"
+            stopped.append(running := stack.enter_context(watched_nlo(tmp_path / stage, *command)))
+            running.until(lambda sign=sign: list(run.glob(sign)), every=0.02)
+            if number % 2:
+                running.press_ctrl_c()
+            else:
+                running.process.kill()
+            assert running.finish().status in (130, -9)
+            assert not list(run.glob(f"stages/{stage}-*/stage.json"))
+        run_nlo(*command).ok()
+        # A killed driver's Ray ends by itself, but its agents first wait a minute for the head to come back.
+        psutil.wait_procs([process for running in stopped for process in running.alive()], timeout=90)
+        assert [running.alive() for running in stopped] == [[]] * 7
+    assert weights(run) == expected
+
+
+def test_a_killed_driver_with_a_torn_checkpoint_resumes_and_locks_out_only_the_living(nlo, corpus, run, tmp_path):
+    changes = OFTEN | {"gan.steps": 1500}
+    expected = unbroken(corpus, run, changes)
+    command = ["train", corpus, "--out", run, *flags(changes), "--overwrite"]
+    with watched_nlo(tmp_path / "first", *command) as running:
+        running.until((run / ".lock").exists, every=0.05)
+        nlo(*command).refused(f"in use by process {running.process.pid}")
+        running.until(lambda: checkpoints(run, "gan", after=100), every=0.05)
+        running.kill_all()
+    *_, before, last = sorted(checkpoints(run, "gan"), key=lambda file: int(file.stem.split("-")[2]))
+    last.write_bytes(last.read_bytes()[:-100])
+    outcome = run_nlo(*command).ok()
+    assert f"carrying on from step {int(before.stem.split('-')[2]):,} " in outcome.err
+    assert weights(run) == expected
+
+
+def test_a_killed_runs_lock_soon_expires(corpus, tmp_path):
+    run = tmp_path / "run"
+    with watched_nlo(tmp_path, "train", corpus, "--out", run, *flags()) as running:
+        running.until((run / "run.json").exists, every=0.05)
+        running.kill_all()
+    renewed = json.loads((run / ".lock").read_text())["time"]
+    with RunFolder(Location.parse(run)).locked():
+        assert time.time() - renewed < 20
+
+
+def test_a_full_disk_harms_no_finished_stage(corpus, trained, tmp_path):
+    changes = {"gan.hidden": 256}
+    with small_disk(tmp_path, "16m") as disk:
+        run = shutil.copytree(trained, disk / "run")
+        finished = {file: file.read_bytes() for file in run.glob("[ms]*/**/*") if file.is_file()}
+        (ballast := disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - 300_000))
+        command = ["train", corpus, "--out", run, *flags(changes), "--overwrite"]
+        outcome = run_nlo(*command)
+        outcome.refused("The disk is full", status=1)
+        assert "A worker failed" not in outcome.err
+        assert finished == {file: file.read_bytes() for file in finished}
+        assert not list(run.rglob("*.partial"))
+        ballast.unlink()
+        assert run_nlo(*command).ok().err.count("reused") == 7
+
+
+def test_mlflow_goes_down_during_training(nlo, corpus, run, tmp_path):
+    port, changes = free_port(), OFTEN | {"gan.steps": 1500}
+    with mlflow_server(tmp_path / "mlflow", port) as server:
+        server.wait()
+        options = [*flags(changes), "--overwrite", "--tracking-uri", server.uri]
+        with watched_nlo(tmp_path, "train", corpus, "--out", run, *options) as running:
+            running.until(lambda: checkpoints(run, "gan", after=300), every=0.05)
+            server.kill_all()
+            assert "log them later" in running.finish().ok().err
+    with mlflow_server(tmp_path / "mlflow", port) as server:
+        server.wait()
+        nlo("evaluate", run).ok()
+        client = store.open_store(server.uri)
+        (logged,) = client.search_runs([store.experiment_id(client, server.uri)])
+        assert logged.info.status == "FINISHED"
+        history = client.get_metric_history(logged.info.run_id, "gan/wasserstein")
+        assert sorted(point.step for point in history) == list(range(25, 1501, 25))
+
+
+@pytest.mark.parametrize("how", ["killed", "interrupted"])
+def test_a_stopped_sweep_ends_as_an_unbroken_one_does(corpus, trained, tmp_path, how):
+    space = tmp_path / "space.yaml"
+    space.write_text("{objective: {samples: 200}, settings: {gan.penalty: {low: 0.1, high: 10}}}")
+
+    def command(name):
+        cache = tmp_path / f"{name}-cache"
+        if not cache.exists():
+            shutil.copytree(trained / "stages", cache)
+        options = ["--space", space, "--trials", 7, "--concurrent", 1, "--cache", cache]
+        return ["sweep", corpus, "--out", tmp_path / name, *flags({"gan.steps": 400}), *options]
+
+    def trials(name):
+        file = tmp_path / name / "sweep/journal.json"
+        return json.loads(file.read_text())["trials"] if file.exists() else []
+
+    run_nlo(*command("whole")).ok()
+    with watched_nlo(tmp_path, *command("broken")) as running:
+        running.until(lambda: len(trials("broken")) == 2, every=0.05)
+        kill(running, "ray::TrialActor")
+        running.until(lambda: len(trials("broken")) >= 4, every=0.05)
+        running.kill_all() if how == "killed" else running.press_ctrl_c()
+        assert running.finish().status in (130, -9)
+        assert not running.alive()
+    ended = [trial for trial in trials("broken") if trial["state"] != "unfinished"]
+    outcome = run_nlo(*command("broken")).ok()
+    assert outcome.err.count("  trial ") == 7 - len(ended)
+    assert trials("broken")[: len(ended)] == ended
+
+    def course(name):
+        return [(each["settings"], each["state"], [rung["rppl"] for rung in each["rungs"]]) for each in trials(name)]
+
+    assert course("broken") == course("whole")
+    assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
+    tracking = RunFolder(Location.parse(tmp_path / "broken")).record().tracking
+    client = store.open_store(tracking.uri)
+    children = client.search_runs(
+        [store.experiment_id(client, tracking.uri)], f"tags.`mlflow.parentRunId` = '{tracking.run_id}'"
+    )
+    assert sorted(int(child.data.tags["nlo.trial"]) for child in children) == list(range(7))
+    assert {child.info.status for child in children} == {"FINISHED"}
+
+
+def test_a_trial_has_four_attempts_whenever_its_process_dies(corpus, trained, tmp_path):
+    space, deaths, run = tmp_path / "space.yaml", tmp_path / "deaths", tmp_path / "run"
+    space.write_text("{search: grid, objective: {samples: 200}, settings: {gan.penalty: [1, 2, 3, 4]}}")
+    cache = shutil.copytree(trained / "stages", tmp_path / "cache")
+    program = [sys.executable, Path(__file__).with_name("failing_trials.py"), deaths]
+    options = ["--out", run, "--space", space, "--cache", cache, "--concurrent", 2, *flags({})]
+    subprocess.run(list(map(str, [*program, "sweep", corpus, *options])), check=True, timeout=600)
+    *others, last = json.loads((run / "sweep/journal.json").read_text())["trials"]
+    assert {trial["state"] for trial in others} <= {"complete", "stopped"}
+    assert sorted(deaths.read_text()) == list("23333")
+    assert last["state"] == "failed"
+    assert "died" in last["reason"]

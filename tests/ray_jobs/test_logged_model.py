@@ -1,0 +1,81 @@
+"""The model as MLflow hands it on."""
+
+import json
+import os
+import subprocess
+import sys
+import urllib.error
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from harness import run_nlo
+from processes import watched
+from servers import fetch, free_port, post
+
+from nlo_core import OutlineModel
+from ray_jobs.private import LOOPBACK
+from ray_jobs.tracking.logged_model import NEEDED
+
+pytestmark = pytest.mark.ray
+
+_LOAD = """
+import json, sys, mlflow, pandas
+model = mlflow.pyfunc.load_model(sys.argv[1])
+written = model.predict(pandas.DataFrame({"n": [2, 1], "label": [sys.argv[2], None]}), params={"seed": 7})
+inputs = model.metadata.signature.inputs.input_names()
+print(json.dumps([written.values.tolist(), inputs, sys.modules["nlo_core"].__file__]))
+"""
+_IMPORTS = """
+import sys
+import pandas, pyarrow, pydantic, regex, safetensors.torch, tokenizers, torch
+before = set(sys.modules)
+from nlo_core import OutlineModel
+OutlineModel.load(sys.argv[1]).sample(1)
+print(*{name.partition(".")[0] for name in sys.modules} - {name.partition(".")[0] for name in before})
+"""
+
+
+@pytest.fixture(scope="module")
+def logged(labelled, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    where = {"cwd": folder, "env": os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/m.db", "PATH": path}}
+    (uri,) = run_nlo("log-model", labelled / "model", **where).ok().lines
+    return uri, where
+
+
+def python(*arguments, **where):
+    return subprocess.run(
+        [sys.executable, "-c", *arguments], capture_output=True, check=True, text=True, **where
+    ).stdout
+
+
+def test_pyfunc_gives_the_models_own_samples_from_its_own_code(logged, labelled):
+    (uri, where), model = logged, OutlineModel.load(labelled)
+    written, inputs, code = json.loads(python(_LOAD, uri, model.labels[0], **where))
+    first, second = model.sample(2, label=model.labels[0], seed=7), model.sample(1, seed=8)
+    assert written == [[0, first[0]], [0, first[1]], [1, second[0]]]
+    assert inputs == ["n", "label", "given"]
+    assert code.endswith("code/nlo_core/__init__.py")
+
+
+def test_its_requirements_name_all_that_sampling_imports(labelled):
+    imported = set(python(_IMPORTS, labelled).split()) - {"nlo_core"}
+    owners = {name for module in imported for name in metadata.packages_distributions().get(module, [])}
+    assert owners <= {*NEEDED, "annotated-types", "typing-inspection"}  # those two come with pydantic
+
+
+def test_mlflow_serves_it(logged, labelled, tmp_path):
+    (uri, where), port = logged, free_port()
+    command = [sys.executable, "-m", "mlflow", "models", "serve", "-m", uri, "--env-manager", "local"]
+    with watched([*command, "--host", LOOPBACK, "--port", port], tmp_path, **where) as server:
+        server.until(lambda: fetch(f"http://{LOOPBACK}:{port}/ping") is not None, timeout=240)
+        url = f"http://{LOOPBACK}:{port}/invocations"
+        answer = post(url, {"dataframe_records": [{"n": 3}], "params": {"seed": 1, "temperature": 1.0}})
+        texts = [row["text"] for row in answer["predictions"]]
+        assert texts == OutlineModel.load(labelled).sample(3, seed=1, temperature=1)
+        for request, words in [({"n": 1, "label": "purple"}, "no label 'purple'"), ({"n": 10**9}, "at most 10,000")]:
+            with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
+                post(url, {"dataframe_records": [request]})
+            assert words in json.load(refusal.value)["message"]

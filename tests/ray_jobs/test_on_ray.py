@@ -1,0 +1,88 @@
+"""The program as a user runs it, on its private Ray."""
+
+import json
+import os
+import re
+
+import pytest
+from harness import flags, run_nlo
+from processes import watched_nlo
+from servers import fetch
+
+from nlo_core import OutlineModel
+from nlo_core.corpus import demo
+from nlo_core.corpus.shards import read_shard, shard_names
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.storage.location import Location
+from ray_jobs.tracking import store
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def demo_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    (folder / "home").mkdir()
+    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/store/m.db", "HOME": str(folder / "home")}
+    command = ["train", "demo", "--preset", "demo", "--out", "run", "--workers", 2]
+    with watched_nlo(folder / "logs", *command, cwd=folder, env=environment) as running:
+        outcome = running.finish().ok()
+        running.left_behind = running.alive()
+    return folder, running, outcome
+
+
+def test_the_demo_writes_new_grammatical_sentences_with_two_workers(demo_run):
+    folder, _, outcome = demo_run
+    assert "gan: 2 workers" in outcome.err
+    samples = OutlineModel.load(folder / "run").sample(1000, seed=1)
+    corpus = RunFolder(Location.parse(folder / "run")).plan({}).corpus.folder
+    trained = {text for name in shard_names(corpus, "train") for text in read_shard(corpus / name)["text"].to_pylist()}
+    assert sum(demo.parse(sample) is not None for sample in samples) >= 850
+    assert len(set(samples) - trained) >= 500
+    assert json.loads((folder / "run/report/metrics.json").read_text())["reconstruction_bleu"] > 3
+
+
+def test_the_private_ray_keeps_to_loopback_and_leaves_nothing_behind(demo_run):
+    folder, running, outcome = demo_run
+    running.assert_kept_to_loopback()
+    assert running.left_behind == []
+    assert {path.name for path in folder.iterdir()} == {"home", "logs", "run", "store"}
+    assert not [*(folder / "home").glob("ray*"), *(folder / "home").glob(".ray")]
+    assert not [line for line in outcome.err.splitlines() if any(mark in line for mark in ("INFO", "WARN", ".cc:"))]
+
+
+def test_nlo_ui_serves_the_runs_store_on_loopback(demo_run, tmp_path):
+    folder = demo_run[0]
+    run_id = RunFolder(Location.parse(folder / "run")).record().tracking.run_id
+    with watched_nlo(tmp_path, "ui", folder / "run", cwd=tmp_path) as running:
+        (server,) = running.until(lambda: re.findall(r"(http://127.0.0.1:\d+)/#", running.out))
+        page = running.until(lambda: fetch(f"{server}/get-artifact?run_uuid={run_id}&path=report.html"), timeout=180)
+        assert page == (folder / "run/report/report.html").read_bytes()
+        running.look()
+        running.assert_kept_to_loopback()
+
+
+def test_ctrl_c_leaves_no_process_and_no_finished_stage(corpus, run, tmp_path):
+    model = (run / "model/manifest.json").read_bytes()
+    changes = {"gan.steps": 10**6, "compute.checkpoint_seconds": 0}
+    with watched_nlo(tmp_path, "train", corpus, "--out", run, *flags(changes), "--overwrite") as running:
+        running.until(lambda: "carrying on" in running.err)
+        running.press_ctrl_c()
+        outcome = running.finish(timeout=60)
+        assert running.alive() == []
+    assert outcome.status == 130
+    assert "Traceback" not in outcome.err
+    assert len(list(run.glob("stages/gan-*/stage.json"))) == 1
+    assert (run / "model/manifest.json").read_bytes() == model
+    tracking = RunFolder(Location.parse(run)).record().tracking
+    assert store.open_store(tracking.uri).get_run(tracking.run_id).info.status == "KILLED"
+
+
+def test_a_workers_error_reaches_the_user_as_one_message(corpus, run):
+    outcome = run_nlo("train", corpus, "--out", run, *flags({"gan.critic_learning_rate": 1e30}), "--overwrite")
+    outcome.refused("gan diverged", status=1)
+    assert "A worker failed" not in outcome.err
+
+
+def test_more_workers_than_the_machine_has_is_an_error(corpus, tmp_path):
+    run_nlo("train", corpus, "--out", tmp_path, *flags(), "--workers", 9999).refused("too few for 9999 workers")

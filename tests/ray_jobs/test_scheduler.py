@@ -1,0 +1,101 @@
+"""Which trials go on and how they rank, given their scores. No Ray is started."""
+
+import time
+
+import pytest
+from harness import builder_for
+
+from nlo_core.errors import RunFailedError
+from nlo_core.events import ignore
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.storage.location import Location
+from ray_jobs.sweep.scheduler import TrialScheduler
+from ray_jobs.sweep.state import SweepRequest, SweepState
+from tune_spaces import ranking
+from tune_spaces.journal import Conclusion, Variant
+from tune_spaces.leaderboard import write_leaderboard
+from tune_spaces.space import SpaceFile
+
+
+@pytest.fixture
+def open_sweep(corpus, tmp_path):
+    plan = builder_for(corpus, tmp_path / "stages", {"gan.steps": 100}).plan
+    settings = {"decoder.noise": [0.9, 2.0], "gan.penalty": [2, 3, 1, 4]}
+    space = SpaceFile(search="grid", settings=settings).around(plan.settings)
+
+    def opened(**options):
+        sweep = SweepState(plan, SweepRequest("<b>$", space, **options), RunFolder(Location.parse(tmp_path)))
+        sweep.journal.min_bleu = 20
+        sweep.journal.variants = [Variant(settings={"decoder.noise": n}, bleu=b) for n, b in ((0.9, 25), (2.0, 19))]
+        return sweep, TrialScheduler(sweep, ignore, lambda trial: None)
+
+    return opened
+
+
+def run_trial(sweep, scheduler, rppl, **outcome):
+    """Run the next trial, which scores `rppl` at every rung."""
+    trial = scheduler.next_trial()
+    for steps in sweep.rungs[len(trial.rungs) :]:
+        if not scheduler.goes_on(trial.number, {"steps": steps, "rppl": rppl, "fppl": 9, "seconds": 1} | outcome):
+            break
+    return trial.state, trial.rungs[-1].steps
+
+
+def test_asha_stops_a_poor_trial_also_after_a_resume_but_never_the_starting_settings(open_sweep):
+    assert run_trial(*open_sweep(), 50) == ("complete", 100)
+    assert run_trial(*open_sweep(), 60) == ("stopped", 25)
+    assert run_trial(*open_sweep(), 70) == ("complete", 100)
+    assert run_trial(*open_sweep(), 40) == ("complete", 100)
+
+
+def test_a_trial_under_the_floor_or_collapsed_cannot_win_or_stop_others(open_sweep):
+    sweep, scheduler = open_sweep()
+    assert run_trial(sweep, scheduler, 1, state="collapsed", reason="<i>") == ("collapsed", 25)
+    assert run_trial(*open_sweep(), 50) == ("complete", 100)
+    sweep, scheduler = open_sweep()
+    assert [run_trial(sweep, scheduler, rppl)[0] for rppl in (55, 60, 2)] == ["complete", "stopped", "low BLEU"]
+    assert [trial.number for trial in ranking.ranked(sweep.journal)] == [1, 2, 3, 4, 0]
+    write_leaderboard(sweep.journal, sweep.folder.sweep, "title")
+    page = (sweep.folder.sweep / "leaderboard.html").read_bytes().decode()
+    assert "&lt;i&gt;" in page
+    assert "<b>" not in page
+
+
+def test_gaps_within_the_spread_are_ties(open_sweep):
+    sweep, scheduler = open_sweep()
+    for rppl in (52, 50.6, 50.3, 50):
+        run_trial(sweep, scheduler, rppl)
+    sweep.journal.conclusion = Conclusion(best=3, reseeded=[50, 50.2, 49.7], decodings=[])
+    entries = ranking.leaderboard(sweep.journal)
+    assert [(entry.name, entry.rank, entry.tied) for entry in entries] == [
+        ("3", 1, True),
+        ("2", 1, True),
+        ("1", 3, False),
+        ("0", 4, False),
+    ]
+
+
+def test_a_spent_budget_lets_one_trial_finish_and_leaves_the_rest_for_later(open_sweep):
+    sweep, scheduler = open_sweep(deadline=time.monotonic() - 1)
+    slow = scheduler.next_trial()
+    assert run_trial(sweep, scheduler, 50) == ("complete", 100)
+    assert not scheduler.goes_on(slow.number, {"steps": 25, "rppl": 40, "fppl": 9, "seconds": 1})
+    assert scheduler.next_trial() is None
+    resumed = open_sweep()[1].next_trial()
+    assert (resumed.number, len(resumed.rungs)) == (slow.number, 1)
+
+
+def test_a_lost_trial_starts_again_before_any_other_and_fails_on_its_fourth_loss(open_sweep):
+    sweep, scheduler = open_sweep(trials=2)
+    for _ in range(4):
+        assert scheduler.next_trial().number == 0
+        scheduler.lost(0, "killed")
+    assert (sweep.journal.trials[0].state, sweep.journal.trials[0].reason) == ("failed", "killed")
+    assert scheduler.next_trial().number == 1
+    assert open_sweep(trials=2)[1].next_trial().number == 0
+
+
+def test_a_full_disk_ends_the_sweep(open_sweep):
+    _, scheduler = open_sweep(trials=1)
+    with pytest.raises(RunFailedError, match="disk is full"):
+        scheduler.goes_on(scheduler.next_trial().number, {"halt": "The disk is full."})

@@ -1,0 +1,127 @@
+"""One real sweep on a private Ray, and what can be done with its folder afterwards."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from glue import write_glue
+from harness import flags, run_nlo
+
+from nlo_core import OutlineModel
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.storage.location import Location
+from ray_jobs.tracking import store
+
+pytestmark = pytest.mark.ray
+
+SPACE = """
+search: grid
+objective: {samples: 200, temperature: 1}
+halving: {rungs: 2}
+settings:
+  decoder.noise: [0.9, 0.1]
+  gan.critic_learning_rate: [1e-3, 1e30]
+  gan.hidden: [16, 32]
+"""
+
+
+@pytest.fixture(scope="module")
+def swept(corpus, trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    run, space, uri = folder / "run", folder / "space.yaml", f"sqlite:///{folder}/m.db"
+    space.write_text(SPACE)
+    cache = shutil.copytree(trained / "stages", folder / "cache")
+    command = ["sweep", corpus, "--out", run, *flags(), "--space", space, "--cache", cache, "--tracking-uri", uri]
+    outcome = run_nlo(*command, "--min-bleu", 0).ok()
+    board = json.loads((run / "sweep/leaderboard.json").read_text())
+    return SimpleNamespace(run=run, cache=cache, uri=uri, command=[*command, "--min-bleu", 0], outcome=outcome, **board)
+
+
+def test_diverged_trials_rank_last_and_the_controls_follow(swept):
+    states = [row["state"] for row in swept.rows]
+    assert states[0] == "complete"
+    assert states[4:] == ["diverged"] * 4 + ["control"] * 3
+    assert [row["name"] for row in swept.rows[8:]] == ["gaussian", "gaussian", "real"]
+    assert all(row[key] is not None for row in swept.rows[:4] for key in ("rppl", "fppl", "frechet", "bleu"))
+    assert swept.spread > 0
+    assert not [line for line in swept.outcome.err.splitlines() if any(mark in line for mark in ("INFO", "WARN"))]
+
+
+def test_trials_share_decoders_and_gans(swept):
+    def finished(stage):
+        return len(list(swept.cache.glob(f"{stage}-*/stage.json")))
+
+    assert (finished("corpus"), finished("vectors"), finished("decoder")) == (1, 1, 2)
+    assert finished("gan") <= 4  # two widths at two rungs, for four trials
+    first, second = (decoder["decodings"] for decoder in swept.decoders)
+    assert len(first) == len(second) == 4
+
+
+def test_the_best_settings_name_the_runs_model(nlo, corpus, swept):
+    assert OutlineModel.load(swept.run).sample(1)
+    plan = RunFolder(Location.parse(swept.run)).plan({})
+    assert plan.settings.gan.hidden == swept.rows[0]["settings"]["gan.hidden"]
+    assert plan.settings.decoder.noise == swept.rows[0]["settings"]["decoder.noise"]
+    options = ["--config", swept.run / "best.yaml", "--cache", swept.cache, "--dry-run"]
+    assert "would run" not in nlo("train", corpus, "--out", swept.run, *options).ok().out
+
+
+def test_the_same_command_again_starts_no_ray_and_adds_no_mlflow_run(nlo, swept):
+    assert nlo(*swept.command).ok().out == swept.outcome.out
+    client = store.open_store(swept.uri)
+    runs = client.search_runs([store.experiment_id(client, swept.uri)], order_by=["metrics.place"])
+    *children, parent = runs
+    assert [child.data.tags["nlo.trial"] for child in children] == [row["name"] for row in swept.rows[:8]]
+    assert {child.data.tags["mlflow.parentRunId"] for child in children} == {parent.info.run_id}
+    assert [child.info.status for child in runs] == ["FINISHED"] * 4 + ["FAILED"] * 4 + ["FINISHED"]
+    history = client.get_metric_history(children[0].info.run_id, "valid_rppl")
+    assert [(point.step, point.value) for point in history][1:] == [(50, swept.rows[0]["rppl"])]
+    assert children[0].data.params == {key: str(value) for key, value in swept.rows[0]["settings"].items()}
+    assert {"leaderboard.html", "best.yaml", "report.html"} <= {
+        artifact.path for artifact in client.list_artifacts(parent.info.run_id)
+    }
+
+
+def test_a_finished_sweep_can_be_logged_to_another_store(nlo, swept, tmp_path):
+    copy, uri = shutil.copytree(swept.run, tmp_path / "copy"), f"sqlite:///{tmp_path}/other.db"
+    nlo(*swept.command, "--out", copy, "--tracking-uri", uri).ok()
+    client = store.open_store(uri)
+    assert len(client.search_runs([store.experiment_id(client, uri)])) == 9
+
+
+@pytest.mark.slow
+def test_a_sweep_over_encoders_ends_in_one_table(nlo, corpus, trained, tmp_path):
+    (space := tmp_path / "space.yaml").write_text(
+        "{search: grid, objective: {samples: 50}, halving: {rungs: 1}, settings: {encoder.name: [gru, lsa]}}"
+    )
+    run = tmp_path / "run"
+    options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--workers", 1, "--concurrent", 1]
+    run_nlo("sweep", corpus, "--out", run, *flags(), "--space", space, "--min-bleu", 0, *options).ok()
+    command = ["probe", run, "--every-encoder", "--glue", write_glue(tmp_path / "glue"), "--tasks", "SST-2"]
+    board = json.loads((run / "sweep/leaderboard.json").read_text())["rows"][:2]
+    found = [(each["encoder"], each["bleu"], each["rppl"]) for each in json.loads(nlo(*command, "--json").ok().out)]
+    assert found == [(row["settings"]["encoder.name"], row["bleu"], row["rppl"]) for row in board]
+    assert nlo(*command).ok().lines[1].split()[-3:] == ["sentences/s", "SST-2", "accuracy"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("subject", "key"), [("rnn", "learning_rate"), ("gmm", "spread")])
+def test_a_sweep_of_another_subject_at_a_matched_fppl(corpus, trained, tmp_path, subject, key):
+    (space := tmp_path / "space.yaml").write_text(
+        f"{{search: grid, objective: {{samples: 200, fppl: 4}}, settings: {{{subject}.{key}: [0.01, 0.03]}}}}"
+    )
+    run = tmp_path / "run"
+    options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--concurrent", 1]
+    run_nlo("sweep", corpus, "--out", run, *flags(), "--space", space, *options).ok()
+    first, second, *_, real = json.loads((run / "sweep/leaderboard.json").read_text())["rows"]
+    assert (first["state"], second["state"]) == ("complete", "complete")
+    assert first["fppl"] == pytest.approx(4 * real["fppl"], rel=0.15)
+    settings, model = RunFolder(Location.parse(run)).plan({}).settings, OutlineModel.load(run)
+    assert getattr(getattr(settings, subject), key) == first["settings"][f"{subject}.{key}"]
+    assert subject in (model.systems[-1], model.priors[0])
+
+
+@pytest.mark.parametrize("change", [["--space", "gan"], ["--seed", 1], ["--min-bleu", 5]])
+def test_another_sweep_does_not_replace_this_one_unasked(nlo, swept, change):
+    nlo(*swept.command, *change).refused("another corpus, space or settings", "--overwrite")

@@ -1,0 +1,60 @@
+"""What `lint-imports` cannot see: that a component stays in its own file."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nlo_core.baselines import BASELINES
+from nlo_core.decoders import DECODERS
+from nlo_core.encoders import ENCODERS
+from nlo_core.priors import PRIORS
+
+ROOT = Path(__file__).parents[1]
+SOURCES = [file for package in ("nlo_core", "ray_jobs", "tune_spaces") for file in (ROOT / package).rglob("*")]
+TABLES = {"encoders": ENCODERS, "decoders": DECODERS, "priors": PRIORS, "baselines": BASELINES}
+DEFAULTS = {
+    "gru": "the encoder and the decoder",
+    "wgan": "the prior",
+    "lsa": "the Frechet distance's encoder",
+    "lstm": "the system that `nlo ab` compares outlines with",
+}
+SHARED = {"ngram": {"baselines/nnlm.py"}, "transformer": {"networks/transformer.py"}, "gpt": {"networks/causal_lm.py"}}
+"""Files that hold a component's network for another component too, or that build on it."""
+
+
+@pytest.mark.parametrize("name", sorted({name for table in TABLES.values() for name in table} - DEFAULTS.keys()))
+def test_only_its_own_file_and_its_table_name_a_component(name):
+    folders = [folder for folder, table in TABLES.items() if name in table]
+    own = {f"{folder}/{file}.py" for folder in folders for file in (name, "__init__")} | SHARED.get(name, set())
+    mention = rf"""[`"']{name}[`"'.]|\b({"|".join(folders)})\.{name}\b|class {name.title()}\("""
+    naming = (
+        file for file in SOURCES if file.suffix in (".py", ".jinja") and re.search(mention, file.read_text())
+    )
+    assert {f"{file.parent.name}/{file.name}" for file in naming} == own
+
+
+def test_the_tasks_that_only_handle_text_import_no_torch():
+    modules = "nlo_core.pipeline.prepare, nlo_core.corpus.neighbours, nlo_core.evaluation.search, ray_jobs.train"
+    program = f"import sys, {modules}; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+def test_the_manuals_example_prior_needs_only_its_file_and_its_line(corpus, trained, tmp_path):
+    manual = (ROOT / "docs/development.md").read_text()
+    (code,), (line,) = re.findall(r"```python\n(.*?)```", manual, re.S), re.findall(r"Add `(.*?)` to the table", manual)
+    priors = shutil.copytree(ROOT / "nlo_core", tmp_path / "nlo_core") / "priors"
+    (priors / "kde.py").write_text(code)
+    (priors / "__init__.py").write_text((priors / "__init__.py").read_text().replace("    },", f"{line}}},"))
+    program = f"""
+from harness import Path, train_here
+from nlo_core import OutlineModel
+train_here({str(corpus)!r}, Path({str(shutil.copytree(trained, tmp_path / "run"))!r}), {{"prior": "kde"}})
+print(OutlineModel.load("run").priors, len(OutlineModel.load("run").sample(3)))
+"""
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment) == b"['kde'] 3\n"

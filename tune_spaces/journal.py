@@ -1,0 +1,105 @@
+"""`sweep/journal.json`: all that a sweep has found. Resuming, the leaderboard and MLflow are made from it alone."""
+
+import uuid
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from nlo_core.baselines import outside_data_notices
+from nlo_core.errors import NloError
+from nlo_core.settings.fields import NonNegative, Positive, Section
+from nlo_core.settings.flat import Flat
+from nlo_core.storage.location import Location
+
+JOURNAL_VERSION = 1
+
+State = Literal["complete", "stopped", "unfinished", "low BLEU", "collapsed", "diverged", "failed"]
+"""In the order that they rank. `stopped` is by ASHA, and `failed` is for a process that kept dying."""
+
+
+class Objective(Section):
+    """RPPL on the validation split, of this many samples at this temperature, or at a matched FPPL."""
+
+    samples: Annotated[int, Field(ge=10, le=1_000_000)] = 10_000
+    temperature: NonNegative = 0.85
+    fppl: Positive | None = None
+    """A share of real text's. Each trial is then sampled at the temperature that gives it that FPPL."""
+
+    @property
+    def described(self) -> str:
+        return f"at T={self.temperature:g}" if self.fppl is None else f"at {self.fppl:g} times real text's FPPL"
+
+
+class Score(BaseModel):
+    rppl: float
+    fppl: float
+    frechet: float | None = None
+    """Of the prior's vectors against held-out ones."""
+
+
+class Rung(Score):
+    steps: int
+    """Of the network that the trial trains; 0 for what is fitted without steps."""
+    seconds: float
+
+
+class Trial(BaseModel):
+    number: int
+    settings: Flat
+    state: State = "unfinished"
+    reason: str | None = None
+    rungs: list[Rung] = []
+
+
+class Variant(BaseModel):
+    """A decoder that several trials share, known by the searched settings that it depends on."""
+
+    settings: Flat
+    bleu: float | None = None
+    gaussian: Score | None = None
+    failure: str | None = None
+
+
+class Conclusion(BaseModel):
+    best: int
+    reseeded: list[float]
+    """The best trial's objective under other sampling seeds."""
+    decodings: list[list[str] | None]
+    """For each variant, the best prior's first vectors decoded greedily; `None` if it has another encoder."""
+
+
+class Journal(BaseModel):
+    format: str = "nlo-sweep"
+    version: int = JOURNAL_VERSION
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    identity: str
+    """A hash of the corpus, the starting settings, the space and the BLEU floor. If it differs, so does the sweep."""
+    space: str
+    objective: Objective
+    min_bleu: float = 0
+    real: Score | None = None
+    variants: list[Variant] = []
+    trials: list[Trial] = []
+    conclusion: Conclusion | None = None
+
+    @classmethod
+    def read(cls, file: Location) -> Self | None:
+        if not file.is_file():
+            return None
+        try:
+            header: Any = file.read_json()
+            if header["version"] > JOURNAL_VERSION:
+                raise NloError(f"{file} was written by a later release of nlo. Upgrade nlo to read it.")
+            return cls.model_validate(header)
+        except (ValueError, KeyError, TypeError) as error:
+            raise NloError(f"{file} is damaged. Delete it; the sweep starts again, and reuses its stages.") from error
+
+    @property
+    def outside_data_notices(self) -> list[str]:
+        return outside_data_notices(key.partition(".")[0] for trial in self.trials for key in trial.settings)
+
+    def variant_of(self, settings: Flat) -> Variant | None:
+        return next((variant for variant in self.variants if variant.settings.items() <= settings.items()), None)
+
+    def bleu_of(self, trial: Trial) -> float | None:
+        return variant.bleu if (variant := self.variant_of(trial.settings)) else None

@@ -1,0 +1,47 @@
+"""Reading a search space's file."""
+
+from importlib import resources
+
+import yaml
+from pydantic import ValidationError
+
+from nlo_core.errors import NloError
+from nlo_core.settings.flat import Flat
+from nlo_core.storage.location import Location
+from tune_spaces import RESERVED_SPACES, SPACES
+from tune_spaces.space import SPACE_VERSION, SpaceFile
+
+
+def read_space(name: str) -> SpaceFile:
+    """`name` is that of a built-in space, or a file."""
+    if name in RESERVED_SPACES or (name in SPACES and not Location.parse(name).is_file()):
+        data = resources.files("tune_spaces").joinpath(f"{name}.yaml").read_bytes()
+    elif (file := Location.parse(name)).is_file():
+        data = file.read_bytes()
+    else:
+        raise NloError(f"There is no space {name!r}. Choose from {', '.join(SPACES)}, or name a YAML file.")
+    try:
+        tree = yaml.safe_load(data)
+    except yaml.YAMLError as error:
+        raise NloError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(tree, dict) or not isinstance(tree.get("settings"), dict):
+        raise NloError(f"{name} must list what to search, as in `settings: {{decoder.noise: [0.8, 1.2]}}`.")
+    if tree.get("version", SPACE_VERSION) != SPACE_VERSION:
+        raise NloError(f"{name} has version {tree['version']}, and this release reads {SPACE_VERSION}. Upgrade nlo.")
+    try:
+        return SpaceFile.model_validate(tree | {"settings": _dotted(tree["settings"])})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = " ".join(str(part) for part in problem["loc"])
+        raise NloError(f"Bad space {name}: {place}: {problem['msg'].removeprefix('Value error, ')}.") from error
+
+
+def _dotted(settings: dict[object, object]) -> Flat:
+    """`gan: {hidden: ...}` is `gan.hidden: ...`, as in a settings file."""
+    flat: Flat = {}
+    for key, value in settings.items():
+        if "." not in str(key) and isinstance(value, dict):
+            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
+        else:
+            flat[str(key)] = value
+    return flat

@@ -1,0 +1,54 @@
+"""What a sweep's trials train: a prior, or a language model."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+from nlo_core.baselines import BASELINES
+from nlo_core.baselines.kind import BaselineKind
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.stage import Stage
+from nlo_core.priors import PRIORS
+from nlo_core.priors.kind import PriorKind
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: PriorKind | BaselineKind
+
+    @property
+    def section(self) -> str:
+        """Of the settings. It also names the stage."""
+        return self.kind.section
+
+    @property
+    def is_baseline(self) -> bool:
+        return isinstance(self.kind, BaselineKind)
+
+    @property
+    def has_rungs(self) -> bool:
+        """Whether it can be scored early and carried on. A baseline's decaying learning rate rules that out."""
+        return self.kind.takes_steps and not self.is_baseline
+
+    @property
+    def unsearchable(self) -> Set[str]:
+        """Its settings that would make trials incomparable."""
+        return self.kind.unsearchable if isinstance(self.kind, BaselineKind) else {"steps"}
+
+    def include(self, plan: Plan) -> Plan:
+        """The plan of a run that trains it."""
+        name = self.kind.name
+        return plan.with_changes({"systems": [*plan.settings.systems, name]} if self.is_baseline else {"prior": name})
+
+    def stage(self, plan: Plan) -> Stage:
+        return plan.stages[self.section]
+
+    def after(self, plan: Plan, steps: int) -> Plan:
+        """The plan for one rung."""
+        return plan.with_changes({f"{self.section}.steps": steps}) if self.has_rungs else plan
+
+
+_KINDS: list[PriorKind | BaselineKind] = [
+    *PRIORS.values(),
+    *(kind for kind in BASELINES.values() if kind.is_language_model),
+]
+TARGETS = {kind.section: Target(kind) for kind in _KINDS}
