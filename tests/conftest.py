@@ -5,8 +5,10 @@ import sys
 
 import pytest
 import torch
+from filelock import FileLock
 from harness import EVERYTHING, Outcome, demo_lines, train_here, verdicts, write_lines, write_pairs
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.source import Source
@@ -16,6 +18,7 @@ from ray_jobs.tracking import store
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+threadpool_limits(1)  # the other cores belong to pytest's other workers
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,6 +28,24 @@ def _own_surroundings(tmp_path_factory):
         os.environ.pop(name, None)
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("user-data"))
     os.environ.update(store.ENVIRONMENT)
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, worker_id):
+    """Fills a folder by calling `fill` on it, once for all of pytest's workers, and returns that folder."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+
+    def call(name, fill):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / f"{name}.done").exists():
+                (shared / name).mkdir(exist_ok=True)
+                fill(shared / name)
+                (shared / f"{name}.done").touch()
+        return shared / name
+
+    return call
 
 
 @pytest.fixture(scope="session")
@@ -33,24 +54,24 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(corpus, tmp_path_factory):
+def trained(corpus, once):
     """A finished tiny run, to be read and not changed."""
-    out = tmp_path_factory.mktemp("trained") / "run"
-    train_here(corpus, out)
-    return out
+    return once("trained", lambda folder: train_here(corpus, folder / "run")) / "run"
 
 
 @pytest.fixture(scope="session")
-def labelled(tmp_path_factory):
+def labelled(once):
     """A run on `verdicts` whose samples follow their label. To be read and not changed."""
-    folder = tmp_path_factory.mktemp("labelled")
+    return once("labelled", _train_labelled) / "run"
+
+
+def _train_labelled(folder):
     rows = (json.dumps({"text": text, "label": text.split()[-1]}) for text in verdicts(1000))
     source = Source(str(write_lines(folder / "rows.jsonl", rows)), options=ReadOptions(label_column="label"))
     changes = {"encoder.steps": 250, "decoder.steps": 150, "gan.steps": 300, "decoder.noise": 0.5}
     changes |= {"tokeniser.kind": "word", "encoder.learning_rate": 0.02, "decoder.learning_rate": 0.02}
     changes |= {"gan.generator_learning_rate": 0.003, "evaluation.shifts": 40, "evaluation.candidates": 9}
     train_here(source, folder / "run", changes | {"evaluation.interpolations": 0, "evaluation.beam": None})
-    return folder / "run"
 
 
 @pytest.fixture(scope="session")
@@ -59,11 +80,9 @@ def pairs(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def everything(pairs, tmp_path_factory):
+def everything(pairs, once):
     """A finished tiny run with labels, pairs, a code and every baseline, to be read and not changed."""
-    out = tmp_path_factory.mktemp("everything") / "run"
-    train_here(pairs, out, EVERYTHING)
-    return out
+    return once("everything", lambda folder: train_here(pairs, folder / "run", EVERYTHING)) / "run"
 
 
 @pytest.fixture

@@ -32,9 +32,7 @@ def test_only_its_own_file_and_its_table_name_a_component(name):
     folders = [folder for folder, table in TABLES.items() if name in table]
     own = {f"{folder}/{file}.py" for folder in folders for file in (name, "__init__")} | SHARED.get(name, set())
     mention = rf"""[`"']{name}[`"'.]|\b({"|".join(folders)})\.{name}\b|class {name.title()}\("""
-    naming = (
-        file for file in SOURCES if file.suffix in (".py", ".jinja") and re.search(mention, file.read_text())
-    )
+    naming = (file for file in SOURCES if file.suffix in (".py", ".jinja") and re.search(mention, file.read_text()))
     assert {f"{file.parent.name}/{file.name}" for file in naming} == own
 
 

@@ -147,3 +147,10 @@ def test_an_interrupted_upload_publishes_nothing(site):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert not file.exists()
+
+
+def test_a_workers_error_reaches_the_user_as_one_message(site, corpus, run):
+    options = [*flags({"gan.critic_learning_rate": 1e30}), "--overwrite", "--address", site.cluster.address]
+    outcome = run_nlo("train", corpus, "--out", run, *options, env=site.cluster.environment)
+    outcome.refused("gan diverged", status=1)
+    assert "A worker failed" not in outcome.err

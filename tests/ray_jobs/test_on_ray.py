@@ -78,11 +78,5 @@ def test_ctrl_c_leaves_no_process_and_no_finished_stage(corpus, run, tmp_path):
     assert store.open_store(tracking.uri).get_run(tracking.run_id).info.status == "KILLED"
 
 
-def test_a_workers_error_reaches_the_user_as_one_message(corpus, run):
-    outcome = run_nlo("train", corpus, "--out", run, *flags({"gan.critic_learning_rate": 1e30}), "--overwrite")
-    outcome.refused("gan diverged", status=1)
-    assert "A worker failed" not in outcome.err
-
-
 def test_more_workers_than_the_machine_has_is_an_error(corpus, tmp_path):
     run_nlo("train", corpus, "--out", tmp_path, *flags(), "--workers", 9999).refused("too few for 9999 workers")
