@@ -12,6 +12,7 @@ import torch
 from nlo_core.corpus.reading.labels import spell
 from nlo_core.corpus.text import clean
 from nlo_core.errors import NloError
+from nlo_core.generation.interpolation import PATH_POINTS, sentences_along
 from nlo_core.generation.inversion import check_candidates, rank_candidates
 from nlo_core.generation.paraphrasing import Variation, paraphrase
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
@@ -178,14 +179,15 @@ class OutlineModel:
         if method == "noise":
             if sentences:
                 raise NloError("The noise method takes no sentences. Leave them out, or choose linear or gradient.")
-            path = self._outlines.noise_path(steps, _or_random(seed), steering)
+            path = self._outlines.noise_path(PATH_POINTS, _or_random(seed), steering)
         else:
             if len(sentences) != 2 or not all(sentences):
                 raise NloError(f"The {method} method needs two sentences, neither of them empty.")
             if any(steering):
                 raise NloError("A label, a given sentence and a code steer only the noise method.")
-            path = self._outlines.paths(sentences[:1], sentences[1:], method, steps)[0]
-        return self._outlines.writer.write(path, strategy, torch.Generator())
+            path = self._outlines.paths(sentences[:1], sentences[1:], method, PATH_POINTS)[0]
+        writer = self._outlines.sampler if method == "noise" else self._outlines.writer
+        return sentences_along(lambda vectors: writer.write(vectors, strategy, torch.Generator()), path, steps)
 
     def _system(self, name: str) -> Outlines | Baseline:
         if name not in self.systems:
@@ -194,7 +196,7 @@ class OutlineModel:
                 "its `nlo train` command with --systems."
             )
         if name not in self._opened:
-            self._opened[name] = Baseline(name, self._folder.part, self._device)
+            self._opened[name] = Baseline(name, self._folder, self._device)
         return self._opened[name]
 
 

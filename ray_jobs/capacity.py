@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
+from nlo_core.decoders.loading import decoder_kind
 from nlo_core.errors import NloError
 from nlo_core.priors import PRIORS
 from nlo_core.settings.run import ComputeSettings, Settings
@@ -45,6 +46,7 @@ class Capacity:
         return self.compute.device == "cuda" or (self.compute.device == "auto" and total("GPU") > 0)
 
     def for_training(self, stage: str) -> Layout:
+        stage = "decoder" if stage in ("draft", "corrector") else stage
         asked: int | None = getattr(self.compute, f"{stage}_workers", None) or self.compute.workers
         # A prior's steps are so short that exchanging gradients would slow them, so by default it has one worker.
         alone = any(kind.section == stage for kind in PRIORS.values())
@@ -54,6 +56,7 @@ class Capacity:
         # Two processes use two cores much better than two threads do.
         workers = asked or (1 if alone or sum(cpus) < 2 * (self.compute.threads or 1) else 2)
         width = getattr(getattr(self.settings, stage), "hidden", None)
+        width = None if stage == "decoder" and decoder_kind(self.settings.decoder.name).outside_data else width
         useful = _MAX_THREADS if width is None else min(_MAX_THREADS, width // _WIDTH_A_THREAD)
         fitting = [threads for threads in range(1, useful + 1) if sum(n // threads for n in cpus) >= workers]
         return Layout(workers, self.compute.threads or max(fitting, default=1), 0)

@@ -17,6 +17,8 @@ from ray_jobs.capacity import Capacity, Layout
 from ray_jobs.train import TrainerPool, Work
 
 ATTEMPTS = 4
+_FEW_ITEMS = 2
+"""So little light work is done sooner by the driver than Ray could start a task for it."""
 
 
 @dataclass
@@ -43,6 +45,9 @@ class RayRunner:
             self._kill_workers()
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if len(items) <= _FEW_ITEMS:
+            return [work(item) for item in items]
+
         def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
             self.capacity.require(Layout(1, 1, 0))
             return data.on_tasks(work, remaining)

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelling
+from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.networks.causal_lm import CausalLm, CausalLmShape
 from nlo_core.networks.decoder import Decoder
@@ -20,7 +21,7 @@ from nlo_core.training.workers import WorkerGroup
 
 
 class GptSettings(ModernOptimisation):
-    section = "gpt"
+    section, model_names = "gpt", ("name",)
 
     name: Annotated[str, Field(min_length=1)] = "distilbert/distilgpt2"
     epochs: Positive = 3
@@ -36,8 +37,12 @@ class Gpt(LanguageModelKind):
     def describe(self, settings: Settings, summary: Summary) -> str:
         return f"{settings.of(GptSettings).name}, fine-tuned for {summary['last']['step']:,} steps."
 
+    def key(self, settings: Settings, survey: Survey) -> Key:
+        fixed, late = super().key(settings, survey)
+        return Key(fixed | ({"name": settings.model_identity("gpt.name")} if "name" in fixed else {}), late)
+
     def download_key(self, settings: Settings) -> Key:
-        return Key({"name": settings.of(GptSettings).name})
+        return Key({"name": settings.model_identity("gpt.name")})
 
     def download(self, settings: Settings, folder: Location) -> None:
         CausalLm(hub_name_or_path(settings.of(GptSettings).name), CausalLmShape(0), "gpt.name").save(folder)

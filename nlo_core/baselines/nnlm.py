@@ -74,9 +74,9 @@ class NnlmDecoder(NeuralDecoder):
         """The state is x."""
         return (self.embedding.weight[START].repeat(len(vectors), self.shape.context),)
 
-    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+    def advance(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
         joined = torch.cat([state[0][:, self.shape.embedding :], self.embedding(previous)], 1)
-        return self.output(self._features(joined)), (joined,)
+        return self._features(joined), (joined,)
 
     def _features(self, joined: Tensor) -> Tensor:
         hidden = torch.tanh(self.hidden(joined))

@@ -56,9 +56,9 @@ class RnnDecoder(NeuralDecoder):
     def start(self, vectors: Tensor) -> State:
         return (self.output.bias.new_zeros(len(vectors), self.shape.hidden),)
 
-    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+    def advance(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
         hidden = torch.tanh(self.embedding(previous) + self.recurrence(state[0]))
-        return self.output(hidden), (hidden,)
+        return hidden, (hidden,)
 
 
 class Rnn(LanguageModelKind):

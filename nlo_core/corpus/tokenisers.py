@@ -38,6 +38,9 @@ class Tokeniser(Protocol):
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         """One non-empty line for each non-empty sequence of ids, given without `END`."""
 
+    def token_texts(self) -> list[str]:
+        """By id, what each token adds to a sentence, with any space before it. START and END add nothing."""
+
     def blank_ids(self) -> list[int]:
         """The tokens that show nothing, after which a sentence may not end."""
 
@@ -79,6 +82,9 @@ class WordTokeniser:
 
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         return [" ".join(self._words[token - _FIRST] for token in ids) for ids in sentences]
+
+    def token_texts(self) -> list[str]:
+        return [""] * _FIRST + [f" {word}" for word in self._words]
 
     def blank_ids(self) -> list[int]:
         return []
@@ -136,6 +142,11 @@ class SubwordTokeniser:
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         # A sampler can draw half a character. Those bytes are left out, unless there is nothing else.
         return [clean(text.replace(_BROKEN, "")) or _BROKEN for text in self._join(sentences)]
+
+    def token_texts(self) -> list[str]:
+        before = self.encode(["a"])[0][:-1]  # some tokenisers drop the space of a sentence's first token
+        start, *texts = self._join([before, *([*before, token] for token in range(_FIRST, self.size))])
+        return [""] * _FIRST + [text.removeprefix(start) for text in texts]
 
     def blank_ids(self) -> list[int]:
         ids = range(_FIRST, self.size)

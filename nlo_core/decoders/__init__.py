@@ -1,4 +1,4 @@
-"""Vector to sentence. A decoder is one file here, and one line in the table."""
+"""Vector to sentence. A decoder is one file here, and one line in a table."""
 
 from typing import TYPE_CHECKING
 
@@ -11,5 +11,11 @@ DECODERS: Table["DecoderKind"] = Table(
     __name__,
     {
         "gru": "gru.Gru",
+        "lstm": "lstm.Lstm",
+        "transformer": "transformer.Transformer",
     },
 )
+"""Those that learn from the corpus alone, by the name that `--decoder` takes."""
+
+PRETRAINED_DECODERS: Table["DecoderKind"] = Table(__name__, {"causal-lm": "pretrained.Pretrained"})
+"""What any other name is taken for."""

@@ -2,7 +2,7 @@
 
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoders.kind import DecoderKind
-from nlo_core.networks.decoder import Decoder, NeuralDecoder
+from nlo_core.networks.decoder import NeuralDecoder
 from nlo_core.networks.gru_decoder import AUTOENCODER_DECODER, GruDecoder, GruDecoderSettings
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
@@ -23,5 +23,5 @@ class Gru(DecoderKind):
             decoder.load_state_dict(self.load(Part.open(earlier), data.tokeniser).state_dict())
         return decoder
 
-    def load(self, part: Part, tokeniser: Tokeniser) -> Decoder:
+    def load(self, part: Part, tokeniser: Tokeniser) -> NeuralDecoder:
         return GruDecoder.load(part, tokeniser)

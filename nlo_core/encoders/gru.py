@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.encoders.kind import Encoder, EncoderKind
 from nlo_core.encoders.words import WordVectors
+from nlo_core.kernels.cross_entropy import without_padding
 from nlo_core.networks.gru_decoder import AUTOENCODER_DECODER, GruDecoder, GruDecoderSettings
 from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
 from nlo_core.networks.reconstruction import Reconstruction
@@ -32,9 +33,13 @@ from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup, seeded_weights
 
 _CLASSIFIER_WIDTH = 512
+_USUAL_WIDTH, _BITS_A_NUMBER = 64, 1.75
+"""With `fit_width`, a `bottleneck` of 64 stays 64 for sentences of 112 bits, such as image captions."""
 
 
 class GruEncoderSettings(Optimisation, EncoderSettings):
+    fitted_by: ClassVar[dict[str, str]] = {"bottleneck": "fit_width"}
+    fit_width: bool = False
     embedding: Count = 512
     hidden: Count = 1024
     bidirectional: bool = True
@@ -57,6 +62,20 @@ class GruEncoderSettings(Optimisation, EncoderSettings):
         return "neighbours" if survey.ordered else None
 
 
+def fitted_width(own: GruEncoderSettings, data: TrainingData) -> tuple[int, float]:
+    """The bottleneck, and the bits in a mean sentence under a unigram model, which decide it.
+
+    A number holds about half a bit under the decoder's noise, and the decoder needs only the gist from its outline.
+    """
+    train = data.tokens("pooled")[0]
+    (rows,) = train.sample(16_384, 2 * train.rows)
+    (tokens,) = without_padding(rows.lengths, rows.tokens.T)
+    bits = float(-(tokens.bincount()[tokens] / len(tokens)).log2().sum()) / len(rows.lengths)
+    scale = (own.bottleneck or _USUAL_WIDTH) / _USUAL_WIDTH
+    width = 32 * round(scale * bits / _BITS_A_NUMBER / 32)
+    return max(32, min(width, own.hidden * (1 + own.bidirectional))), bits
+
+
 class Autoencoding(Reconstruction):
     """Reconstruct a sentence from the noisy vector of a copy with some tokens deleted.
 
@@ -66,7 +85,8 @@ class Autoencoding(Reconstruction):
     def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
         own = settings.of(GruEncoderSettings)
         self._own, self._data = own, data
-        shape = GruEncoderShape(data.tokeniser.size, own.embedding, own.hidden, own.bidirectional, own.bottleneck)
+        bottleneck = fitted_width(own, data)[0] if own.fit_width else own.bottleneck
+        shape = GruEncoderShape(data.tokeniser.size, own.embedding, own.hidden, own.bidirectional, bottleneck)
         self._encoder = GruEncoderNetwork(shape)
         decoder = settings.of(GruDecoderSettings).network(shape.width, data)
         others: dict[str, nn.Module] = {"encoder": self._encoder} | self._heads(decoder, settings.seed)
@@ -181,7 +201,11 @@ class Gru(EncoderKind):
         if task == "neighbours":
             pair = partial(pair_neighbours, corpus, data.folders["tokens"], data.scratch)
             task = task if sum(map_shards(pair, shard_names(corpus, "train"))) else None
-        return {"task": task}
+        if not settings.of(GruEncoderSettings).fit_width:
+            return {"task": task}
+        width, bits = fitted_width(settings.of(GruEncoderSettings), data)
+        notice = f"vectors of {width} numbers, for sentences of about {bits:.0f} bits (encoder.bottleneck sets another)"
+        return {"task": task, "notice": notice}
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         if task := settings.of(GruEncoderSettings).task(data.survey):

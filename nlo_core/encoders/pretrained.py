@@ -10,7 +10,7 @@ from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.kind import Encoder, Identity, PretrainedKind
 from nlo_core.errors import NloError
-from nlo_core.networks.hub import hub_name_or_path, loading, require_hub, saving_to
+from nlo_core.networks.hub import hub_name_or_path, loading, model_files, require_hub, saving_to
 from nlo_core.settings.fields import Count
 from nlo_core.settings.run import EncoderSettings, Settings
 from nlo_core.settings.table import one_of
@@ -72,8 +72,7 @@ class Pretrained(PretrainedKind):
         """A folder is known by its content, and anything else is taken for a hub name."""
         if not (folder := Location.parse(name)).is_folder():
             return {"hub": name.removeprefix("sentence-transformers/")}
-        visible = (file for file in folder.sizes() if not any(part.startswith(".") for part in file.split("/")))
-        return {file: (folder / file).sha256() for file in visible}
+        return {file: (folder / file).sha256() for file in model_files(folder)}
 
     def recognises(self, name: str, identity: Identity) -> bool:
         return True

@@ -33,7 +33,7 @@ class EvaluationContext:
     def __init__(self, run: TrainedRun, device: torch.device) -> None:
         self.run, self.device = run, device
         self.settings, self.seed = run.settings.evaluation, run.settings.seed
-        self.outlines = Outlines(self.run.part, run.settings.prior, run.settings.sampling_radius, device)
+        self.outlines = Outlines(self.run, run.settings.prior, run.sampling_radius, device)
 
     def __call__(self, task: "Callable[[EvaluationContext], Any]") -> Any:
         """Run one measurement. `Runner.map_with` calls this with each of its items."""
@@ -57,10 +57,10 @@ class EvaluationContext:
 
     def system(self, name: str) -> Outlines | Baseline:
         if name in self.run.baselines:
-            return Baseline(name, self.run.part, self.device)
+            return Baseline(name, self.run, self.device)
         if name == "outlines":
             return self.outlines
-        return Outlines(self.run.part, name, self.run.settings.sampling_radius, self.device)
+        return Outlines(self.run, name, self.run.sampling_radius, self.device)
 
     def rows(self, split: str, count: int) -> list[dict[str, str]]:
         """`text`, `label` and `given` of a sample that is the same for every seed, in random order."""

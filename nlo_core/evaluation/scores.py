@@ -7,18 +7,13 @@ import torch
 
 from nlo_core.corpus import demo
 from nlo_core.corpus.shards import sample_column, sample_texts, vector_matrix, write_shard
-from nlo_core.encoders.loading import load_encoder
 from nlo_core.evaluation.context import SHOWN, EvaluationContext, shuffled
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.generation.strategy import Strategy
-from nlo_core.generation.writer import Writer
-from nlo_core.metrics.bleu import bleu
 from nlo_core.metrics.overlap import Hashes
 from nlo_core.metrics.scorer import Scores
-from nlo_core.networks.transform import Transform
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
-from nlo_core.training.component import Summary
 
 
 @dataclass(frozen=True)
@@ -44,23 +39,6 @@ def table_rows(run: TrainedRun) -> list[Row]:
     return [Row("real"), *curves, *controls]
 
 
-def reconstruct(run: TrainedRun, writer: Writer, split: str, device: torch.device) -> Summary:
-    """Greedy BLEU on a held-out split, with some examples."""
-    count = run.settings.evaluation.reconstructions
-    originals = shuffled(sample_texts(run.corpus, split, count))
-    if not run.encoder.can_encode:
-        stored = vector_matrix(sample_column(run.vectors, split, "vector", count, seed=0))
-        vectors = torch.from_numpy(stored[shuffled(list(range(len(stored))))])
-    else:
-        vectors = torch.from_numpy(load_encoder(run.part("encoder"), device).encode(originals))
-    outputs = writer.write(Transform.load(run.part("transform"))(vectors), Strategy(), torch.Generator())
-    return {
-        "bleu": bleu(outputs, originals),
-        "sentences": len(originals),
-        "examples": list(zip(originals[:SHOWN], outputs, strict=False)),
-    }
-
-
 def score_row(row: Row, count: int, folder: Location, context: EvaluationContext) -> tuple[Scores, Hashes]:
     """Also saves its samples in `folder`."""
     samples = _samples(row, count, context)
@@ -82,5 +60,5 @@ def _samples(row: Row, count: int, context: EvaluationContext) -> list[str]:
         outlines = context.outlines.transform(torch.from_numpy(vectors))
         generator = torch.Generator().manual_seed(derive_seed(context.seed, "tokens"))
         outlines = context.outlines.prior.add_noise(outlines, generator)
-        return shuffled(context.outlines.writer.write(outlines, row.strategy, generator))
+        return shuffled(context.outlines.sampler.write(outlines, row.strategy, generator))
     return context.system(row.system).sample(count, row.strategy, context.seed)

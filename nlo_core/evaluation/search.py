@@ -17,7 +17,7 @@ _QUERIES_AT_ONCE = 512
 
 class Nearest(NamedTuple):
     distances: np.ndarray
-    """1 - cosine, about the training vectors' mean: 0 for the same vector, and about 1 for an unrelated one."""
+    """1 - cosine. About the training vectors' mean, that is 0 for the same vector, and about 1 for an unrelated one."""
     texts: np.ndarray
 
 
@@ -42,6 +42,12 @@ def search_training(
     return union(copied for copied, _ in found), reduce(_nearer, (nearest for _, nearest in found))
 
 
+def nearest_training(corpus: Location, vectors: Location, queries: np.ndarray, map_shards: MapShards) -> Nearest:
+    """By the plain cosine, as a vector database would look them up."""
+    nearest = partial(_nearest_in, corpus, vectors, queries.astype(np.float32), np.zeros(queries.shape[1], np.float32))
+    return reduce(_nearer, map_shards(nearest, shard_names(corpus, "train")))
+
+
 def _search_shard(
     corpus: Location, vectors: Location, scratch: Location, centre: np.ndarray, name: str
 ) -> tuple[np.ndarray, Nearest]:
@@ -50,14 +56,21 @@ def _search_shard(
     copied = copied_from([protocol_words(text) for text in texts], wanted.to_numpy())
     if not len(queries):
         return copied, Nearest(np.empty(0), texts[:0])
-    asked, known = (_directions(each, centre) for each in (queries, read_shard(vectors / name)["vector"]))
+    return copied, _nearest_in(corpus, vectors, vector_matrix(queries), centre, name)
+
+
+def _nearest_in(corpus: Location, vectors: Location, queries: np.ndarray, centre: np.ndarray, name: str) -> Nearest:
+    texts = read_shard(corpus / name, ["text"])["text"].to_numpy()
+    asked, known = (
+        _directions(each, centre) for each in (queries, vector_matrix(read_shard(vectors / name)["vector"]))
+    )
     starts = range(0, len(asked), _QUERIES_AT_ONCE)
     rows = np.concatenate([(asked[start : start + _QUERIES_AT_ONCE] @ known.T).argmax(1) for start in starts])
-    return copied, Nearest((1 - (asked * known[rows]).sum(1)).clip(min=0), texts[rows])
+    return Nearest((1 - (asked * known[rows]).sum(1)).clip(min=0), texts[rows])
 
 
-def _directions(column: pa.ChunkedArray, centre: np.ndarray) -> np.ndarray:
-    centred: np.ndarray = vector_matrix(column).astype(np.float32) - centre
+def _directions(vectors: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    centred: np.ndarray = vectors.astype(np.float32) - centre
     centred /= np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12)
     return centred
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from nlo_core.baselines import BASELINES
 from nlo_core.baselines.kind import BaselineKind
 from nlo_core.corpus.survey import Survey
+from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders.kind import EncoderKind, PretrainedKind
+from nlo_core.generation.systems import fitted_noise
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.training.component import Summary
@@ -22,6 +24,15 @@ class TrainedRun:
     vectors: Location
     parts: Mapping[str, Location]
     """By their names in a model."""
+
+    @property
+    def sampling_radius(self) -> float:
+        """The noise on a prior's vectors, in the decoder's units."""
+        fitted = fitted_noise(self)
+        return self.settings.sampling.noise * (self.settings.decoder.noise if fitted is None else fitted)
+
+    def has(self, name: str) -> bool:
+        return name in self.parts
 
     def part(self, name: str) -> Location:
         return self.parts[name]
@@ -45,4 +56,5 @@ class TrainedRun:
         """Whether a row of the report rests on weights that were trained on other text."""
         if system in self.baselines:
             return BASELINES[system].outside_data
-        return system != "real" and isinstance(self.encoder, PretrainedKind)
+        decoder = decoder_kind(self.settings.decoder.name)
+        return system != "real" and (isinstance(self.encoder, PretrainedKind) or decoder.outside_data)

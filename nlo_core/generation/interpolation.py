@@ -1,16 +1,22 @@
-"""The paper's path between two sentences: gradient ascent on log P(x2 | h), from the first one's vector."""
+"""Paths between two sentences: the paper's gradient ascent on log P(x2 | h), and where along a path to decode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
+from functools import lru_cache
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from nlo_core.corpus.text import protocol_words
 from nlo_core.corpus.tokenisers import END
 from nlo_core.networks.decoder import Decoder
 
-_STEPS_TO_END, _MAX_STEPS = 20, 120
+PATH_POINTS = 65
+"""Enough for straight lines between them to follow any path."""
+_STEPS_TO_END, _MAX_STEPS, _HALVINGS = 20, 120, 5
 _LOGITS_AT_ONCE = 2**22
 
 
@@ -55,3 +61,36 @@ def _ascend(decoder: Decoder, start: Tensor, tokens: Tensor, step_sizes: Tensor)
         if not len(rows := rows[~arrived]):
             break
     return visited, last
+
+
+def sentences_along(write: Callable[[Tensor], list[str]], path: Tensor, steps: int) -> list[str]:
+    """`steps` sentences from the line through `path` [points, width], its ends among them.
+
+    The text stays the same over most of a path, and changes within a short stretch. So the stretches whose ends
+    differ most are halved again and again, and the sentences are then thinned out where they differ least.
+    """
+
+    def at(places: list[float]) -> dict[float, str]:
+        where = torch.tensor(places, device=path.device) * (len(path) - 1)
+        vectors = torch.lerp(path[where.floor().long()], path[where.ceil().long()], where.frac().unsqueeze(1))
+        return dict(zip(places, write(vectors), strict=True))
+
+    found = at([number / (steps - 1) for number in range(steps)])
+    for _ in range(_HALVINGS):
+        gaps = [(_changed(found[low], found[high]), (low + high) / 2) for low, high in pairwise(sorted(found))]
+        found |= at([middle for gap, middle in sorted(gaps, reverse=True)[:steps] if gap > 1] or [0])
+    texts = [found[place] for place in sorted(found)]
+    between = [text for text in dict.fromkeys(texts) if text not in (texts[0], texts[-1])]
+    distinct = [texts[0], *between, texts[-1]]
+    if len(distinct) <= steps:
+        return [distinct[round(number * (len(distinct) - 1) / (steps - 1))] for number in range(steps)]
+    while len(distinct) > steps:  # drop the sentence whose two neighbours are most alike
+        del distinct[min(range(1, len(distinct) - 1), key=lambda row: _changed(distinct[row - 1], distinct[row + 1]))]
+    return distinct
+
+
+@lru_cache(8192)
+def _changed(first: str, second: str) -> int:
+    """The number of words that are in one and not in the other, in order."""
+    one, other = protocol_words(first), protocol_words(second)
+    return len(one) + len(other) - 2 * sum(size for *_, size in SequenceMatcher(None, one, other).get_matching_blocks())

@@ -8,11 +8,13 @@ from torch import Tensor
 from nlo_core.errors import NloError
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.systems import Outlines
+from nlo_core.generation.writer import Writer
 
 MAX_CANDIDATES = 1024
 TEMPERATURE = 0.7
 _CANDIDATES_A_ROUND = 4
 _CORRECTION = 0.5
+_CORRECTOR_TEMPERATURE = 1.0
 _ROWS_AT_ONCE = 1024
 
 
@@ -27,7 +29,8 @@ def rank_candidates(
     """For each of `targets`, in the decoder's units, up to `count` distinct sentences, the closest first.
 
     The first is written by `first`, so more candidates never give a farther result. The others are sampled in
-    rounds. Each round decodes the target plus a share of its difference from the best sentence's vector so far.
+    rounds, by the model's corrector from the best sentence so far. A model that has none decodes the target plus a
+    share of its difference from that sentence's vector.
     """
     return [
         ranking
@@ -54,11 +57,13 @@ def _rank(
                 best[row], least[row] = vector, gap
 
     measure(outlines.writer.write(targets, first, generator))
+    corrector = outlines.corrector
+    writer = outlines.writer if corrector is None else Writer(corrector)
+    strategy = Strategy(TEMPERATURE if corrector is None else _CORRECTOR_TEMPERATURE)
     for tried in range(1, count, _CANDIDATES_A_ROUND):
-        corrected = targets + _CORRECTION * (targets - best)
-        measure(
-            outlines.writer.write(
-                corrected.repeat(min(_CANDIDATES_A_ROUND, count - tried), 1), Strategy(TEMPERATURE), generator
-            )
-        )
+        if corrector is None:
+            rows = targets + _CORRECTION * (targets - best)
+        else:
+            rows = corrector.pack(targets, best, [min(found, key=found.__getitem__) for found in distances])
+        measure(writer.write(rows.repeat(min(_CANDIDATES_A_ROUND, count - tried), 1), strategy, generator))
     return [sorted(found, key=found.__getitem__) for found in distances]

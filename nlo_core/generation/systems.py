@@ -1,19 +1,22 @@
 """The systems that a model holds, opened from its parts: outlines, and any baselines."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
 from nlo_core.baselines import BASELINES
 from nlo_core.corpus.tokenisers import load_tokeniser
-from nlo_core.decoders import DECODERS
+from nlo_core.decoders.corrector import Corrector
+from nlo_core.decoders.denoising import shrinkage
+from nlo_core.decoders.loading import load_decoder
 from nlo_core.encoders.kind import Encoder
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import NloError
+from nlo_core.generation.constraints import Constraints
 from nlo_core.generation.interpolation import ascent
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.writer import Writer
@@ -28,13 +31,26 @@ from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
 from nlo_core.storage.parts import Part
 
-Parts = Callable[[str], Location]
-"""From a part's name to its folder, in a model or among a run's stages."""
+
+class Parts(Protocol):
+    """From a part's name to its folder, in a model or among a run's stages."""
+
+    def has(self, name: str) -> bool: ...
+
+    def part(self, name: str) -> Location: ...
 
 
-def load_decoder(parts: Parts, device: torch.device) -> Decoder:
-    part = Part.open(parts("decoder"))
-    return part.choose(DECODERS).load(part, load_tokeniser(parts("tokeniser"))).to(device)
+def open_decoder(parts: Parts, device: torch.device, name: str = "decoder") -> Decoder:
+    return load_decoder(Part.open(parts.part(name)), load_tokeniser(parts.part("tokeniser"))).to(device)
+
+
+def constraints_of(parts: Parts) -> Constraints:
+    return Constraints.load(parts.part("constraints")) if parts.has("constraints") else Constraints()
+
+
+def fitted_noise(parts: Parts) -> float | None:
+    """`None` if the decoder was trained at one noise radius."""
+    return float(Part.open(parts.part("noise")).config["noise"]) if parts.has("noise") else None
 
 
 def load_prior(folder: Location, device: torch.device) -> Prior:
@@ -51,6 +67,12 @@ class NoisyPrior:
 
     prior: Prior
     radius: float
+    scale: float = 1
+    """Multiplies every vector. It tells a decoder that was trained at many radii which one this is."""
+
+    @classmethod
+    def of(cls, prior: Prior, radius: float, parts: Parts) -> Self:
+        return cls(prior, radius, float(shrinkage(fitted_noise(parts) or 0)))
 
     @property
     def controls(self) -> Controls:
@@ -58,15 +80,15 @@ class NoisyPrior:
 
     def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
         vectors = self.prior.sample(count, generator, condition)
-        return self.add_noise(vectors, generator) if all(part is None for part in condition) else vectors
+        return self.add_noise(vectors, generator) if all(part is None for part in condition) else vectors * self.scale
 
     def path(self, points: int, generator: torch.Generator, condition: Condition) -> Tensor:
-        return self.prior.path(points, generator, condition)
+        return self.prior.path(points, generator, condition) * self.scale
 
     def add_noise(self, vectors: Tensor, generator: torch.Generator) -> Tensor:
-        if not self.radius:
-            return vectors
-        return vectors + self.radius * torch.randn(vectors.shape, generator=generator).to(vectors)
+        if self.radius:
+            vectors = vectors + self.radius * torch.randn(vectors.shape, generator=generator).to(vectors)
+        return vectors * self.scale
 
 
 class Outlines:
@@ -74,10 +96,9 @@ class Outlines:
 
     def __init__(self, parts: Parts, prior: str, noise: float, device: torch.device) -> None:
         self._parts, self._device = parts, device
-        self.transform = Transform.load(parts("transform"))
-        self._decoder = load_decoder(parts, device)
-        self.writer = Writer(self._decoder)
-        self.prior = NoisyPrior(load_prior(parts(f"prior/{prior}"), device), noise)
+        self.transform = Transform.load(parts.part("transform"))
+        self._decoder, self._constraints = open_decoder(parts, device), constraints_of(parts)
+        self.prior = NoisyPrior.of(load_prior(parts.part(f"prior/{prior}"), device), noise, parts)
 
     @classmethod
     def of(cls, model: ModelFolder, device: torch.device, prior: str | None = None) -> Self:
@@ -86,28 +107,44 @@ class Outlines:
                 f"This model has no prior {prior!r}; it has {', '.join(model.priors)}. Add one by repeating "
                 "its `nlo train` command with --prior."
             )
-        return cls(model.part, prior or model.manifest.default_prior, model.manifest.noise, device)
+        return cls(model, prior or model.manifest.default_prior, model.manifest.noise, device)
+
+    @cached_property
+    def writer(self) -> Writer:
+        """For the vectors of real sentences, which may hold words that the corpus lacks."""
+        return Writer(self._constraints.on(self._decoder, real_words=False))
+
+    @cached_property
+    def sampler(self) -> Writer:
+        """For generated vectors."""
+        return Writer(self._constraints.on(self._decoder, real_words=True))
+
+    @cached_property
+    def corrector(self) -> Corrector | None:
+        if not self._parts.has("corrector"):
+            return None
+        return Corrector.load(Part.open(self._parts.part("corrector")), self._decoder)
 
     @cached_property
     def encoder(self) -> Encoder:
         """Loaded on first use: a pretrained one is slow to load and needs an extra package."""
-        return load_encoder(self._parts("encoder"), self._device)
+        return load_encoder(self._parts.part("encoder"), self._device)
 
     @cached_property
     def gaussian(self) -> Gaussian:
         """How real outlines are spread."""
-        return Gaussian.load(Part.open(self._parts("prior/gaussian")), self._device)
+        return Gaussian.load(Part.open(self._parts.part("prior/gaussian")), self._device)
 
     def draw(self, count: int, seed: int, steering: Steering = UNSTEERED) -> Tensor:
         generator = torch.Generator().manual_seed(derive_seed(seed, "outlines"))
-        return self.prior.sample(count, generator, self._condition(steering).rows(0, count))
+        return self.prior.sample(count, generator, self._condition(steering).rows(0, count)) / self.prior.scale
 
     def vectors(self, sentences: Sequence[str]) -> Tensor:
         vectors: Tensor = self.transform(torch.from_numpy(self.encoder.encode(sentences)))
         return vectors
 
     def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
-        return self.writer.sample(self.prior, count, strategy, seed, self._condition(steering))
+        return self.sampler.sample(self.prior, count, strategy, seed, self._condition(steering))
 
     def noise_path(self, points: int, seed: int, steering: Steering) -> Tensor:
         generator = torch.Generator().manual_seed(derive_seed(seed, "outlines"))
@@ -132,11 +169,11 @@ class Outlines:
 
 class Baseline:
     def __init__(self, name: str, parts: Parts, device: torch.device) -> None:
-        part = Part.open(parts(f"system/{name}"))
+        part = Part.open(parts.part(f"system/{name}"))
         self.decoder, self._source, self._encode = part.choose(BASELINES).load(
-            part, load_tokeniser(parts("tokeniser")), device
+            part, load_tokeniser(parts.part("tokeniser")), device
         )
-        self._name, self._writer = name, Writer(self.decoder)
+        self._name, self._writer = name, Writer(constraints_of(parts).on(self.decoder, real_words=True))
 
     def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
         controls = self._source.controls if self._source else Controls()

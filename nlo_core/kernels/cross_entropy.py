@@ -3,6 +3,7 @@
 The gradients are taken while a chunk's logits are still in cache, so tokens x vocabulary is never held.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -23,21 +24,48 @@ def without_padding(lengths: Tensor, *padded: Tensor) -> list[Tensor]:
     return [each.flatten(0, 1).index_select(0, rows) for each in padded]
 
 
-def linear_cross_entropy(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """`cross_entropy(linear(features, weight, bias), targets, reduction="sum")`, in the type of `bias`."""
+def linear_cross_entropy(
+    features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, frozen: Tensor | None = None
+) -> Tensor:
+    """`cross_entropy(linear(features, weight, bias), targets, reduction="sum")`, in the type of `bias`.
+
+    `frozen` holds more columns of `weight`, for which no gradient is computed.
+    """
     kind, learning = operand_type(weight), torch.is_grad_enabled()
-    loss: Tensor = _LinearCrossEntropy.apply(features.to(kind), weight.to(kind), bias, targets, learning)
+    loss: Tensor = _LinearCrossEntropy.apply(features.to(kind), weight.to(kind), bias, targets, frozen, learning)
     return loss
+
+
+def sampled_cross_entropy(
+    features: Tensor, weights: Sequence[Tensor], bias: Tensor, targets: Tensor, scales: Tensor
+) -> Tensor:
+    """The same loss, with the softmax's denominator estimated from a sample of the vocabulary (Jean et al. 2015).
+
+    `weights` are the output layer's columns, in blocks. `scales` [V] is 0 for a token that is not in the sample, and
+    otherwise 1 over its chance of being there. A row's own target always counts, once.
+    """
+
+    def rows(tokens: Tensor) -> Tensor:
+        return torch.cat([block[tokens] for block in weights], 1)
+
+    sample = scales.nonzero().squeeze(1)
+    others = torch.addmm(bias[sample] + scales[sample].log(), features, rows(sample).T)
+    own = (features * rows(targets)).sum(1) + bias[targets]
+    return (torch.logaddexp(own, others.masked_fill(sample == targets[:, None], -1e9).logsumexp(1)) - own).sum()
 
 
 class _LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, learning: bool) -> Tensor:
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, frozen: Tensor | None, learning: bool
+    ) -> Tensor:
         size = max(_MIN_ROWS, (_GPU_LOGITS if features.is_cuda else _CPU_LOGITS) // len(weight))
         buffer = features.new_empty(min(size, len(features)), len(weight))
         likelihoods = bias.new_empty(len(features), 1)
         if learning:
             ctx.gradients = torch.empty_like(features), torch.zeros_like(weight), torch.zeros_like(bias)
+        if frozen is not None:
+            weight = torch.cat([weight, frozen.to(weight.dtype)], 1)
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
             chunk, wanted = features[rows], targets[rows, None]
@@ -50,10 +78,10 @@ class _LinearCrossEntropy(torch.autograd.Function):
                 d_bias += scores.sum(0)
                 scores = scores.to(chunk.dtype)
                 torch.mm(scores, weight, out=d_features[rows])
-                d_weight.addmm_(scores.T, chunk)
+                d_weight.addmm_(scores.T, chunk[:, : d_weight.shape[1]])
         # A likelihood that underflows caps that token's reported loss, at 87 in float32. Its gradient is exact.
         return -likelihoods.clamp_(min=torch.finfo(bias.dtype).tiny).log_().sum()
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * grads[0] for gradient in ctx.gradients), None, None
+        return *(gradient * grads[0] for gradient in ctx.gradients), None, None, None

@@ -48,3 +48,10 @@ def fastest_products() -> Iterator[None]:
             yield
     finally:
         products.fp32_precision = before
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Multiplies in bfloat16 where the hardware has it. Elsewhere that would be several times slower."""
+    cpu = torch.cpu.get_capabilities()  # type: ignore[attr-defined]
+    native = has_bfloat16(device) or (device.type == "cpu" and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16")))
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,3 +45,9 @@ def neighbour_distance(vectors: Tensor) -> float:
     """The mean distance from a vector to the nearest other one."""
     centred = vectors - vectors.mean(0)
     return float(torch.cdist(centred, centred).fill_diagonal_(torch.inf).amin(1).mean())
+
+
+def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of each row with the same row of the other. A zero vector has 0."""
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return np.asarray((first * second).sum(1) / lengths.clip(min=1e-12)).clip(-1, 1)

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.corpus.tokenisers import END, START, SubwordTokeniser, Tokeniser
+from nlo_core.corpus.tokenisers import END, START, SubwordTokeniser
 from nlo_core.errors import NloError
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
 from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens, zero_loss
@@ -34,11 +34,11 @@ class CausalLm(NeuralDecoder):
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         with loading(f"Cannot load {setting} {name!r} as a Hugging Face language model."):
-            pieces: Any = AutoTokenizer.from_pretrained(name)
-            model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+            pieces: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
         if (end := pieces.eos_token_id) is None:
             raise NloError(f"{setting} {name!r} has no token that ends a text. Choose a GPT-style model.")
-        super().__init__(shape, _plain_text_tokeniser(pieces))
+        super().__init__(shape, SubwordTokeniser(plain_pieces(pieces)))
         self.model, self._pieces, self._own_end = model, pieces, END + 1 + end
         self._positions = getattr(model.config, "max_position_embeddings", 2**20)
         start = end if pieces.bos_token_id is None else pieces.bos_token_id
@@ -72,8 +72,8 @@ class CausalLm(NeuralDecoder):
 
         return DynamicCache()
 
-    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
-        return self.predict(self._hidden_states(previous.unsqueeze(1), state)[:, 0]), state
+    def advance(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        return self._hidden_states(previous.unsqueeze(1), state)[:, 0], state
 
     def select(self, state: State, rows: Tensor) -> State:
         state.reorder_cache(rows)
@@ -99,11 +99,11 @@ class CausalLm(NeuralDecoder):
             return cls(local, shape, "the stored model")
 
 
-def _plain_text_tokeniser(pieces: Any) -> Tokeniser:
+def plain_pieces(pieces: Any) -> Tokenizer:
     """The library's tokeniser, less its padding, truncation and special tokens."""
     plain = Tokenizer.from_str(pieces.backend_tokenizer.to_str())
     plain.no_padding()
     plain.no_truncation()
     plain.post_processor = None
     plain.encode_special_tokens = True  # a sentence that spells one out stays text
-    return SubwordTokeniser(plain)
+    return plain

@@ -80,6 +80,14 @@ class NeuralDecoder(Decoder):
     def read(self, vectors: Tensor, tokens: Tensor, draws: Draws | None = None) -> Tensor:
         """[T, B, features]: what each of `tokens` [B, T] is predicted from."""
 
+    @abstractmethod
+    def advance(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        """As `step`, but it stops at the features [B, features] that `read` would give."""
+
+    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        features, state = self.advance(previous, state)
+        return self.predict(features), state
+
     def head(self, features: Tensor) -> Tensor:
         """Any last layer that treats each position alone. The loss applies it after dropping the padding."""
         return features
@@ -97,7 +105,13 @@ class NeuralDecoder(Decoder):
 
     def loss(self, vectors: Tensor, tokens: Tensor, lengths: Tensor, draws: Draws | None = None) -> Tensor:
         features, targets = without_padding(lengths, self.read(vectors, tokens, draws), tokens.T)
-        return linear_cross_entropy(self.head(features), *self.output_layer, targets)
+        return self.cross_entropy(self.head(features), targets, draws)
+
+    def cross_entropy(
+        self, features: Tensor, targets: Tensor, draws: Draws | None, frozen: Tensor | None = None
+    ) -> Tensor:
+        """Summed over rows of `head`'s output. `frozen` [V, columns] scores any further columns of `features`."""
+        return linear_cross_entropy(features, *self.output_layer, targets, frozen)
 
     def save(self, folder: Location) -> None:
         save_part(folder, self.kind, asdict(self.shape), self)
@@ -123,7 +137,7 @@ def dropped(values: Tensor, rate: float, draws: Draws | None) -> Tensor:
 
 def zero_loss(network: nn.Module) -> Tensor:
     """For a worker with no rows, in a network that cannot run on none: it must still send every gradient."""
-    return 0 * torch.stack([weights.sum() for weights in network.parameters()]).sum()
+    return 0 * torch.stack([weights.sum() for weights in network.parameters() if weights.requires_grad]).sum()
 
 
 def no_vectors(rows: int) -> Tensor:

@@ -99,14 +99,14 @@ class GruDecoder(NeuralDecoder):
         gates = F.linear(vectors, weights["weight_ih_l0"][:, self.shape.embedding :], weights["bias_ih_l0"])
         return self.first_state(vectors), gates, vectors[:, :0] if self.direct is None else self.direct(vectors)
 
-    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+    def advance(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
         (hidden, vector_gates, bag), weights = state, dict(self.gru.named_parameters())
         word_weights = weights["weight_ih_l0"][:, : self.shape.embedding]
         input_r, input_z, input_n = torch.addmm(vector_gates, self.embedding(previous), word_weights.T).chunk(3, 1)
         state_r, state_z, state_n = F.linear(hidden, weights["weight_hh_l0"], weights["bias_hh_l0"]).chunk(3, 1)
         candidate = torch.tanh(input_n + torch.sigmoid(input_r + state_r) * state_n)
         hidden = torch.lerp(candidate, hidden, torch.sigmoid(input_z + state_z))
-        return self.predict(self._features(hidden, None if self.direct is None else bag)), (hidden, vector_gates, bag)
+        return self._features(hidden, None if self.direct is None else bag), (hidden, vector_gates, bag)
 
     def _scaled(self, vectors: Tensor) -> Tensor:
         """Given no vector, it reads zeros."""

@@ -1,8 +1,10 @@
 """What all that load a model from the Hugging Face hub have in common."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from nlo_core.errors import NloError
 from nlo_core.storage.location import Location
@@ -42,3 +44,24 @@ def saving_to(folder: Location) -> Iterator[str]:
 def hub_name_or_path(name: str) -> str:
     """With `~` expanded, if it is a folder."""
     return folder.path if (folder := Location.parse(name)).is_folder() else name
+
+
+def model_files(folder: Location) -> list[str]:
+    """Without hidden ones, such as a clone's `.git`."""
+    return [file for file in folder.sizes() if not any(part.startswith(".") for part in file.split("/"))]
+
+
+def folder_checksum(name: str) -> str | None:
+    """A hash of a model's files. `None` if `name` is no folder, and so is taken for a hub name."""
+    if not (folder := Location.parse(name)).is_folder():
+        return None
+    files = model_files(folder)
+    infos = folder.filesystem.get_file_info([(folder / file).path for file in files])
+    sums = [_checksum(str(folder / file), info.size, info.mtime_ns) for file, info in zip(files, infos, strict=True)]
+    return hashlib.sha256(repr([files, sums]).encode()).hexdigest()[:16]
+
+
+@cache
+def _checksum(file: str, size: int, changed_at: int) -> str:
+    """The size and the time only key the cache: a sweep resolves its settings hundreds of times."""
+    return Location.parse(file).sha256()

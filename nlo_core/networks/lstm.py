@@ -41,13 +41,18 @@ class LstmDecoder(NeuralDecoder):
 
     kind = "lstm"
 
-    def __init__(self, shape: LstmShape, tokeniser: Tokeniser, dropout: LstmDropout | None = None) -> None:
+    def __init__(
+        self, shape: LstmShape, tokeniser: Tokeniser, dropout: LstmDropout | None = None, width: int = 0
+    ) -> None:
+        """A vector of this `width` is joined to each layer's input at every step."""
         super().__init__(shape, tokeniser)
         self._dropout = dropout or LstmDropout()
         self._widths = [shape.hidden] * max(1, shape.layers - 1) + [shape.embedding] * (shape.layers > 1)
         self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
         nn.init.normal_(self.embedding.weight, std=0.1)
-        self.lstms = nn.ModuleList(map(nn.LSTM, [shape.embedding, *self._widths], self._widths))
+        self.lstms = nn.ModuleList(
+            map(nn.LSTM, [size + width for size in (shape.embedding, *self._widths)], self._widths)
+        )
         self.readout = nn.Linear(shape.hidden, shape.embedding) if shape.layers == 1 else nn.Identity()
         self.output_bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
@@ -61,24 +66,31 @@ class LstmDecoder(NeuralDecoder):
     def read(self, vectors: Tensor, tokens: Tensor, draws: Draws | None = None) -> Tensor:
         previous, rates = previous_tokens(tokens).T, self._dropout
         values: Tensor = self.embedding(previous)
-        if draws is None:
-            for lstm in self.lstms:
-                values = lstm(values)[0]
-            return values
-        values = values * draws.common_dropout(rates.embedding, self.shape.vocabulary, 1)[previous]
+        if draws:
+            values = values * draws.common_dropout(rates.embedding, self.shape.vocabulary, 1)[previous]
         for number, (lstm, width) in enumerate(zip(self.lstms, self._widths, strict=True)):
-            values = values * draws.dropout(rates.hidden if number else rates.input, values.shape[2])
-            mask = draws.common_dropout(rates.weight, 4 * width, width)
-            values = functional_call(lstm, {"weight_hh_l0": lstm.get_parameter("weight_hh_l0") * mask}, values)[0]
-        return values * draws.dropout(rates.output, values.shape[2])
+            weights = {}
+            if draws:
+                values = values * draws.dropout(rates.hidden if number else rates.input, values.shape[2])
+                mask = draws.common_dropout(rates.weight, 4 * width, width)
+                weights["weight_hh_l0"] = lstm.get_parameter("weight_hh_l0") * mask
+            values = functional_call(lstm, weights, _joined(values, vectors))[0]
+        return values * draws.dropout(rates.output, values.shape[2]) if draws else values
 
     def start(self, vectors: Tensor) -> State:
-        """Each layer's output and then its cell."""
-        return tuple(self.output_bias.new_zeros(len(vectors), width) for width in self._widths for _ in range(2))
+        """The vectors, and then each layer's output and its cell."""
+        return vectors.to(self.device), *(
+            self.output_bias.new_zeros(len(vectors), width) for width in self._widths for _ in range(2)
+        )
 
-    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
-        values, after = self.embedding(previous), []
+    def advance(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        values, (vectors, *before), after = self.embedding(previous), state, []
         for number, lstm in enumerate(self.lstms):
-            values, cell = torch.lstm_cell(values, state[2 * number : 2 * number + 2], *lstm.parameters())
+            own = before[2 * number : 2 * number + 2]
+            values, cell = torch.lstm_cell(_joined(values, vectors), own, *lstm.parameters())
             after += [values, cell]
-        return self.predict(values), tuple(after)
+        return values, (vectors, *after)
+
+
+def _joined(values: Tensor, vectors: Tensor) -> Tensor:
+    return torch.cat([values, vectors.expand(*values.shape[:-1], -1)], -1) if vectors.shape[1] else values

@@ -69,22 +69,27 @@ class TransformerDecoder(NeuralDecoder):
     def head(self, features: Tensor) -> Tensor:
         return self.norm.forward(features)
 
+    def shifts(self, vectors: Tensor) -> Tensor:
+        """[B, layers, 1, width], added to each layer's input. A plain language model adds nothing."""
+        return self.output_bias.new_zeros(len(vectors), len(self.layers), 1, 1)
+
     def read(self, vectors: Tensor, tokens: Tensor, draws: Draws | None = None) -> Tensor:
         places = torch.arange(tokens.shape[1], device=tokens.device).clamp(max=self.max_tokens - 1)
         embedded = self.embedding(previous_tokens(tokens)) + F.embedding(places, self.positions)
         states = dropped(embedded, self._dropout, draws)
-        for layer in self.layers:
-            states = layer(states, draws=draws)
+        for layer, shift in zip(self.layers, self.shifts(vectors).unbind(1), strict=True):
+            states = layer(states + shift, draws=draws)
         return states.transpose(0, 1)
 
     def start(self, vectors: Tensor) -> State:
-        """The key-value cache [B, T, layers, 2, heads, size], which starts with no positions."""
+        """The key-value cache [B, T, layers, 2, heads, size], which starts with no positions, and the shifts."""
         shape = self.shape
-        return (self.output_bias.new_zeros(len(vectors), 0, shape.layers, 2, shape.heads, shape.width // shape.heads),)
+        cache = self.output_bias.new_zeros(len(vectors), 0, shape.layers, 2, shape.heads, shape.width // shape.heads)
+        return cache, self.shifts(vectors)
 
-    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+    def advance(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
         cache = F.pad(state[0], (0, 0) * 4 + (0, 1))  # room for this position
         states = (self.embedding(previous) + self.positions[min(cache.shape[1], self.max_tokens) - 1]).unsqueeze(1)
         for number, layer in enumerate(self.layers):
-            states = layer(states, cache[:, :, number])
-        return self.predict(states[:, 0]), (cache,)
+            states = layer(states + state[1][:, number], cache[:, :, number])
+        return states[:, 0], (cache, state[1])

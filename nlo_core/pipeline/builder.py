@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import NloError
 from nlo_core.events import Finished, Listener, Measured, Notice, Started, ignore
+from nlo_core.pipeline.augment import build_augmentation, build_token_vectors
+from nlo_core.pipeline.calibrate import build_constraints, build_noise
 from nlo_core.pipeline.encode import build_gaussian, build_transform, build_vectors, copy_vectors
 from nlo_core.pipeline.evaluate import build_evaluation
 from nlo_core.pipeline.fit import build_component
@@ -43,6 +45,8 @@ class Builder:
         if curve := stage.curve():
             self.listener(Measured(stage.name, curve))
         self.listener(Finished(stage.title, stage.summary()["seconds"], reused=not built))
+        if notice := stage.summary().get("notice"):
+            self.listener(Notice(f"  {notice}"))
 
     def _build(self, stage: Stage) -> None:
         plan, runner = self.plan, self.runner
@@ -56,6 +60,10 @@ class Builder:
             ),
             "transform": lambda: build_transform(plan),
             "gaussian": lambda: build_gaussian(plan),
+            "token_vectors": lambda: build_token_vectors(plan, runner),
+            "augmentation": lambda: build_augmentation(plan, runner),
+            "noise": lambda: build_noise(plan, runner),
+            "constraints": lambda: build_constraints(plan),
             "evaluation": lambda: build_evaluation(plan, runner),
         }
         self.listener(Started(stage.title))

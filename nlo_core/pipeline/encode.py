@@ -115,7 +115,8 @@ def build_transform(plan: Plan) -> Summary:
             "The encoder has collapsed: it gives every sentence the same vector. Lower encoder.noise or "
             "encoder.learning_rate, or choose another encoder."
         )
-    (Transform.fit(moments) if plan.settings.vectors.standardise else transform).save(plan.transform.part)
+    own = plan.settings.vectors
+    (Transform.fit(moments, own.whiten) if own.standardise else transform).save(plan.transform.part)
     return {"deviation": deviation}
 
 

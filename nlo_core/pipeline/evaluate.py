@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from nlo_core.evaluation.context import EvaluationContext
-from nlo_core.evaluation.scores import reconstruct, score_row, table_rows
-from nlo_core.evaluation.search import search_training
+from nlo_core.evaluation.reconstruction import study_reconstruction
+from nlo_core.evaluation.scores import score_row, table_rows
+from nlo_core.evaluation.search import nearest_training, search_training
 from nlo_core.evaluation.studies.candidates import study_candidates
 from nlo_core.evaluation.studies.codes import study_codes
 from nlo_core.evaluation.studies.interpolation import study_interpolation
@@ -19,6 +20,7 @@ from nlo_core.evaluation.studies.pairs import pair_systems, study_pairs
 from nlo_core.evaluation.studies.perplexity import study_perplexity
 from nlo_core.evaluation.studies.shifts import study_shifts
 from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.metrics.bleu import bleu
 from nlo_core.metrics.overlap import copy_rates, union
 from nlo_core.networks.gaussian import Gaussian
 from nlo_core.networks.transform import Transform
@@ -53,6 +55,12 @@ def build_evaluation(plan: Plan, runner: Runner) -> Summary:
     found["pairs"] = judged and {"judge": plan.settings.evaluation.judge, "rows": judged}
     found["perplexity"] = perplexities and {"rows": perplexities}
     reconstruction = found.pop("reconstruction")
+    held_out = reconstruction.pop("held_out")
+    control = nearest_training(run.corpus, run.vectors, held_out.vectors, runner.map)
+    reconstruction["nearest"] = {
+        "bleu": bleu(control.texts.tolist(), held_out.texts),
+        "cosine": 1 - float(control.distances.mean()),
+    }
     return {
         "protocol": reconstruction.pop("protocol"),
         "reconstruction": reconstruction,
@@ -77,4 +85,4 @@ def _studies(run: TrainedRun, count: int) -> dict[str, Task]:
 
 def _reconstruction(count: int, context: EvaluationContext) -> Summary:
     protocol = context.scorer.protocol(count) | {"frechet_encoder": context.settings.frechet_encoder}
-    return reconstruct(context.run, context.outlines.writer, "reference", context.device) | {"protocol": protocol}
+    return study_reconstruction(context) | {"protocol": protocol}

@@ -69,6 +69,7 @@ class Plan:
             "encoder": self.encoder,
             "transform": self.transform,
             "decoder": self.decoder,
+            **{name: self.stages[name] for name in ("noise", "corrector", "constraints") if name in self.stages},
             **{f"prior/{name}": stage for name, stage in sorted(self.priors.items())},
             "prior/gaussian": self.gaussian,
         } | {f"system/{name}": stage for name, stage in self.baselines.items()}

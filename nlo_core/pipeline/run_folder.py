@@ -170,7 +170,7 @@ class RunFolder:
 
     def publish_model(self, plan: Plan) -> None:
         parts = {name: (stage.key, stage.part) for name, stage in plan.parts().items()}
-        if write_model(self.model, parts, plan.settings.prior, plan.settings.sampling_radius):
+        if write_model(self.model, parts, plan.settings.prior, plan.trained_run().sampling_radius):
             self.report.delete()  # it was another model's
         self.describe(plan)
 

@@ -7,9 +7,12 @@ import yaml
 from pydantic import ValidationError, create_model
 
 from nlo_core.baselines import BASELINES
-from nlo_core.decoders import DECODERS
+from nlo_core.decoders import DECODERS, PRETRAINED_DECODERS
+from nlo_core.decoders.corrector import CorrectorSettings
+from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders import ENCODERS, PRETRAINED_ENCODERS
 from nlo_core.errors import NloError
+from nlo_core.networks.hub import folder_checksum
 from nlo_core.priors import PRIORS
 from nlo_core.settings.fields import LENGTH_SETTINGS, Optimisation, Section
 from nlo_core.settings.flat import Flat, flatten, nested
@@ -27,9 +30,10 @@ class _Picklable(Settings):
 def _assemble() -> type[Settings]:
     """Components that name the same section, as the GRU and hub encoders both name `encoder`, share it."""
     classes: dict[str, list[type[Section]]] = {}
-    for table in (ENCODERS, PRETRAINED_ENCODERS, DECODERS, PRIORS, BASELINES):
+    for table in (ENCODERS, PRETRAINED_ENCODERS, DECODERS, PRETRAINED_DECODERS, PRIORS, BASELINES):
         for component in table.values():
             classes.setdefault(component.settings.section, []).append(component.settings)
+    classes[CorrectorSettings.section] = [CorrectorSettings]
     prior, baseline = (Literal.__getitem__(tuple(table)) for table in (PRIORS, BASELINES))
     fields: dict[str, Any] = {
         "prior": (prior, Settings().prior),
@@ -48,7 +52,9 @@ AllSettings = _assemble()
 
 def resolve_settings(preset: str, overrides: Flat) -> Settings:
     revision = revision_of(overrides)
-    return _override(preset_values(preset, revision), overrides | {"preset": preset, "preset_revision": revision})
+    decoder = (preset_values(preset, revision) | overrides).get("decoder.name", Settings().decoder.name)
+    base = preset_values(preset, revision, decoder_kind(str(decoder)).name)
+    return _override(base, overrides | {"preset": preset, "preset_revision": revision})
 
 
 def read_settings(file: Location) -> Flat:
@@ -79,14 +85,44 @@ def revision_of(flat: Flat) -> int:
 
 
 def change_settings(settings: Settings, overrides: Flat) -> Settings:
-    return _override(settings.flat(), overrides)
+    base = settings.flat()
+    if "decoder.name" in overrides:  # the values that the preset chose for the old kind give way to the new kind's
+        old, new = (
+            resolve_settings(
+                settings.preset, {"preset_revision": settings.preset_revision, "decoder.name": name}
+            ).flat()
+            for name in (settings.decoder.name, overrides["decoder.name"])
+        )
+        base |= {key: value for key, value in new.items() if base[key] == old[key] != value}
+    return _override(base, overrides)
 
 
 def _override(base: Flat, overrides: Flat) -> Settings:
-    for section in (name for name, default in AllSettings() if isinstance(default, Optimisation)):
-        if f"{section}.epochs" in overrides:  # or the preset's step counts would silently overrule it
-            base = {key: value for key, value in base.items() if key not in {f"{section}.{n}" for n in LENGTH_SETTINGS}}
-    return validate_settings(base | overrides)
+    for name, section in AllSettings():
+        if isinstance(section, Section):
+            # Otherwise the preset's step counts, or its fit to the corpus, would silently overrule the user's value.
+            lifted = {fit for key, fit in section.fitted_by.items() if f"{name}.{key}" in overrides}
+            if isinstance(section, Optimisation) and f"{name}.epochs" in overrides:
+                lifted |= LENGTH_SETTINGS
+            base = {key: value for key, value in base.items() if key not in {f"{name}.{each}" for each in lifted}}
+    return _with_checksums(validate_settings(base | overrides))
+
+
+def _with_checksums(settings: Settings) -> Settings:
+    """A folder that is gone keeps its recorded checksum, as its model has been copied into the run.
+
+    Runs that began before revision 3 know a folder by its path, and keep their stages' keys.
+    """
+    if settings.preset_revision < 3:
+        return settings
+    recorded, found = dict(settings.checksums), []
+    for name, section in settings:
+        for key in section.model_names if isinstance(section, Section) else ():
+            model, dotted = getattr(section, key), f"{name}.{key}"
+            entry = f"{dotted}={model}"
+            if model and not (dotted == "decoder.name" and model in DECODERS):
+                found += [(entry, checksum)] if (checksum := folder_checksum(model) or recorded.get(entry)) else []
+    return settings.model_copy(update={"checksums": tuple(found)})
 
 
 def validate_settings(flat: Flat) -> Settings:

@@ -33,6 +33,10 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
     section: ClassVar[str]
     """Its name in a settings file, as `gan` is in `gan.steps`."""
+    fitted_by: ClassVar[dict[str, str]] = {}
+    """From a key to the one that has it fitted to the corpus. Giving the first a value turns the second off."""
+    model_names: ClassVar[tuple[str, ...]] = ()
+    """Its keys whose value may be a pretrained model's folder."""
 
     def changed(self, *, only: Set[str] | None = None, without: Set[str] = frozenset()) -> dict[str, Any]:
         """The values that differ from the defaults, as they enter a stage's key."""

@@ -1,6 +1,6 @@
 """The settings that belong to a whole run, and not to one kind of encoder, decoder, prior or baseline."""
 
-from typing import Annotated, Literal, Self, TypeVar, cast
+from typing import Annotated, ClassVar, Literal, Self, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -8,7 +8,7 @@ from nlo_core.settings.fields import Count, NonNegative, Number, Optimisation, P
 from nlo_core.settings.flat import Flat, flatten
 
 SETTINGS_VERSION = 1
-PRESET_REVISION = 2
+PRESET_REVISION = 3
 """Raise it when a preset changes a value, and put the old one in `presets/superseded.yaml`."""
 MAX_SEED = 2**32 - 1
 
@@ -55,22 +55,41 @@ class EncoderSettings(Section):
 
 class VectorSettings(Section):
     standardise: bool = False
+    whiten: Annotated[float, Field(ge=0, le=1), Number] = 0
 
 
 class DecoderSettings(Optimisation):
     """What every kind of decoder is trained with. Each adds its own keys to this section."""
 
-    section = "decoder"
-
+    section, model_names = "decoder", ("name",)
+    fitted_by: ClassVar[dict[str, str]] = {"noise": "keep_bleu"}
     name: Annotated[str, Field(min_length=1)] = "gru"
     noise: NonNegative = 0.2
+    keep_bleu: Annotated[float, Field(gt=0, lt=1)] | None = None
+    lexical: bool = False
+
+    @property
+    def largest_noise(self) -> float:
+        """With `keep_bleu`, each training sentence has a noise radius of its own, from 0 to this."""
+        return 2 * self.noise
+
+
+class AugmentationSettings(Section):
+    copies: NonNegative = 0
+    max_sentences: Count = 200_000
+    real_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    draft_epochs: Positive = 6
+    draft_steps: Count = 10_000
 
 
 class SamplingSettings(Section):
     noise: NonNegative = 0
+    real_words: bool = False
+    no_loops: bool = False
 
 
 class EvaluationSettings(Section):
+    model_names = ("judge", "frechet_encoder")
     samples: Count = 100_000
     temperatures: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.5, 0.7, 0.85, 1.0)
     beam: Annotated[int, Field(ge=2, le=100)] | None = 5
@@ -120,11 +139,14 @@ class Settings(Section):
     systems: tuple[str, ...] = ()
     prior: str = "wgan"
     other_priors: tuple[str, ...] = ()
+    checksums: tuple[tuple[str, str], ...] = ()
+    """For each setting that names a model's folder, `KEY=FOLDER` and a hash of that folder's files."""
     corpus: CorpusSettings = Field(default_factory=CorpusSettings)
     tokeniser: TokeniserSettings = Field(default_factory=TokeniserSettings)
     encoder: EncoderSettings = Field(default_factory=EncoderSettings)
     vectors: VectorSettings = Field(default_factory=VectorSettings)
     decoder: DecoderSettings = Field(default_factory=DecoderSettings)
+    augmentation: AugmentationSettings = Field(default_factory=AugmentationSettings)
     sampling: SamplingSettings = Field(default_factory=SamplingSettings)
     evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
     compute: ComputeSettings = Field(default_factory=ComputeSettings)
@@ -146,7 +168,7 @@ class Settings(Section):
         """The priors to train, the model's own first."""
         return list(dict.fromkeys([self.prior, *self.other_priors]))
 
-    @property
-    def sampling_radius(self) -> float:
-        """The noise on a prior's vectors, in the decoder's units."""
-        return self.sampling.noise * self.decoder.noise
+    def model_identity(self, key: str) -> str:
+        """What a stage's key holds for a setting that names a pretrained model: its files' hash, or its hub name."""
+        name = self.flat()[key]
+        return dict(self.checksums).get(f"{key}={name}", name)

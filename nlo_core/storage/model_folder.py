@@ -11,8 +11,8 @@ from nlo_core.errors import NloError
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
 
-MODEL_VERSION = 2
-"""The latest version, which adds `noise`. A model without noise is still written as version 1."""
+MODEL_VERSION = 3
+"""The latest. Version 2 adds `noise`, and 3 the parts of version 3. A model gets the lowest that holds it."""
 MANIFEST = "manifest.json"
 
 
@@ -32,7 +32,8 @@ class Manifest(BaseModel):
     noise: float = 0
     """Added to a prior's vectors, in the decoder's units."""
     parts: dict[str, Entry]
-    """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME` and any `system/NAME`."""
+    """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME`, and any `noise`, `constraints`,
+    `corrector` and `system/NAME`."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class ModelFolder:
         held = [name.removeprefix("prior/") for name in self.manifest.parts if name.startswith("prior/")]
         return [name for name in dict.fromkeys([self.manifest.default_prior, *held]) if name != "gaussian"]
 
+    def has(self, name: str) -> bool:
+        return name in self.manifest.parts
+
     def part(self, name: str) -> Location:
         """The folder of a part, once its files are known to be as they were written."""
         if name not in self.manifest.parts:
@@ -93,7 +97,8 @@ def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], defau
         if (root / folder).checksums() != files:
             source.copy_folder_to(root / folder)
             changed = True
-    header = Manifest(version=2 if noise else 1, default_prior=default_prior, noise=noise, parts=entries)
+    version = 3 if any(entry.version >= 3 for entry in entries.values()) else 2 if noise else 1
+    header = Manifest(version=version, default_prior=default_prior, noise=noise, parts=entries)
     manifest = header.model_dump_json(indent=2, exclude=None if noise else {"noise"}).encode() + b"\n"
     try:
         replaced = {entry.folder for entry in ModelFolder.open(root).manifest.parts.values()}

@@ -10,7 +10,7 @@ from nlo_core.storage.location import Location
 if TYPE_CHECKING:
     from torch import nn
 
-PART_VERSION = 2
+PART_VERSION = 3
 """The latest. A part is written with the lowest version that can hold it."""
 
 Loader = TypeVar("Loader")

@@ -176,3 +176,22 @@ class Shards:
             numbers = pc.index_in(column(self.labels.corpus, "label"), pa.array(list(self.labels.counts)))
             labels = numbers.fill_null(0).to_numpy()
         return replace(side(""), labels=labels, given=side("given_") if self.given else None)
+
+
+class Interleaved(Shards):
+    """Batches from two sets of shards. The `first` gives its share of the rows, or `least_share` if that is more."""
+
+    def __init__(self, first: Shards, second: Shards, least_share: float) -> None:
+        self._first, self._second, self.rows = first, second, first.rows + second.rows
+        self._share = max(least_share, first.rows / self.rows)
+
+    def batches(self, size: int, seed: int, start: int = 0) -> Iterator[Batch]:
+        def taken(steps: int) -> int:
+            return math.floor(steps * self._share)
+
+        first, second = (
+            self._first.batches(size, seed, taken(start)),
+            self._second.batches(size, seed, start - taken(start)),
+        )
+        for step in itertools.count(start):
+            yield next(first if taken(step + 1) > taken(step) else second)

@@ -1,6 +1,7 @@
 """Training any network that writes sentences by maximum likelihood."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from nlo_core.corpus.shards import GROUP_ROWS
 from nlo_core.events import Point
 from nlo_core.settings.fields import Optimisation
 from nlo_core.settings.seeds import derive_seed
@@ -19,11 +21,11 @@ from nlo_core.training.data import Splits
 from nlo_core.training.loop import LOG_STEPS
 from nlo_core.training.workers import Draws, WorkerGroup
 
-_VALID_ROWS = 2048
-
 
 class Likelihood(ABC):
     """An `Objective` that keeps a copy of the weights with the lowest validation loss."""
+
+    valid_rows = 2048
 
     def __init__(
         self, trained: Mapping[str, nn.Module], own: Optimisation, seed: int, splits: Splits, workers: WorkerGroup
@@ -85,7 +87,10 @@ class Likelihood(ABC):
 
     @cached_property
     def _valid_batches(self) -> list[Batch]:
-        return self._valid.sample(_VALID_ROWS, self._optimisation.batch_size)
+        batches = self._valid.sample(self.valid_rows, self._optimisation.batch_size)
+        if self.valid_rows >= GROUP_ROWS:
+            return batches
+        return batches[: math.ceil(self.valid_rows / self._optimisation.batch_size)]  # it reads whole row groups
 
     @torch.no_grad()
     def validate(self) -> Point:

@@ -85,7 +85,7 @@ class Draws:
         """A mask with a mean of 1."""
         return (self.uniform(*shape) >= rate) / (1 - rate)
 
-    def common_dropout(self, rate: float, *shape: int) -> Tensor:
+    def common_dropout(self, rate: float | Tensor, *shape: int) -> Tensor:
         """One mask for the whole batch, as for a weight."""
         return (torch.rand(shape, generator=self._generator, device=self._workers.device) >= rate) / (1 - rate)
 

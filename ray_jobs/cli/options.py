@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from nlo_core.baselines import BASELINES
+from nlo_core.decoders import DECODERS
 from nlo_core.encoders import ENCODERS
 from nlo_core.events import Event, Notice
 from nlo_core.priors import PRIORS
@@ -76,12 +77,17 @@ class Training:
 
     corpus: Corpora
     out: Annotated[str, _option("RUN", "The folder for the model, the report and the stages.")]
-    preset: Annotated[str | None, _option("NAME", "demo, cpu, gpu or paper. Default: by the hardware.")] = None
+    preset: Annotated[
+        str | None, _option("NAME", "demo, cpu, embeddings, pretrained, gpu or paper. Default: cpu or gpu.")
+    ] = None
     config: Config = None
     assignments: Assignments = None
     workers: Annotated[int | None, _option("N", "Training workers. Default: one for each GPU, or two CPUs.")] = None
     encoder: Annotated[
         str | None, _option("NAME", f"{', '.join(ENCODERS)}, a hub model's name or folder, or a word-vector file.")
+    ] = None
+    decoder: Annotated[
+        str | None, _option("NAME", f"{', '.join(DECODERS)}, or a causal language model's hub name or folder.")
     ] = None
     vectors: Annotated[
         str | None, _option("FILE", "Ready-made vectors in place of an encoder: a row for each sentence.")

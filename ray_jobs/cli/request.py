@@ -43,6 +43,8 @@ def prepare(given: Training, reading: Reading, show: Listener) -> tuple[Plan, Co
         show(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
     plan = Plan(settings, surveyed, identify_pretrained(settings.encoder.name, corpus.vectors), cache)
     plan.check_judges()
+    if not plan.encoder_kind.can_encode and (settings.decoder.lexical or settings.augmentation.copies):
+        show(Notice("With --vectors there is no encoder to call, so the lexical term and augmentation are left out."))
     return plan, corpus, destination
 
 
@@ -63,6 +65,7 @@ def _overrides(given: Training) -> Flat:
         "other_priors": others or None,
         "compute.workers": given.workers,
         "encoder.name": given.encoder or (EXTERNAL if given.vectors else None),
+        "decoder.name": given.decoder,
         "systems": given.systems,
         "seed": given.seed,
         "corpus.limit": given.limit,

@@ -29,9 +29,11 @@ def print_results(results: Results) -> None:
         table.append([name, row["decoding"], f"{row['fppl']:.1f}", f"{row['rppl']:.1f}", *shares])
     print_table(table, text_columns=2)
     _print_studies(metrics)
-    print(f"\nReconstruction BLEU-4 on held-out sentences: {metrics['reconstruction_bleu']:.1f}")
-    if closest := metrics.get("candidates"):
-        print(f"With the closest of {closest['candidates']:,} candidates: {closest['bleu']:.1f}")
+    print(f"\nReconstruction of {metrics['protocol']['reconstructions']:,} held-out sentences from their vectors:")
+    table = [["method", "BLEU-4", "cosine"]]
+    for row in metrics["decoding"]:
+        table.append([row["method"], figure(row["bleu"]), "n/a" if row["cosine"] is None else f"{row['cosine']:.3f}"])
+    print_table(table, text_columns=1)
     print(f"\nModel:  {folder.model}")
     print(f"Report: {folder.report / 'report.html'}")
     if tracking := results.tracking:

@@ -39,7 +39,7 @@ def run_sweep(
                 plans = [plan for _, plan in sweep.decoders]
                 for each in plans:
                     pipeline.fetch_pretrained(each, show)
-                shared = () if sweep.target.is_baseline else ("encoder", "decoder")
+                shared = () if sweep.target.is_baseline else ("encoder", "draft", "decoder", "corrector")
                 networks = [stage for each in plans for stage in each.networks() if stage.name in shared]
                 capacity = cluster.enter_context(pipeline.on_cluster(plan, networks, to.address, show))
                 layout, concurrent = capacity.for_trials(request.concurrent, request.gpus_per_trial, sweep.wanted)
@@ -72,7 +72,8 @@ def run_sweep(
 
 def _prepare_tokens(sweep: SweepState, corpus: Corpus, runner: Runner, show: Listener) -> None:
     """A baseline's trials need no more. Outlines are trained once, to stand beside the winner."""
-    pipeline.build(Builder(sweep.plan, runner, show, corpus), [sweep.plan.corpus, sweep.plan.tokens])
+    stages = [stage for name, stage in sweep.plan.stages.items() if name in ("corpus", "tokens", "constraints")]
+    pipeline.build(Builder(sweep.plan, runner, show, corpus), stages)
     sweep.journal.real = sweep.journal.real or measure_real(sweep.plan, sweep.journal.objective, runner)
     sweep.save()
 

@@ -7,11 +7,13 @@ from typing import TypeVar
 import torch
 
 from nlo_core.corpus.shards import sample_texts
+from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import DivergedError
-from nlo_core.evaluation.scores import reconstruct
+from nlo_core.evaluation.reconstruction import HeldOut
 from nlo_core.generation.strategy import Strategy
-from nlo_core.generation.systems import Baseline, NoisyPrior, load_decoder, load_prior
+from nlo_core.generation.systems import Baseline, NoisyPrior, constraints_of, load_prior, open_decoder
 from nlo_core.generation.writer import Writer
+from nlo_core.metrics.bleu import bleu
 from nlo_core.metrics.curves import temperature_for
 from nlo_core.metrics.moments import Moments, frechet_distance
 from nlo_core.metrics.scorer import Scorer
@@ -48,7 +50,7 @@ class TrialScorer:
         """Of a prior or a baseline. Trials are scored on draw 0, so they differ by their weights and not by luck."""
         seed = derive_seed(plan.settings.seed, "objective", draw)
         if stage.name in plan.baselines:
-            system = Baseline(stage.name, plan.trained_run().part, self._device)
+            system = Baseline(stage.name, plan.trained_run(), self._device)
             return self._of(self._samples(plan, partial(system.sample, seed=seed)), None)
         network = load_prior(stage.part, self._device)
         held_out = Shards("valid", vectors=plan.vectors.folder).sample(_FRECHET_ROWS, _FRECHET_ROWS)[0].vectors
@@ -58,7 +60,8 @@ class TrialScorer:
         if stage is plan.prior and frechet > _DIVERGED_FRECHET:
             name = PRIORS[plan.settings.prior].title
             raise DivergedError(f"The {name} diverged: its vectors lie at a Frechet distance of {frechet:.3g}.")
-        sample = partial(self._writer(plan).sample, NoisyPrior(network, plan.settings.sampling_radius), seed=seed)
+        run = plan.trained_run()
+        sample = partial(self._writer(plan).sample, NoisyPrior.of(network, run.sampling_radius, run), seed=seed)
         return self._of(self._samples(plan, sample), frechet)
 
     def _samples(self, plan: Plan, sample: Callable[[int, Strategy], list[str]]) -> list[str]:
@@ -78,15 +81,18 @@ class TrialScorer:
         return self._of(samples, None) if len(samples) == self._objective.samples else None
 
     def bleu(self, plan: Plan) -> float:
-        return float(reconstruct(plan.trained_run(), self._writer(plan), "valid", self._device)["bleu"])
+        run = plan.trained_run()
+        held_out = HeldOut.of(run, "valid", load_encoder(plan.encoder.part, self._device))
+        return bleu(held_out.decode(run, self._writer(plan, real_words=False)), held_out.texts)
 
     def decodings(self, plan: Plan) -> list[str]:
         """The prior's first vectors, decoded greedily."""
-        prior = load_prior(plan.prior.part, self._device)
+        prior = NoisyPrior.of(load_prior(plan.prior.part, self._device), 0, plan.trained_run())
         return self._writer(plan).sample(prior, _DECODED, Strategy(), plan.settings.seed)
 
-    def _writer(self, plan: Plan) -> Writer:
-        return Writer(load_decoder(plan.trained_run().part, self._device))
+    def _writer(self, plan: Plan, real_words: bool = True) -> Writer:
+        run = plan.trained_run()
+        return Writer(constraints_of(run).on(open_decoder(run, self._device), real_words=real_words))
 
     def _of(self, samples: list[str], frechet: float | None) -> Score:
         return Score(frechet=frechet, **self._scorer.perplexities(self._scorer.words(samples)))

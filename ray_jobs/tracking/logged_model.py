@@ -10,7 +10,7 @@ from pathlib import Path
 
 import nlo_core
 from nlo_core.baselines import BASELINES
-from nlo_core.decoders import DECODERS
+from nlo_core.decoders import loading as decoders
 from nlo_core.encoders.loading import stored_kind
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE
 from nlo_core.storage.location import Location
@@ -72,7 +72,7 @@ def log_model(model: ModelFolder, uri: str, run_id: str | None) -> str:
 def _requirements(model: ModelFolder) -> list[str]:
     """Serving calls the encoder only for `given`, and so only in a model of pairs."""
     parts = model.manifest.parts
-    kinds: list[Component] = [DECODERS[parts["decoder"].kind]]
+    kinds: list[Component] = [decoders.stored_kind(Part.open(model.part("decoder")))]
     kinds += [BASELINES[entry.kind] for name, entry in parts.items() if name.startswith("system/")]
     if Part.open(model.part(f"prior/{model.manifest.default_prior}")).config.get("given"):
         kinds.append(stored_kind(Part.open(model.part("encoder"))))

@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
 import regex
-import sentencex
 
 from nlo_core.corpus.text import clean
 
@@ -82,6 +81,8 @@ def _starts(text: str) -> Iterator[int]:
 
     The library keeps a quotation whole, however long, so it is shown the text with the marks blanked out.
     """
+    import sentencex  # a served model may lack it
+
     unquoted, end = _QUOTE.sub(" ", text), 0
     for piece in filter(None, map(str.strip, sentencex.segment("en", unquoted))):
         first = unquoted.index(piece, end)

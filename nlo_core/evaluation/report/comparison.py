@@ -18,7 +18,10 @@ def compare_systems(run: TrainedRun, rows: Sequence[Row], seconds: Mapping[str, 
         own = [row for row in rows if row["system"] == system and not row["decoding"].startswith("beam")]
         if curve := [(row["fppl"], row["rppl"]) for row in own]:
             matched = {point: rppl_at(share * real, curve) for point, share in POINTS.items()}
-            spent = {"seconds": sum(seconds[stage] for stage in stages), "outside_data": run.has_outside_data(system)}
+            spent = {
+                "seconds": sum(seconds.get(stage, 0) for stage in stages),
+                "outside_data": run.has_outside_data(system),
+            }
             compared.append({"system": system, **matched, **spent})
     compared.sort(key=lambda own: [row["system"] for row in rows].index(str(own["system"])))
     return {"real_fppl": real, "rows": compared, "against": against_the_best(compared, run.language_models)}
@@ -42,7 +45,7 @@ def against_the_best(compared: Sequence[Row], models: Sequence[str]) -> dict[str
 def _stages(run: TrainedRun) -> dict[str, list[str]]:
     """For each system, the stages that count towards its training time."""
     priors = dict(zip(run.generators, run.settings.priors, strict=False))
-    shared = ["encoder", "vectors", "decoder"]
+    shared = ["encoder", "vectors", "token_vectors", "draft", "augmentation", "decoder", "noise"]
     return {name: [*shared, PRIORS[prior].section] for name, prior in priors.items()} | {
         name: [name] for name in run.baselines
     }

@@ -38,6 +38,8 @@ def collect_metrics(run: TrainedRun, stages: Mapping[str, StageResult]) -> Metri
         "version": METRICS_VERSION,
         "protocol": evaluation["protocol"] | {"reconstructions": evaluation["reconstruction"]["sentences"]},
         "reconstruction_bleu": evaluation["reconstruction"]["bleu"],
+        "decoding": _decoding_rows(evaluation),
+        "fitted": {name: stage.summary["notice"] for name, stage in stages.items() if "notice" in stage.summary},
         "prior": run.settings.prior,
         "rows": [
             {key: value for key, value in row.items() if key != "examples"}
@@ -63,6 +65,14 @@ def collect_metrics(run: TrainedRun, stages: Mapping[str, StageResult]) -> Metri
         "comparison": compare_systems(run, evaluation["rows"], seconds),
         **evaluation.get("studies", {}),
     }
+
+
+def _decoding_rows(evaluation: Summary) -> list[Summary]:
+    """Ways to get a held-out sentence back from its vector. Earlier releases measured no cosine and no control."""
+    greedy, closest = evaluation["reconstruction"], evaluation.get("studies", {}).get("candidates")
+    ways = {"greedy": greedy, "nearest training sentence": greedy.get("nearest")}
+    ways |= {f"closest of {closest['candidates']:,} candidates": closest} if closest else {}
+    return [{"method": name, "bleu": own["bleu"], "cosine": own.get("cosine")} for name, own in ways.items() if own]
 
 
 def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, title: str) -> Metrics:

@@ -1,5 +1,6 @@
 """The presets. Each lists how it departs from the defaults, or from the file that it `extends`."""
 
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -9,22 +10,28 @@ from nlo_core.errors import NloError
 from nlo_core.settings.flat import Flat, flatten
 from nlo_core.settings.run import PRESET_REVISION
 
-PRESETS = ("demo", "cpu", "gpu", "paper")
+PRESETS = ("demo", "cpu", "embeddings", "pretrained", "gpu", "paper")
+_BY_DECODER = "with_decoder."
 
 
-def preset_values(preset: str, revision: int) -> Flat:
+def preset_values(preset: str, revision: int, decoder: str | None = None) -> Flat:
+    """A preset's `with_decoder` block has the values that change with the kind of `decoder`."""
     if preset not in PRESETS:
         raise NloError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
     values, superseded = _values(preset), _packaged("superseded")
     for earlier in reversed(range(revision, PRESET_REVISION)):
         values |= flatten(superseded[earlier].get(preset, {}))
-    return values
+    own = f"{_BY_DECODER}{decoder}."
+    return {key: value for key, value in values.items() if not key.startswith(_BY_DECODER)} | {
+        key.removeprefix(own): value for key, value in values.items() if key.startswith(own)
+    }
 
 
 def _values(name: str) -> Flat:
-    tree = _packaged(name)
+    tree = dict(_packaged(name))
     return (_values(tree.pop("extends")) if "extends" in tree else {}) | flatten(tree)
 
 
+@cache
 def _packaged(name: str) -> Any:
     return yaml.safe_load(resources.files(__name__).joinpath(f"{name}.yaml").read_bytes())

@@ -8,6 +8,7 @@ encoder:
   hidden: 256
   bidirectional: false
   bottleneck: 64
+  fit_width: true
   epochs: 1
   min_steps: 600
   max_steps: 2500
@@ -41,6 +42,7 @@ decoder:
   hidden: 256
   dropout: 0.1
   noise: 1.05
+  keep_bleu: 0.65
   direct: true
   gated: true
   vector_scale: 0.25

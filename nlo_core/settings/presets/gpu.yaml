@@ -1,7 +1,6 @@
 # The cpu recipe, wider and for longer, on nearly all of the corpus. These values have not been tuned.
 extends: tuned
 corpus:
-  reference_share: 0.2
   max_valid: 10000
   max_reference: 200000
 tokeniser:

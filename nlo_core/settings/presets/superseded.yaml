@@ -10,3 +10,17 @@
     sampling: {noise: 0}
   paper:
     encoder: {task_weight: 0}
+2:
+  demo:
+    corpus: &half {reference_share: 0.45, max_valid: null, max_reference: null}
+    sampling: &unconstrained {real_words: false, no_loops: false}
+  cpu:
+    corpus: *half
+    encoder: {fit_width: false}
+    decoder: {keep_bleu: null}
+    sampling: *unconstrained
+  gpu:
+    corpus: {reference_share: 0.2}
+    encoder: {fit_width: false}
+    decoder: {keep_bleu: null, lexical: false}
+    sampling: *unconstrained

@@ -1,0 +1,61 @@
+"""`transformer`: a small GPT with a key-value cache. A projection of the vector is added to every layer's input."""
+
+from dataclasses import asdict, dataclass
+
+from torch import Tensor, nn
+
+from nlo_core.corpus.survey import Survey
+from nlo_core.corpus.tokenisers import Tokeniser
+from nlo_core.decoders.kind import DecoderKind, LayeredSettings
+from nlo_core.errors import NloError
+from nlo_core.networks.decoder import NeuralDecoder
+from nlo_core.networks.transformer import TransformerDecoder, TransformerShape
+from nlo_core.settings.fields import Count
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.data import TrainingData
+
+
+class TransformerSettings(LayeredSettings):
+    heads: Count = 4
+
+
+@dataclass(frozen=True)
+class OutlineTransformerShape(TransformerShape):
+    vector_width: int
+
+
+class OutlineTransformer(TransformerDecoder):
+    def __init__(self, shape: OutlineTransformerShape, tokeniser: Tokeniser, dropout: float = 0) -> None:
+        super().__init__(shape, tokeniser, dropout)
+        self.projection = nn.Linear(shape.vector_width, shape.layers * shape.width, bias=False)
+
+    def shifts(self, vectors: Tensor) -> Tensor:
+        """At its own scale the vector would drown the embeddings."""
+        projected: Tensor = self.projection(vectors) * 0.5 * self.shape.vector_width**-0.5
+        return projected.unflatten(1, (self.shape.layers, 1, self.shape.width))
+
+    def save(self, folder: Location) -> None:
+        save_part(folder, self.kind, asdict(self.shape), self, version=3)
+
+
+class Transformer(DecoderKind):
+    """Its width is `decoder.embedding`."""
+
+    settings = TransformerSettings
+
+    def check(self, settings: Settings, survey: Survey) -> None:
+        super().check(settings, survey)
+        if (own := settings.of(TransformerSettings)).embedding % own.heads:
+            raise NloError(f"decoder.embedding, {own.embedding}, must be a multiple of decoder.heads, {own.heads}.")
+
+    def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
+        own = settings.of(TransformerSettings)
+        shape = OutlineTransformerShape(data.tokeniser.size, own.embedding, own.layers, own.heads, data.longest, width)
+        decoder = OutlineTransformer(shape, data.tokeniser, own.dropout)
+        decoder.start_as_unigram(data.tokens(None)[0])
+        return decoder
+
+    def load(self, part: Part, tokeniser: Tokeniser) -> NeuralDecoder:
+        return part.restore(OutlineTransformer(OutlineTransformerShape(**part.config), tokeniser))

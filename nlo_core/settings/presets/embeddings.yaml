@@ -1,0 +1,40 @@
+# For turning a hub encoder's vectors back into text, on a laptop.
+extends: cpu
+prior: flow  # the small GAN cannot cover a space this wide
+corpus:
+  max_valid: 1000
+tokeniser:
+  size: 6000
+  min_count: 2
+encoder:
+  name: sentence-transformers/all-MiniLM-L6-v2
+vectors:
+  whiten: 0.5
+decoder:
+  noise: 0.5
+  lexical: true
+  epochs: 2.5
+  max_steps: 4000
+  batch_size: 64
+  learning_rate: 0.004
+augmentation:
+  copies: 20
+  max_sentences: 80000
+  draft_epochs: 5
+  draft_steps: 750
+corrector:
+  enabled: true
+  epochs: 1
+  max_steps: 500
+  batch_size: 32
+  learning_rate: 0.01
+  warmup_steps: 20
+flow:
+  steps: 1500
+evaluation:
+  samples: 5000
+  temperatures: [0.7, 1.0]
+  beam: null
+  interpolations: 0
+  neighbours: 200
+  steered_samples: 1000
