@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from nlo_core.corpus.in_memory import as_strings
 from nlo_core.corpus.reading.labels import spell
 from nlo_core.corpus.text import clean
 from nlo_core.errors import NloError
@@ -111,8 +112,11 @@ class OutlineModel:
         check_candidates(candidates)
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=0)
         try:
+            if isinstance(vectors, list | tuple) and vectors and all(isinstance(row, torch.Tensor) for row in vectors):
+                vectors = torch.stack(list(vectors))
+            vectors = vectors.float().numpy(force=True) if isinstance(vectors, torch.Tensor) else vectors
             rows = torch.from_numpy(np.asarray(vectors).astype(np.float32, order="C"))
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:
             raise NloError(f"decode takes an array of numbers, as encode gives it: {error}") from error
         if rows.ndim != 2 or rows.shape[1] != self.width:
             raise NloError(f"This model decodes vectors of shape (n, {self.width}); got {tuple(rows.shape)}.")
@@ -201,10 +205,7 @@ class OutlineModel:
 
 
 def _cleaned(sentences: Iterable[str], method: str) -> list[str]:
-    texts = list(sentences)
-    if isinstance(sentences, str) or not all(isinstance(text, str) for text in texts):
-        raise NloError(f"{method} takes a list of strings, one for each sentence.")
-    return [clean(text) for text in texts]
+    return [clean(text) for text in as_strings(sentences, method)]
 
 
 def _steering(label: str | None, given: str | None, code: int | None) -> Steering:

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from nlo_core.errors import NloError
+from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.private import LOOPBACK, private_environment
 
 _OBJECT_STORE_BYTES = 2**30  # data travels as Parquet files, so little passes through Ray's store
@@ -82,7 +82,7 @@ def _private() -> Iterator[None]:
     from nlo_core.kernels.devices import gpu_count
 
     home, before = os.path.expanduser("~"), set(psutil.Process().children(recursive=True))
-    with tempfile.TemporaryDirectory(prefix="nlo-home-") as scratch:
+    with scratch_folder() as scratch:
         os.environ.update(private_environment(Path(scratch)))
         for name, value in _LEAN.items():
             os.environ.setdefault(name, value)

@@ -6,11 +6,11 @@ events back to the driver. Neither it nor Ray Train's controller imports torch.
 """
 
 import itertools
-import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlo_core.errors import NloError
 from nlo_core.events import Event, Listener, Notice, ignore
+from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.capacity import Layout
 from ray_jobs.private import LOOPBACK
 from ray_jobs.rendezvous import FileRendezvous
@@ -64,10 +65,9 @@ class TrainerPool:
         dispatcher: Any = ray.remote(Dispatcher)
         self._dispatcher = dispatcher.options(num_cpus=0, scheduling_strategy=here).remote()
         # The loop writes its own checkpoints, so Ray Train's storage holds only its bookkeeping.
-        self._scratch = tempfile.TemporaryDirectory(prefix="nlo-train-", ignore_cleanup_errors=True)
-        self._dispatcher.start.remote(
-            layout, layout.bundle if reserves else {"CPU": 0, "memory": 2**20}, self._scratch.name
-        )
+        self._cleanup = ExitStack()
+        scratch = self._cleanup.enter_context(scratch_folder())
+        self._dispatcher.start.remote(layout, layout.bundle if reserves else {"CPU": 0, "memory": 2**20}, scratch)
 
     def suits(self, layout: Layout) -> bool:
         """The whole pool can train, or its leader alone, unless that would hold idle workers' resources."""
@@ -99,7 +99,7 @@ class TrainerPool:
     def kill(self) -> None:
         """The dispatcher owns the `fit`, so any workers end with it."""
         ray.kill(self._dispatcher)
-        self._scratch.cleanup()
+        self._cleanup.close()
 
     def _collect(self) -> list[Event | _Done | _Ended]:
         time.sleep(_POLL_SECONDS)

@@ -2,11 +2,10 @@
 
 from importlib import resources
 
-import yaml
 from pydantic import ValidationError
 
 from nlo_core.errors import NloError
-from nlo_core.settings.flat import Flat
+from nlo_core.settings.flat import Flat, parse_yaml
 from nlo_core.storage.location import Location
 from tune_spaces import RESERVED_SPACES, SPACES
 from tune_spaces.space import SPACE_VERSION, SpaceFile
@@ -20,10 +19,7 @@ def read_space(name: str) -> SpaceFile:
         data = file.read_bytes()
     else:
         raise NloError(f"There is no space {name!r}. Choose from {', '.join(SPACES)}, or name a YAML file.")
-    try:
-        tree = yaml.safe_load(data)
-    except yaml.YAMLError as error:
-        raise NloError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
+    tree = parse_yaml(data, f"{name} is not valid YAML")
     if not isinstance(tree, dict) or not isinstance(tree.get("settings"), dict):
         raise NloError(f"{name} must list what to search, as in `settings: {{decoder.noise: [0.8, 1.2]}}`.")
     if tree.get("version", SPACE_VERSION) != SPACE_VERSION:

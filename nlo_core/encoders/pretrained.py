@@ -40,7 +40,12 @@ def _configured(name: str, settings: HubEncoderSettings) -> Any:
     if settings.layer:
         if settings.layer > (layers := getattr(getattr(model[0], "config", None), "num_hidden_layers", 0)):
             raise NloError(f"encoder.layer is {settings.layer}, and {name} has {layers} layers.")
-        model = _open(name, "cpu", config_kwargs={"num_hidden_layers": settings.layer})
+        # Newer architectures also list something for each layer, such as its kind of attention.
+        listed = {
+            key: value for key, value in vars(model[0].config).items() if "layer" in key and isinstance(value, list)
+        }
+        cut = {key: value[: settings.layer] for key, value in listed.items() if len(value) == layers}
+        model = _open(name, "cpu", config_kwargs={"num_hidden_layers": settings.layer} | cut)
     if settings.pooling:
         if len(model) < 2 or not hasattr(pooler := model[1], "pooling_mode"):
             raise NloError(f"{name} has no pooling to choose. Leave encoder.pooling out.")

@@ -41,7 +41,8 @@ class EvaluationContext:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(sample_texts(self.run.corpus, "reference", self.settings.max_reference))
+        reference = sample_texts(self.run.corpus, "reference", self.settings.max_reference)
+        return Scorer(reference, version=self.run.settings.text_version)
 
     @cached_property
     def frechet_scorer(self) -> FrechetScorer:

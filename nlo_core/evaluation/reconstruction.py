@@ -23,15 +23,16 @@ class HeldOut:
     texts: list[str]
     vectors: np.ndarray
     """As the encoder gives them."""
+    text_version: int
 
     @classmethod
     def of(cls, run: TrainedRun, split: str, encoder: Encoder) -> Self:
         count = run.settings.evaluation.reconstructions
         texts = shuffled(sample_texts(run.corpus, split, count))
         if run.encoder.can_encode:
-            return cls(texts, encoder.encode(texts))
+            return cls(texts, encoder.encode(texts), run.settings.text_version)
         stored = vector_matrix(sample_column(run.vectors, split, "vector", count, seed=0))
-        return cls(texts, stored[shuffled(list(range(len(stored))))].astype(np.float32))
+        return cls(texts, stored[shuffled(list(range(len(stored))))].astype(np.float32), run.settings.text_version)
 
     def decode(self, run: TrainedRun, writer: Writer) -> list[str]:
         outlines = Transform.load(run.part("transform"))(torch.from_numpy(self.vectors))
@@ -40,7 +41,7 @@ class HeldOut:
     def compare(self, outputs: list[str], encoder: Encoder | None) -> Summary:
         """BLEU, and the mean cosine to the outputs' own vectors if there is an encoder to call."""
         cosine = None if encoder is None else float(cosines(self.vectors, encoder.encode(outputs)).mean())
-        return {"bleu": bleu(outputs, self.texts), "cosine": cosine}
+        return {"bleu": bleu(outputs, self.texts, self.text_version), "cosine": cosine}
 
 
 def study_reconstruction(context: EvaluationContext) -> Summary:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from nlo_core.corpus.shards import MapShards, read_shard, shard_names, vector_column, vector_matrix, write_shard
 from nlo_core.corpus.text import protocol_words
 from nlo_core.metrics.overlap import copied_from, union
+from nlo_core.settings.run import TEXT_VERSION
 from nlo_core.storage.location import Location
 
 _WANTED, _QUERIES = "wanted.parquet", "queries.parquet"
@@ -29,14 +30,15 @@ def search_training(
     queries: np.ndarray,
     centre: np.ndarray,
     map_shards: MapShards,
+    version: int = TEXT_VERSION,
 ) -> tuple[np.ndarray, Nearest]:
     """Which sorted hashes of `wanted` are of a training sentence or 4-gram, and each query's nearest sentence.
 
-    The tasks read both from files in `scratch`. They import no torch, so they start quickly.
+    Of a pair, both sides can be copied. The tasks read both from files in `scratch`. They import no torch, so they start quickly.
     """
     write_shard(scratch / _WANTED, pa.table({"hash": wanted}))
     write_shard(scratch / _QUERIES, pa.table({"vector": vector_column(queries)}))
-    found = map_shards(partial(_search_shard, corpus, vectors, scratch, centre), shard_names(corpus, "train"))
+    found = map_shards(partial(_search_shard, corpus, vectors, scratch, centre, version), shard_names(corpus, "train"))
     for name in (_WANTED, _QUERIES):
         (scratch / name).delete()
     return union(copied for copied, _ in found), reduce(_nearer, (nearest for _, nearest in found))
@@ -49,13 +51,15 @@ def nearest_training(corpus: Location, vectors: Location, queries: np.ndarray, m
 
 
 def _search_shard(
-    corpus: Location, vectors: Location, scratch: Location, centre: np.ndarray, name: str
+    corpus: Location, vectors: Location, scratch: Location, centre: np.ndarray, version: int, name: str
 ) -> tuple[np.ndarray, Nearest]:
-    texts = read_shard(corpus / name, ["text"])["text"].to_numpy()
+    texts = [
+        text for side in read_shard(corpus / name, ["text", "given"]).columns for text in side.drop_null().to_pylist()
+    ]
     wanted, queries = (read_shard(scratch / file).column(0) for file in (_WANTED, _QUERIES))
-    copied = copied_from([protocol_words(text) for text in texts], wanted.to_numpy())
+    copied = copied_from([protocol_words(text, version=version) for text in texts], wanted.to_numpy())
     if not len(queries):
-        return copied, Nearest(np.empty(0), texts[:0])
+        return copied, Nearest(np.empty(0), np.empty(0, object))
     return copied, _nearest_in(corpus, vectors, vector_matrix(queries), centre, name)
 
 

@@ -1,10 +1,10 @@
 """How the next token is chosen."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
 from nlo_core.errors import NloError
+from nlo_core.settings.run import MAX_TEMPERATURE
 
 DEFAULT_TEMPERATURE = 0.7
 """At 1, a subword model of this size invents words."""
@@ -31,8 +31,8 @@ class Strategy:
         default_temperature: float,
     ) -> Self:
         """The strategy that a user's options ask for."""
-        if temperature is not None and not (math.isfinite(temperature) and temperature >= 0):
-            raise NloError(f"The temperature must be 0 (greedy) or more; got {temperature}.")
+        if temperature is not None and not 0 <= temperature <= MAX_TEMPERATURE:
+            raise NloError(f"The temperature must be 0 (greedy) or more, up to {MAX_TEMPERATURE:g}; got {temperature}.")
         if top_k is not None and top_k < 1:
             raise NloError(f"top-k must be 1 or more; got {top_k}.")
         if top_p is not None and not 0 < top_p <= 1:

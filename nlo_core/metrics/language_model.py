@@ -5,14 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Literal, Protocol
 
 from nlo_core.errors import RunFailedError
 from nlo_core.metrics.arpa import write_arpa
 from nlo_core.metrics.kneser_ney import KneserNey, Words
+from nlo_core.storage.scratch import scratch_folder
 
 Route = Literal["lmplz+kenlm", "builtin+kenlm", "builtin"]
 """What estimates the model, and what queries it."""
@@ -31,9 +32,23 @@ def find_lmplz() -> str | None:
     return shutil.which("lmplz") or shutil.which("lmplz", path=os.path.dirname(sys.executable))
 
 
+@cache
+def _has_kenlm() -> bool:
+    try:
+        import kenlm  # noqa: F401
+    except (ImportError, OSError) as error:
+        if importlib.util.find_spec("kenlm"):
+            fix = "Rebuild it with `pip install --force-reinstall --no-cache-dir kenlm`."
+            print(
+                f"Warning: kenlm cannot be imported ({error}), so nlo's own n-gram model scores. {fix}", file=sys.stderr
+            )
+        return False
+    return True
+
+
 def available_routes() -> list[Route]:
     """The preferred one first."""
-    if importlib.util.find_spec("kenlm") is None:
+    if not _has_kenlm():
         return ["builtin"]
     return ["lmplz+kenlm", "builtin+kenlm", "builtin"] if find_lmplz() else ["builtin+kenlm", "builtin"]
 
@@ -41,7 +56,7 @@ def available_routes() -> list[Route]:
 def fit(sentences: Sequence[Words], order: int, vocab_pad: int, route: Route) -> LanguageModel:
     if route == "builtin":
         return KneserNey.fit(sentences, order, vocab_pad)
-    with tempfile.TemporaryDirectory(prefix="nlo-ngram-") as scratch:
+    with scratch_folder() as scratch:
         arpa = Path(scratch) / "model.arpa"
         if route == "lmplz+kenlm":
             _run_lmplz(sentences, order, vocab_pad, arpa)

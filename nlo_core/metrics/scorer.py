@@ -10,8 +10,9 @@ from nlo_core.metrics import language_model
 from nlo_core.metrics.kneser_ney import Words
 from nlo_core.metrics.language_model import Route
 from nlo_core.metrics.overlap import ORDERS, Hashes, among, share, union
+from nlo_core.metrics.self_bleu import self_bleu
+from nlo_core.settings.run import TEXT_VERSION
 
-PROTOCOL_VERSION = 1
 ORDER = 5
 
 Scores = dict[str, Any]
@@ -28,8 +29,9 @@ class Scorer:
         order: int = ORDER,
         vocab_pad: int | None = None,
         route: Route | None = None,
+        version: int = TEXT_VERSION,
     ) -> None:
-        self._tokenized, self._order = tokenized, order
+        self._tokenized, self._order, self._version = tokenized, order, version
         self._route = route or language_model.available_routes()[0]
         self._reference = self.words(reference)
         self._known = {n: union([hashes]) for n, hashes in Hashes.of(self._reference).ngrams.items()}
@@ -38,11 +40,11 @@ class Scorer:
         self._forward = self._fit(self._reference)
 
     def words(self, sentences: Sequence[str]) -> list[list[str]]:
-        return [protocol_words(sentence, tokenized=self._tokenized) for sentence in sentences]
+        return [protocol_words(sentence, tokenized=self._tokenized, version=self._version) for sentence in sentences]
 
     def protocol(self, samples: int) -> dict[str, Any]:
         return {
-            "version": PROTOCOL_VERSION,
+            "version": self._version,
             "order": self._order,
             "vocab_pad": self._vocab_pad,
             "tokenized": self._tokenized,
@@ -72,7 +74,7 @@ class Scorer:
         for n in ORDERS:
             scores[f"distinct_{n}grams"] = len(union([hashes.ngrams[n]]))
             scores[f"valid_{n}grams"] = share(among(hashes.ngrams[n], self._known[n]))
-        return scores
+        return scores | {f"self_bleu_{order}": value for order, value in self_bleu(samples).items()}
 
     def _fit(self, sentences: Sequence[Words]) -> language_model.LanguageModel:
         return language_model.fit(sentences, self._order, self._vocab_pad, self._route)

@@ -1,13 +1,13 @@
 """What all that load a model from the Hugging Face hub have in common."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from nlo_core.errors import NloError
 from nlo_core.storage.location import Location
+from nlo_core.storage.scratch import scratch_folder
 
 
 def require_hub(user: str) -> None:
@@ -36,7 +36,7 @@ def loading(failure: str) -> Iterator[None]:
 @contextmanager
 def saving_to(folder: Location) -> Iterator[str]:
     """A local path for a library to save into, which is then copied to `folder`."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         yield scratch
         Location.parse(scratch).copy_folder_to(folder)
 

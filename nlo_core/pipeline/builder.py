@@ -1,6 +1,5 @@
 """Bringing stages up to date: each is reused if it is finished, and otherwise built and published."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.prepare import build_corpus, build_tokens
 from nlo_core.pipeline.runner import Runner
 from nlo_core.pipeline.stage import Stage
+from nlo_core.pipeline.stopwatch import stopwatch
 from nlo_core.storage.lease import LeaseHeldError, lease
 from nlo_core.training.component import Summary
 
@@ -67,10 +67,10 @@ class Builder:
             "evaluation": lambda: build_evaluation(plan, runner),
         }
         self.listener(Started(stage.title))
-        began = time.monotonic()
         stage.resume_or_clear()
-        summary = build_component(plan, stage, runner) if stage.component else work[stage.name]()
-        stage.publish(summary | {"seconds": time.monotonic() - began})
+        with stopwatch(stage.folder / "seconds.json") as seconds:
+            summary = build_component(plan, stage, runner) if stage.component else work[stage.name]()
+        stage.publish(summary | {"seconds": seconds()})
 
     def _users_files(self, stage: Stage) -> Corpus:
         if self.corpus is None:

@@ -20,7 +20,6 @@ from nlo_core.evaluation.studies.pairs import pair_systems, study_pairs
 from nlo_core.evaluation.studies.perplexity import study_perplexity
 from nlo_core.evaluation.studies.shifts import study_shifts
 from nlo_core.evaluation.trained_run import TrainedRun
-from nlo_core.metrics.bleu import bleu
 from nlo_core.metrics.overlap import copy_rates, union
 from nlo_core.networks.gaussian import Gaussian
 from nlo_core.networks.transform import Transform
@@ -50,7 +49,9 @@ def build_evaluation(plan: Plan, runner: Runner) -> Summary:
     centre = Transform.load(plan.transform.part).undo(mean).numpy()
     vectors = np.concatenate([np.empty((0, len(centre))), *(group.vectors for group in queries)])
     copyable = union(hashes.copyable() for _, hashes in scored)
-    copied, nearest = search_training(run.corpus, run.vectors, folder, copyable, vectors, centre, runner.map)
+    copied, nearest = search_training(
+        run.corpus, run.vectors, folder, copyable, vectors, centre, runner.map, run.settings.text_version
+    )
     found["neighbours"] = queries and {"rows": describe_neighbours(queries, nearest)}
     found["pairs"] = judged and {"judge": plan.settings.evaluation.judge, "rows": judged}
     found["perplexity"] = perplexities and {"rows": perplexities}
@@ -58,7 +59,7 @@ def build_evaluation(plan: Plan, runner: Runner) -> Summary:
     held_out = reconstruction.pop("held_out")
     control = nearest_training(run.corpus, run.vectors, held_out.vectors, runner.map)
     reconstruction["nearest"] = {
-        "bleu": bleu(control.texts.tolist(), held_out.texts),
+        "bleu": held_out.compare(control.texts.tolist(), None)["bleu"],
         "cosine": 1 - float(control.distances.mean()),
     }
     return {

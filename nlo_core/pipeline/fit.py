@@ -11,6 +11,7 @@ from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import Runner
 from nlo_core.pipeline.stage import Stage
 from nlo_core.storage.parts import Part
+from nlo_core.training.checkpoints import Checkpoints
 from nlo_core.training.component import Summary
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective, train
@@ -29,7 +30,8 @@ def build_component(plan: Plan, stage: Stage, runner: Runner) -> Summary:
     else:
         data = training_data(plan, stage)
         summary = kind.prepare(settings, data, runner.map)
-        runner.train(stage.name, partial(_train, plan, stage))
+        if not (stage.curve() and (stage.part / "part.json").is_file()):  # unless an earlier attempt stored it
+            runner.train(stage.name, partial(_train, plan, stage))
         data.scratch.delete()
         summary["last"] = stage.curve()[-1]
     return summary | {"width": kind.width(Part.open(stage.part))} if isinstance(kind, EncoderKind) else summary
@@ -59,12 +61,15 @@ def _train(plan: Plan, stage: Stage, workers: WorkerGroup, listener: Listener) -
         curve = train(
             objective, workers, stage.checkpoints(), under_stage_name, plan.settings.compute.checkpoint_seconds
         )
-    except torch.OutOfMemoryError as error:
+    except (RuntimeError, MemoryError) as error:
+        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
+            raise
         name = stage.component.section
         raise RunFailedError(
-            f"The GPU ran out of memory while training the {name}. Lower {name}.batch_size, or {name}.hidden; "
-            "finished stages are kept."
+            f"The {'GPU' if isinstance(error, torch.OutOfMemoryError) else 'machine'} ran out of memory while training "
+            f"the {name}. Lower {name}.batch_size, or {name}.hidden; finished stages are kept."
         ) from error
     if workers.is_leader:
-        stage.curve_file.write_json(curve)
         objective.save(stage.part)
+        stage.curve_file.write_json(curve)  # last, so that it shows the part to be whole
+        Checkpoints(stage.checkpoints(), objective.steps, objective.steady_steps).prune(keep=0)

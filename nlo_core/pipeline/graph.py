@@ -48,6 +48,7 @@ def stage_graph(settings: Settings, survey: Survey, pretrained: Identity | None,
     add, fit = graph.add, graph.fit
     seed, kind = {"seed": settings.seed}, encoder_kind(settings.encoder.name, pretrained)
     text = {"text": survey.digest} | settings.corpus.changed() | (seed if settings.corpus.limit else {})
+    text |= {"givens_held_out": True} if survey.paired and settings.text_version > 1 else {}
     corpus = add("corpus", "Split the corpus", [], Key(text))
     tokens = add("tokens", "Tokenise", [corpus], Key(settings.tokeniser.changed()))
     limits = settings.sampling.changed(without={"noise"})
@@ -64,7 +65,7 @@ def stage_graph(settings: Settings, survey: Survey, pretrained: Identity | None,
     priors = [fit(PRIORS[name], [vectors, transform]) for name in settings.priors]
     baselines = [fit(BASELINES[name], [tokens]) for name in settings.systems]
     sampling = {"sampling": changed} if (changed := settings.sampling.changed()) else {}
-    scoring = settings.evaluation.changed() | sampling | seed
+    scoring = settings.evaluation.changed() | sampling | seed | ({"protocol": 2} if settings.text_version > 1 else {})
     scoring |= {
         key: settings.model_identity(f"evaluation.{key}") for key in {*settings.evaluation.model_names} & {*scoring}
     }

@@ -55,7 +55,10 @@ def build_corpus(plan: "Plan", corpus: Corpus, runner: "Runner") -> "Summary":
     splitter = Splitter.of(settings, sentences, brought)
     held_out = {split: np.array(sorted(identities), np.uint64) for split, identities in brought.items()}
     held_out = held_out if settings.drop_overlap else {}
-    results = runner.map(partial(split_shard, folder, settings, splitter, held_out), names)
+    scored = np.empty(0, np.uint64)
+    if plan.survey.paired and plan.settings.text_version > 1 and settings.drop_overlap:
+        scored = np.concatenate([scored, *runner.map(partial(reference_identities, folder, splitter), names)])
+    results = runner.map(partial(split_shard, folder, settings, splitter, held_out, scored), names)
     (folder / "raw").delete()
 
     counts = sum((counts for counts, _, _ in results), Counter[str]())
@@ -96,14 +99,32 @@ def limited(plan: "Plan") -> np.ndarray:
     return choose(total, plan.settings.corpus.limit or total, plan.settings.seed, "limit")
 
 
+def reference_identities(folder: Location, splitter: Splitter, name: str) -> np.ndarray:
+    rows = (
+        (identity(row["text"]), row["split"])
+        for row in read_shard(folder / "raw" / name, ["text", "split"]).to_pylist()
+    )
+    return np.array([own for own, split in rows if (split or splitter.split(own)) == "reference"], np.uint64)
+
+
 def split_shard(
-    folder: Location, settings: CorpusSettings, splitter: Splitter, held_out: dict[str, np.ndarray], name: str
+    folder: Location,
+    settings: CorpusSettings,
+    splitter: Splitter,
+    held_out: dict[str, np.ndarray],
+    scored: np.ndarray,
+    name: str,
 ) -> tuple[Counter[str], Counter[str], np.ndarray]:
-    """Returns the rows in each split or dropped for each reason, the training labels' counts, and the kept hashes."""
+    """Returns the rows in each split or dropped for each reason, the training labels' counts, and the kept hashes.
+
+    A training pair is dropped if its given sentence is among `scored`, the hashes of the reference's sentences.
+    """
     table = read_shard(folder / "raw" / name)
     texts, givens = table["text"].to_pylist(), table["given"].to_pylist()
     identities = np.array([identity(text) for text in texts], np.uint64)
     held = {split: np.isin(identities, held_out.get(split, identities[:0])) for split in ("valid", "reference")}
+
+    leaks = np.isin(np.array([identity(given) if len(scored) else 0 for given in givens], np.uint64), scored)
 
     def outcome(row: int, split: str) -> str:
         if split == "reference":
@@ -112,7 +133,8 @@ def split_shard(
             return "too_long"
         if held["reference"][row] or (split == _UNSPLIT and held["valid"][row]):
             return "held_out"
-        return split or splitter.split(int(identities[row]))
+        split = split or splitter.split(int(identities[row]))
+        return "held_out" if split == "train" and leaks[row] else split
 
     outcomes = np.array([outcome(row, split) for row, split in enumerate(table["split"].to_pylist())])
     table = table.set_column(ROWS.get_field_index("split"), ROWS.field("split"), pa.array(outcomes))

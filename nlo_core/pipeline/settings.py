@@ -3,7 +3,6 @@
 import difflib
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import ValidationError, create_model
 
 from nlo_core.baselines import BASELINES
@@ -15,7 +14,7 @@ from nlo_core.errors import NloError
 from nlo_core.networks.hub import folder_checksum
 from nlo_core.priors import PRIORS
 from nlo_core.settings.fields import LENGTH_SETTINGS, Optimisation, Section
-from nlo_core.settings.flat import Flat, flatten, nested
+from nlo_core.settings.flat import Flat, flatten, nested, parse_yaml
 from nlo_core.settings.presets import preset_values
 from nlo_core.settings.run import PRESET_REVISION, SETTINGS_VERSION, Names, Settings
 from nlo_core.storage.location import Location
@@ -60,10 +59,7 @@ def resolve_settings(preset: str, overrides: Flat) -> Settings:
 def read_settings(file: Location) -> Flat:
     if not file.is_file():
         raise NloError(f"There is no settings file at {file}.")
-    try:
-        tree = yaml.safe_load(file.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise NloError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
+    tree = parse_yaml(file.read_bytes(), f"{file} is not valid YAML") or {}
     if not isinstance(tree, dict):
         raise NloError(f"{file} must hold settings, such as `decoder: {{noise: 0.8}}`.")
     if tree.get("version", SETTINGS_VERSION) != SETTINGS_VERSION:

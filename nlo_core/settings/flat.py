@@ -1,11 +1,13 @@
 """Settings by dotted key, such as `decoder.noise`: the form in which presets, files and `--set` are merged."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from nlo_core.errors import NloError
 
 Flat = dict[str, Any]
+_MAX_DEPTH, _MAX_VALUES = 16, 100_000
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
@@ -18,18 +20,36 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
     return flat
 
 
-def parse_assignments(assignments: Sequence[str]) -> Flat:
+def parse_yaml(text: str | bytes, failure: str) -> Any:
+    """`failure` is the start of the error's message. An alias can make a short text into a huge or endless value."""
     import yaml  # a served model has no use for it, and may lack it
 
+    too_large = NloError(
+        f"{failure}: it is nested past {_MAX_DEPTH} levels, or has over {_MAX_VALUES:,} values. Flatten it."
+    )
+    try:
+        level = [tree := yaml.safe_load(text)]
+    except (yaml.YAMLError, ValueError) as error:
+        raise NloError(f"{failure}: {' '.join(str(error).split())}") from error
+    except RecursionError as error:
+        raise too_large from error
+    for _ in range(_MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        if not (level := list(islice(chain.from_iterable(inner), _MAX_VALUES))):
+            return tree
+        if len(level) == _MAX_VALUES:
+            break
+    raise too_large
+
+
+def parse_assignments(assignments: Sequence[str]) -> Flat:
     flat: Flat = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals or not value.strip():
             raise NloError(f"--set takes KEY=VALUE, such as decoder.noise=0.8; got {assignment!r}.")
-        try:
-            flat |= flatten({key.strip(): yaml.safe_load(value)})
-        except yaml.YAMLError as error:
-            raise NloError(f"Cannot read the value in --set {assignment}. Write a list as [a, b].") from error
+        failure = f"Cannot read the value in --set {assignment[:100]} (write a list as [a, b])"
+        flat |= flatten({key.strip(): parse_yaml(value, failure)})
     return flat
 
 

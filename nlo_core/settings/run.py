@@ -10,6 +10,10 @@ from nlo_core.settings.flat import Flat, flatten
 SETTINGS_VERSION = 1
 PRESET_REVISION = 3
 """Raise it when a preset changes a value, and put the old one in `presets/superseded.yaml`."""
+TEXT_VERSION = 2
+"""Of how files are read and cleaned, and of the scoring protocol's words."""
+MAX_TEMPERATURE = 1e38
+"""Beyond it, float32 logits cannot be divided."""
 MAX_SEED = 2**32 - 1
 
 SectionType = TypeVar("SectionType", bound=Section)
@@ -91,7 +95,12 @@ class SamplingSettings(Section):
 class EvaluationSettings(Section):
     model_names = ("judge", "frechet_encoder")
     samples: Count = 100_000
-    temperatures: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.5, 0.7, 0.85, 1.0)
+    temperatures: Annotated[tuple[Annotated[Positive, Field(le=MAX_TEMPERATURE)], ...], Field(min_length=1)] = (
+        0.5,
+        0.7,
+        0.85,
+        1.0,
+    )
     beam: Annotated[int, Field(ge=2, le=100)] | None = 5
     max_reference: Count = 200_000
     reconstructions: Count = 2000
@@ -167,6 +176,11 @@ class Settings(Section):
     def priors(self) -> list[str]:
         """The priors to train, the model's own first."""
         return list(dict.fromkeys([self.prior, *self.other_priors]))
+
+    @property
+    def text_version(self) -> int:
+        """A run goes on reading and scoring text as it did when it began."""
+        return 1 if self.preset_revision < 3 else TEXT_VERSION
 
     def model_identity(self, key: str) -> str:
         """What a stage's key holds for a setting that names a pretrained model: its files' hash, or its hub name."""

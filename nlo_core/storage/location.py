@@ -5,7 +5,6 @@ import io
 import json
 import os
 import shutil
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from nlo_core.errors import NloError
+from nlo_core.storage.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Location:
         if self.is_local:
             yield self.path
             return
-        with tempfile.TemporaryDirectory() as copy:
+        with scratch_folder() as copy:
             self.copy_folder_to(Location.parse(copy))
             yield copy
 

@@ -99,8 +99,6 @@ def train(
 
     if workers.is_leader and objective.steps % objective.validate_steps:
         validate(curve[-1])
-    if workers.is_leader:
-        checkpoints.prune(keep=0)
     listener(Advanced(objective.steps, objective.steps))
     return curve
 

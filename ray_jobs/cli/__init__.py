@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that `nlo --help` is quick."""
 
 import io
+import re
+import signal
 import sys
 from typing import NoReturn
 
@@ -42,6 +44,10 @@ def main() -> None:
     """Exits with 2 for a mistake in the input, 1 for work that failed, and 130 after Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as corpora are read, whatever the locale
+    for argument in sys.argv[1:]:
+        if re.search("[\ud800-\udfff]", argument):  # how Python keeps bytes that it cannot decode
+            _fail(f"The argument {argument!a} is not UTF-8. Retype it, or rename the file.", 2)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is treated as Ctrl-C
     try:
         app(prog_name="nlo")
     except NloError as error:

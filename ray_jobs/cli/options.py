@@ -62,13 +62,15 @@ class Reading:
     given_column: Annotated[str | None, _option("NAME", "Its column of sentences that the others answer.")] = None
     prose: Prose = False
     encoding: Encoding = "utf-8"
+    split: Annotated[str | None, _option("NAME", "One split of a JSON file, or one sheet of a workbook.")] = None
+    role: Annotated[str | None, _option("NAME", "Of conversations, keep this role's turns, such as user.")] = None
 
-    def source(self, *addresses: str) -> "Source":
+    def source(self, *addresses: str, **more: Any) -> "Source":
         from nlo_core.corpus.reading.options import ReadOptions
         from nlo_core.corpus.reading.source import Source
 
         others = {name: value for name, value in vars(self).items() if name != "column"}
-        return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others), listener=_tell)
+        return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others, **more), listener=_tell)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,15 @@
 """From a training command's options to a checked plan, before Ray starts."""
 
+from functools import partial
+
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.corpus.survey import Corpus, survey
 from nlo_core.encoders.external import EXTERNAL
 from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice
+from nlo_core.kernels.devices import gpu_count
+from nlo_core.pipeline.memory import check_memory
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import read_settings, resolve_settings
@@ -32,8 +36,9 @@ def prepare(given: Training, reading: Reading, show: Listener) -> tuple[Plan, Co
         show(Notice(f"This run keeps the presets that it began with. A new --out gets revision {PRESET_REVISION}."))
     preset = given.preset or overrides.get("preset")
     settings = resolve_settings(preset or "cpu", overrides)
-    valid, reference = (reading.source(name) if name else None for name in (given.valid, given.reference))
-    corpus = Corpus(reading.source(*given.corpus), valid, reference, _open_vectors(given, settings))
+    source = partial(reading.source, version=settings.text_version)
+    valid, reference = (source(name) if name else None for name in (given.valid, given.reference))
+    corpus = Corpus(source(*given.corpus), valid, reference, _open_vectors(given, settings))
     surveyed = survey(corpus, settings.corpus)
     if surveyed.labels and surveyed.unlabelled:
         show(Notice(f"{surveyed.unlabelled:,} sentences have no label, so the model takes none.", warning=True))
@@ -43,6 +48,8 @@ def prepare(given: Training, reading: Reading, show: Listener) -> tuple[Plan, Co
         show(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
     plan = Plan(settings, surveyed, identify_pretrained(settings.encoder.name, corpus.vectors), cache)
     plan.check_judges()
+    if destination.address is None and (settings.compute.device == "cpu" or not gpu_count()):
+        check_memory(plan)
     if not plan.encoder_kind.can_encode and (settings.decoder.lexical or settings.augmentation.copies):
         show(Notice("With --vectors there is no encoder to call, so the lexical term and augmentation are left out."))
     return plan, corpus, destination
@@ -89,7 +96,5 @@ def _by_hardware(settings: Settings, address: str | None) -> tuple[str, str]:
 
             where, gpus = "the cluster", total("GPU")
     else:
-        from nlo_core.kernels.devices import gpu_count
-
         where, gpus = "this machine", gpu_count()
     return ("gpu", f"{where} has a GPU") if gpus else ("cpu", f"{where} has no GPU")

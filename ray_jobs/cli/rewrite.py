@@ -41,7 +41,9 @@ def reconstruct(
 
 def decode(
     run: options.Run,
-    file: Annotated[str, Argument(metavar="VECTORS", help="From the model's encoder, as .npy, .npz or Parquet.")],
+    file: Annotated[
+        str, Argument(metavar="VECTORS", help="From the model's encoder, as .npy, .pt, Parquet, CSV and more.")
+    ],
     beam: options.Beam = None,
     candidates: Candidates = 1,
     seed: FixedSeed = 0,

@@ -1,6 +1,8 @@
 """`nlo score`."""
 
 import json
+import sys
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
@@ -22,17 +24,23 @@ def score(
     ] = None,
     max_reference: Annotated[int, Option(metavar="N", min=1, help="Use a seeded N of a larger reference.")] = 200_000,
     seed: Annotated[int, Option(metavar="S", help="The seed of --samples.")] = 0,
+    version: Annotated[int, Option("--protocol", metavar="N", min=1, max=2, help="The protocol's version.")] = 2,
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
 ) -> None:
     """Score a text file by forward and reverse perplexity, variety and copying."""
-    source = reading.source
+    source = partial(reading.source, version=version)
     from nlo_core.metrics.files import read_reference, read_samples, score_text
     from nlo_core.metrics.scorer import Scorer
 
-    texts = read_samples(source(file), samples, seed)
+    texts = read_samples(scored := source(file), samples, seed)
+    if empty := scored.dropped["empty"]:
+        print(
+            f"Warning: {empty:,} of the samples in {file} were empty. They are not scored, which flatters it.",
+            file=sys.stderr,
+        )
     held_out = read_reference(source(reference), max_reference)
-    scorer = Scorer(held_out, tokenized=tokenized, order=order, vocab_pad=vocab_pad)
-    scores = score_text(scorer, texts, source(train) if train else None)
+    scorer = Scorer(held_out, tokenized=tokenized, order=order, vocab_pad=vocab_pad, version=version)
+    scores = score_text(scorer, texts, source(train) if train else None) | {"empty_samples": empty}
     protocol = scorer.protocol(len(texts)) | {"max_reference": max_reference, "seed": seed}
     if as_json:
         print(json.dumps(scores | {"protocol": protocol}, indent=2))
@@ -45,10 +53,15 @@ def score(
     print(f"RPPL      {scores['rppl']:.2f}  (lower is better; compare only at equal sample counts)")
     print(f"distinct  {share('distinct_sentences')} of sentences; {scores['distinct_4grams']:,} 4-grams")
     print(f"valid     {share('valid_2grams')} of 2-grams and {share('valid_4grams')} of 4-grams are in the reference")
+    if scores["self_bleu_4"] is not None:
+        figures = ", ".join(f"{scores[f'self_bleu_{order}']:.3f}" for order in (2, 3, 4, 5))
+        print(f"Self-BLEU {figures} for 2- to 5-grams  (aim for real text's; higher is less varied)")
+    if empty:
+        print(f"empty     {empty:,} samples, which are not scored")
     if train:
         print(f"copies    {share('copy_rate')} of sentences and {share('copy_rate_4grams')} of 4-grams")
     print(f"length    {scores['length_mean']:.1f} words, deviation {scores['length_std']:.1f}")
     print(
-        f"protocol  {len(texts):,} samples, {len(held_out):,} reference sentences, {order}-gram, "
+        f"protocol  version {version}, {len(texts):,} samples, {len(held_out):,} reference sentences, {order}-gram, "
         f"vocabulary padded to {protocol['vocab_pad']:,}, by {protocol['route']}"
     )

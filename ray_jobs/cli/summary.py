@@ -1,5 +1,7 @@
 """What a finished run or sweep prints on standard output."""
 
+import shlex
+
 from nlo_core.evaluation.report.page import figure, percent
 from nlo_core.evaluation.report.run import Metrics, system_name
 from ray_jobs.cli.tables import print_table
@@ -37,7 +39,7 @@ def print_results(results: Results) -> None:
     print(f"\nModel:  {folder.model}")
     print(f"Report: {folder.report / 'report.html'}")
     if tracking := results.tracking:
-        print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {folder.root}`)")
+        print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {shlex.quote(str(folder.root))}`)")
 
 
 def _print_studies(metrics: Metrics) -> None:

@@ -1,6 +1,7 @@
 """`nlo ui`."""
 
 import os
+import shlex
 import socket
 import sys
 from typing import Annotated
@@ -28,7 +29,7 @@ def ui(
 
     tracking = RunFolder(Location.parse(run)).record().tracking if run else None
     if run and tracking is None and tracking_uri is None:
-        raise NloError(f"{run} has not been logged to MLflow. Log it with `nlo evaluate {run}`.")
+        raise NloError(f"{run} has not been logged to MLflow. Log it with `nlo evaluate {shlex.quote(run)}`.")
     uri = store.store_uri(tracking_uri or (tracking.uri if tracking else None))
     if uri.startswith(("http://", "https://")):
         print(f"The store is a server with a UI of its own: {store.without_password(uri)}")

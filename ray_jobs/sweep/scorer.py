@@ -13,7 +13,6 @@ from nlo_core.evaluation.reconstruction import HeldOut
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.systems import Baseline, NoisyPrior, constraints_of, load_prior, open_decoder
 from nlo_core.generation.writer import Writer
-from nlo_core.metrics.bleu import bleu
 from nlo_core.metrics.curves import temperature_for
 from nlo_core.metrics.moments import Moments, frechet_distance
 from nlo_core.metrics.scorer import Scorer
@@ -40,7 +39,10 @@ class TrialScorer:
 
     def __init__(self, plan: Plan, objective: Objective, device: torch.device) -> None:
         self._objective, self._device = objective, device
-        self._scorer = Scorer(sample_texts(plan.corpus.folder, "valid", plan.settings.evaluation.max_reference))
+        self._scorer = Scorer(
+            sample_texts(plan.corpus.folder, "valid", plan.settings.evaluation.max_reference),
+            version=plan.settings.text_version,
+        )
 
     def __call__(self, task: "Callable[[TrialScorer], Result]") -> Result:
         """Run one measurement. `Runner.map_with` calls this with each of its items."""
@@ -83,7 +85,7 @@ class TrialScorer:
     def bleu(self, plan: Plan) -> float:
         run = plan.trained_run()
         held_out = HeldOut.of(run, "valid", load_encoder(plan.encoder.part, self._device))
-        return bleu(held_out.decode(run, self._writer(plan, real_words=False)), held_out.texts)
+        return float(held_out.compare(held_out.decode(run, self._writer(plan, real_words=False)), None)["bleu"])
 
     def decodings(self, plan: Plan) -> list[str]:
         """The prior's first vectors, decoded greedily."""

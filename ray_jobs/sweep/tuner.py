@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import time
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -13,6 +12,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from nlo_core.errors import RunFailedError, last_line
+from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.sweep.scheduler import TrialScheduler
 from ray_jobs.sweep.trial import TrialActor, TrialConfig
 
@@ -31,7 +31,7 @@ def run_trials(scheduler: TrialScheduler, shared: TrialConfig, concurrent: int) 
         tune.with_parameters(TrialActor, shared=shared), tune.PlacementGroupFactory([shared.resources])
     )
     patience = shared.plan.settings.compute.wait_seconds + _START_SECONDS
-    with tempfile.TemporaryDirectory(prefix="nlo-tune-") as scratch, open(os.devnull, "w") as nowhere:
+    with scratch_folder() as scratch, open(os.devnull, "w") as nowhere:
         tuner = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(

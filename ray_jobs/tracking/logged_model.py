@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import tempfile
 import warnings
 from contextlib import redirect_stdout
 from importlib import metadata
@@ -16,6 +15,7 @@ from nlo_core.generation.strategy import DEFAULT_TEMPERATURE
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import MANIFEST, ModelFolder
 from nlo_core.storage.parts import Part
+from nlo_core.storage.scratch import scratch_folder
 from nlo_core.training.component import Component
 from ray_jobs.tracking import store
 
@@ -48,7 +48,7 @@ def log_model(model: ModelFolder, uri: str, run_id: str | None) -> str:
     mlflow.set_experiment(experiment_id=experiment)
     # MLflow prints links, and warns of type hints that a given signature makes needless.
     with (
-        tempfile.TemporaryDirectory() as scratch,
+        scratch_folder() as scratch,
         redirect_stdout(sys.stderr),
         warnings.catch_warnings(action="ignore"),
     ):

@@ -1,7 +1,6 @@
 """Writing to an MLflow run so that it can be repeated, and so that an outage costs no work."""
 
 import os
-import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from nlo_core.events import Listener, Notice, Point
 from nlo_core.settings.flat import Flat
 from nlo_core.storage.location import Location
+from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.tracking import store
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class MlflowRun:
             self.client.log_table(self.id, {column: [row[column] for row in rows] for column in rows[0]}, name)
 
     def log_file(self, file: Location) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
+        with scratch_folder() as scratch:
             (copy := Path(scratch) / file.name).write_bytes(file.read_bytes())
             self.client.log_artifact(self.id, str(copy))
 

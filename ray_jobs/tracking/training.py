@@ -1,6 +1,7 @@
 """Logging a run to MLflow. All of it can be done again from the run folder, so an outage costs no training."""
 
 import hashlib
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -44,7 +45,9 @@ class Tracker(RunLogger):
 
     def finish(self, metrics: Metrics) -> Tracking | None:
         """Returns where the results were logged, if they were."""
-        later = f"nlo evaluate {self._folder.root} --tracking-uri {store.without_password(self.uri)}"
+        later = shlex.join(
+            ["nlo", "evaluate", str(self._folder.root), "--tracking-uri", store.without_password(self.uri)]
+        )
         with self.surviving_failure(f"The results are safe; log them later with `{later}`."):
             run = self.run or self.open()
             for stage in self._plan.training_stages():

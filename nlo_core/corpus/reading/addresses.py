@@ -4,9 +4,12 @@ import fnmatch
 import glob
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from nlo_core.corpus.reading import hub
 from nlo_core.corpus.reading.files import File
+from nlo_core.corpus.reading.parquet import ARROW
+from nlo_core.corpus.reading.sheets import SHEETS
 from nlo_core.errors import NloError
 from nlo_core.storage.location import Location
 
@@ -15,18 +18,21 @@ _ABOUT = re.compile(r"(readme|licen[cs]e|copying|dataset_infos?)(\.\w+)?|thumbs\
 _UNREADABLE = {
     suffix: advice
     for suffixes, advice in [
-        ("xls xlsx ods numbers", "Save the sheet as CSV"),
+        ("numbers", "Save the sheet as CSV"),
         ("tar tgz 7z rar zip", "Unpack it first"),
         ("doc docx odt pdf rtf epub htm html xml", "Save its text as a .txt file"),
-        ("arrow feather pkl npy npz pt db sqlite", "Save its sentences as Parquet, CSV or text"),
+        ("pkl npy npz pt db sqlite", "Save its sentences as Parquet, CSV or text"),
         ("jpg jpeg png gif svg wav mp3 mp4 py sh ipynb yaml yml", "Name a file of sentences"),
     ]
     for suffix in suffixes.split()
 }
+_SAVED_DATASET = re.compile(r"state\.json|dataset_dict\.json|cache-\w+\.arrow")
+"""What lies beside the data in a folder from Hugging Face's `save_to_disk`."""
 
 
-def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
+def find_files(address: str, skipped: Callable[[str], None], version: int) -> list[File]:
     """In the order of their names. `skipped` is told of each that a folder or archive holds and is no corpus."""
+    corpus_files = partial(_corpus_files, skipped=skipped, version=version)
     if address in hub.NAMED and (not (local := Location.parse(address)).exists() or _is_run(local)):
         address = hub.NAMED[address]
     if address.startswith("hf://"):
@@ -40,9 +46,9 @@ def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
         name = shown + location.path.removeprefix(root.path.rstrip("/")) if path else address.rstrip("/")
         named = File(location, name, location.size())
         if location.is_folder():
-            files += _corpus_files(list(_below(location, name, skipped)), skipped)
+            files += corpus_files(list(_below(location, name, skipped)))
         elif named.suffix == ".zip" or glob.has_magic(path):
-            files += _corpus_files([named], skipped)
+            files += corpus_files([named])
         elif advice := _UNREADABLE.get(named.suffix[1:]):
             raise NloError(f"{name} is a {named.suffix} file, which nlo does not read. {advice}.")
         else:
@@ -50,7 +56,9 @@ def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
     if root.is_file() and path and root.name.lower().endswith(".zip"):  # a path into an archive
         members = File(root, shown, root.size()).members()
         inside = [file for file in members if any(fnmatch.fnmatch(file.member or "", p) for p in (path, f"{path}/*"))]
-        files = _corpus_files(inside, skipped)
+        files = corpus_files(inside)
+    elif root.is_file() and path and (whole := File(root, shown, root.size(), part=path)).suffix in (".json", *SHEETS):
+        files = [whole]
     if not files:
         if not path:
             raise NloError(f"{address} holds no text, CSV, JSON or Parquet file.")
@@ -95,14 +103,18 @@ def _below(folder: Location, shown: str, skipped: Callable[[str], None]) -> Iter
             yield File(folder / name, f"{shown}/{name}", size)
 
 
-def _corpus_files(files: list[File], skipped: Callable[[str], None]) -> list[File]:
-    kept = []
+def _corpus_files(files: list[File], skipped: Callable[[str], None], version: int) -> list[File]:
+    kept, saved = [], {file.path.parent for file in files if file.suffix == ".arrow" and version > 1}
+    saved |= {folder.parent for folder in saved}
+    unread = (*SHEETS, *ARROW) if version == 1 else ()
     for file in files:
         if file.member and _HIDDEN.search(file.member):
             continue
         if file.suffix == ".zip" and not file.member:
-            kept += _corpus_files(file.members(), skipped)
-        elif file.suffix[1:] in _UNREADABLE or _ABOUT.fullmatch(file.path.name):
+            kept += _corpus_files(file.members(), skipped, version)
+        elif file.path.parent in saved and _SAVED_DATASET.fullmatch(file.path.name):
+            continue
+        elif file.suffix[1:] in _UNREADABLE or file.suffix in unread or _ABOUT.fullmatch(file.path.name):
             skipped(file.shown)
         else:
             kept.append(file)

@@ -24,7 +24,8 @@ _PAIRS = [
 KNOWN_NAMES = {*PLAIN_NAMES, *_LIKELY_NAMES, *(name for pair in _PAIRS for name in pair)}
 
 NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*%?")
-_WORDS = regex.compile(r"\p{L}\S*+\s\S++\s\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{4}")
+_WORDS = regex.compile(r"\p{L}\S*+\s\S++\s\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{4}")
+_SENTENCE = regex.compile(r"\p{L}{2}\s?\p{Sentence_Terminal}\s*$")
 _LISTED = 30
 
 
@@ -55,7 +56,9 @@ def choose(file: File, table: Table, options: ReadOptions) -> Columns:
     keys = {key(name) for name in table.names}
     pair = next((pair for pair in _PAIRS if keys >= set(pair)), ())
     taken = {key(name) for name in (label, given) if name}
-    wanted = options.columns or [name for name in pair if name not in taken] or [_guess(file, table, taken)]
+    wanted = (
+        options.columns or [name for name in pair if name not in taken] or [_guess(file, table, taken, options.version)]
+    )
     return Columns(list(dict.fromkeys(find(name, "--column") for name in wanted)), label, given, bool(pair))
 
 
@@ -64,18 +67,26 @@ def has_words(cell: object) -> bool:
     return isinstance(cell, str) and bool(_WORDS.search(" ".join(cell[:200].split())))
 
 
+def _is_sentence(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_SENTENCE.search(cell[-20:]))
+
+
 def mostly(flags: Iterable[bool]) -> bool:
     counted = list(flags)
     return 2 * sum(counted) > len(counted)
 
 
-def _guess(file: File, table: Table, taken: set[str]) -> str:
+def _guess(file: File, table: Table, taken: set[str], version: int) -> str:
     filled = {
         name: [cell for row in table.head if (cell := row.get(name)) is not None and str(cell).strip()]
         for name in map(key, table.names)
         if name not in taken
     }
     wordy = [name for name, cells in filled.items() if mostly(map(has_words, cells))]
+    # A few long cells that spilled over do not make a column of sentences.
+    wordy = [name for name in wordy if 10 * len(filled[name]) >= max(len(filled[each]) for each in wordy)]
+    if version > 1 and wordy:  # a phrase book starts with sentences of one word, beside a column of credits
+        wordy += [name for name, cells in filled.items() if name not in wordy and mostly(map(_is_sentence, cells))]
     # A name alone decides only while the column is not plainly something else, such as the sentences' numbers.
     plain = [
         name

@@ -6,7 +6,7 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nlo_core.corpus.reading.columns import KNOWN_NAMES, NUMBER, PLAIN_NAMES, has_words, mostly
 from nlo_core.corpus.reading.files import MAX_LINE_CHARACTERS, File
@@ -56,12 +56,20 @@ def starts_with_header(lines: Sequence[str], options: ReadOptions) -> bool:
     return bool(asked & {key(cell.strip('"\n')) for cell in re.split("[,;|]", first)})
 
 
-def read_delimited(file: File, lines: Iterator[str], options: ReadOptions) -> Table:
+def has_tab_columns(lines: Sequence[str]) -> bool:
+    """Whether nearly all lines have a tab between two cells. A tab that only indents a line is white space."""
+    filled = [line.strip() for line in lines if line.strip()]
+    return len(filled) > 1 and sum("\t" in line for line in filled) >= 0.8 * len(filled)
+
+
+def read_delimited(file: File, lines: Iterator[str], options: ReadOptions, known: str | None = None) -> Table:
+    """`known` is the separator, where that need not be found."""
     first = list(itertools.islice(lines, _HEAD_LINES))
     asked = {key(name) for name in options.named_columns() if not name.isdecimal()}
     separator = max(_FORMATS, key=lambda each: _fit(_head(_Dialect(each), first), asked, each))
     if mostly("\t" in line for line in first if line.strip()) and file.suffix != ".csv":  # its quotes may be text
         separator = "\t"
+    separator = known or separator
     if separator == "\t" or (separator == _ONE_COLUMN and file.suffix == ".tsv"):
         first += itertools.islice(lines, _QUOTING_LINES)
         dialect = _Dialect(separator, _tabs_are_quoted(first))
@@ -72,6 +80,7 @@ def read_delimited(file: File, lines: Iterator[str], options: ReadOptions) -> Ta
     found = _find_header(file, head, asked, numbered=any(name.isdecimal() for name in options.columns))
     starts, header = (0, None) if found is None else head[found]
     cells = header or [""] * _commonest_width(head)
+    width, warnings = len(cells), list[str]()
     cells = cells[: max((_used(row[: len(cells)]) for _, row in head), default=1)]
     names = [cell.strip() or str(number) for number, cell in enumerate(cells, 1)]
     keys = [key(name) for name in names]
@@ -85,6 +94,11 @@ def read_delimited(file: File, lines: Iterator[str], options: ReadOptions) -> Ta
                     yield line, None
             elif len(row) == len(keys) or _used(row) == 0 or _used(row) <= len(keys) < len(row):
                 yield line, dict(zip(keys, row, strict=False))
+            elif len(row) == width:  # in columns that have no name, and were empty so far
+                warnings[:] = warnings or [
+                    f"Line {line:,} of {file.shown} has cells past its columns, which are left out."
+                ]
+                yield line, dict(zip(keys, row, strict=False))
             else:
                 raise file.error(
                     f"Line {line:,}",
@@ -94,7 +108,7 @@ def read_delimited(file: File, lines: Iterator[str], options: ReadOptions) -> Ta
                 )
 
     traits = ["unquoted "] * (not dialect.quoted) + [_FORMATS[separator]] + [" with no header"] * (header is None)
-    return Table.of("".join(traits), names, rows())
+    return replace(Table.of("".join(traits), names, rows()), warnings=warnings)
 
 
 def _head(dialect: _Dialect, lines: list[str]) -> list[tuple[int, Cells]]:

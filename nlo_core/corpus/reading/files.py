@@ -28,7 +28,7 @@ _UNPACK: dict[str, Callable[[IO[bytes]], Any]] = {
     ".zst": lambda raw: pa.input_stream(raw, compression="zstd"),
     ".zstd": lambda raw: pa.input_stream(raw, compression="zstd"),
 }
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, UnicodeDecodeError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,8 @@ class File:
     archive: "File | None" = None
     member: str | None = None
     """Its name in that zip archive."""
+    part: str | None = None
+    """The split or sheet that its address names, as in `data.json/test`."""
 
     @property
     def path(self) -> PurePosixPath:

@@ -1,13 +1,16 @@
 """JSON Lines, and JSON files that hold a list of rows. Numbers are kept as they are written."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from nlo_core.corpus.reading.chats import turns
 from nlo_core.corpus.reading.files import File
-from nlo_core.corpus.reading.table import Row, Table, key
+from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.table import Row, Table, choose_part, key
 from nlo_core.errors import NloError
 
 MAX_NESTING = 32
@@ -15,6 +18,7 @@ MAX_DOCUMENT_CHARACTERS = 200_000_000
 """A JSON file is parsed whole. JSON Lines are streamed."""
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_SPLIT_NAME = re.compile(r"train|val|dev|test", re.IGNORECASE)
 _key = lru_cache(maxsize=4096)(key)
 
 
@@ -32,7 +36,7 @@ def read_json_lines(file: File, lines: Iterable[str]) -> Table:
     return _table(file, "JSON Lines", values, "Line")
 
 
-def read_json(file: File, lines: Iterable[str]) -> Table:
+def read_json(file: File, lines: Iterable[str], options: ReadOptions) -> Table:
     text = ""
     for line in lines:
         text += line
@@ -45,6 +49,9 @@ def read_json(file: File, lines: Iterable[str]) -> Table:
     if (captions := _senticap(whole)) is not None:
         table = _table(file, "SentiCap JSON", enumerate(captions, 1), "Caption")
         return replace(table, label="sentiment", classes={"sentiment": {"0": "negative", "1": "positive"}})
+    if splits := _splits(whole, asked=bool(file.part or options.split)):
+        name = choose_part(file, splits, options.split, "split")
+        return _table(file, f"JSON, split {name!r}", enumerate(_rows(whole[name]), 1), "Row")
     return _table(file, "JSON", enumerate(_rows(whole), 1), "Row")
 
 
@@ -64,6 +71,14 @@ def _senticap(whole: Any) -> list[Any] | None:
         return captions if all("raw" in caption and "sentiment" in caption for caption in captions) else None
     except (KeyError, TypeError):
         return None
+
+
+def _splits(whole: Any, asked: bool) -> list[str]:
+    """The keys of an object that holds several lists of rows, and not a list for each column."""
+    lists = {name: value for name, value in whole.items() if isinstance(value, list)} if isinstance(whole, dict) else {}
+    nested = all(isinstance(row, list | dict) for rows in lists.values() for row in rows[:1])
+    named = all(_SPLIT_NAME.search(name) for name in lists)
+    return list(lists) if asked or (len(lists) > 1 and (nested or named)) else []
 
 
 def _rows(whole: Any) -> list[Any]:
@@ -101,7 +116,7 @@ def _table(file: File, format: str, values: Iterable[tuple[int, Any]], unit: str
     def rows() -> Iterator[tuple[int, Row]]:
         for number, value in values:
             if isinstance(value, list):
-                raise file.error(f"{unit} {number:,}", "is a list. Each row should be an object or a string")
+                value = {"messages": value} if turns(value) else {str(at): cell for at, cell in enumerate(value, 1)}
             yield (
                 number,
                 {} if value is None else flatten(value if isinstance(value, dict) else {"text": value}, "", 1, number),

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from nlo_core.settings.run import TEXT_VERSION
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -10,6 +12,10 @@ class ReadOptions:
     given_column: str | None = None
     prose: bool = False
     encoding: str = "utf-8"
+    split: str | None = None
+    role: str | None = None
+    version: int = TEXT_VERSION
+    """Version 1 takes a text file for plain lines unless it has a header, and keeps terminal colour codes."""
 
     @property
     def label_in_table(self) -> str | None:

@@ -1,13 +1,16 @@
-"""Parquet, read a batch at a time and only in the columns that are needed."""
+"""Parquet and Arrow files, read a batch at a time. Of Parquet, only the columns that are needed are read."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nlo_core.corpus.reading.table import HEAD_ROWS, Row, Table, key
+
+ARROW = (".arrow", ".feather")
 
 
 def read_parquet(stream: IO[bytes]) -> Table:
@@ -29,6 +32,22 @@ def read_parquet(stream: IO[bytes]) -> Table:
     everything = rows([key(name) for name in fields])
     head = [row for _, (_, row) in zip(range(HEAD_ROWS), everything, strict=False)]
     return Table("Parquet", list(fields), head, rows, "Row", _hub_classes(parquet.schema_arrow))
+
+
+def read_arrow(stream: IO[bytes]) -> Table:
+    """Arrow's file form, which Feather is, or its stream form, which Hugging Face's `save_to_disk` writes."""
+    is_file = stream.read(6) == b"ARROW1"
+    stream.seek(0)
+    reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+    batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+    names = _flat(reader.schema.empty_table()).column_names
+
+    def rows() -> Iterator[Row]:
+        for batch in batches:
+            batch.validate(full=True)  # Arrow trusts a file's offsets, and would crash on damaged ones
+            yield from _flat(pa.Table.from_batches([batch])).rename_columns([key(name) for name in names]).to_pylist()
+
+    return replace(Table.of("Arrow", names, enumerate(rows(), 1), "Row"), classes=_hub_classes(reader.schema))
 
 
 def _flat(table: pa.Table) -> pa.Table:

@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nlo_core.corpus.reading import markup, prose
+from nlo_core.corpus.reading import annotated, markup, prose
+from nlo_core.corpus.reading.chats import by_turn
 from nlo_core.corpus.reading.columns import choose
-from nlo_core.corpus.reading.delimited import read_delimited, starts_with_header
+from nlo_core.corpus.reading.delimited import has_tab_columns, read_delimited, starts_with_header
 from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.reading.json_rows import MAX_DOCUMENT_CHARACTERS, is_json_lines, read_json, read_json_lines
 from nlo_core.corpus.reading.labels import spell
 from nlo_core.corpus.reading.options import ReadOptions
-from nlo_core.corpus.reading.parquet import read_parquet
+from nlo_core.corpus.reading.parquet import ARROW, read_arrow, read_parquet
+from nlo_core.corpus.reading.sheets import SHEETS, read_sheet
 from nlo_core.corpus.reading.table import Row, Table, key
-from nlo_core.corpus.text import clean
+from nlo_core.corpus.text import clean, without_colours
 
 _HEAD_LINES, _HEAD_CHARACTERS = 5000, 500_000
 _NO_CONSENSUS = {"-": "", "-1": ""}
@@ -45,6 +47,8 @@ class Reading:
     """Lines, segments or rows of a table, without its header."""
     dropped: Counter[str] = field(default_factory=Counter)
 
+    warnings: list[str] = field(default_factory=list)
+
     def records(self) -> Iterator[Record]:
         """Cleaned, and never empty."""
         for record in self._parse():
@@ -55,19 +59,29 @@ class Reading:
 
     def _parse(self) -> Iterator[Record]:
         file, suffix = self.file, self.file.suffix
-        if suffix in (".parquet", ".pq"):
+        if suffix in SHEETS:
+            yield from self._from_table(read_sheet(file, self.options))
+            return
+        if suffix in (".parquet", ".pq", *ARROW):
             with file.opened(seekable=True, place=lambda: f" past row {self.rows:,}" if self.rows else "") as stream:
-                yield from self._from_table(read_parquet(stream))
+                yield from self._from_table(read_arrow(stream) if suffix in ARROW else read_parquet(stream))
             return
         encoding = self.options.encoding
         head, lines = _peek(
             file.lines(encoding, MAX_DOCUMENT_CHARACTERS) if suffix == ".json" else file.lines(encoding)
         )
-        by_line = suffix in (".jsonl", ".ndjson")
+        by_line, latest = suffix in (".jsonl", ".ndjson"), self.options.version > 1
+        if latest:
+            head, lines = [*map(without_colours, head)], map(without_colours, lines)
         if is_json_lines(head) or (by_line and not "".join(head).lstrip().startswith("[")):
             yield from self._from_table(read_json_lines(file, lines))
         elif by_line or suffix == ".json":
-            yield from self._from_table(read_json(file, lines))
+            yield from self._from_table(read_json(file, lines, self.options))
+        elif latest and (found := annotated.without_annotations(head)):
+            self.format = found[0]
+            yield from self._from_lines([], found[1](lines))
+        elif latest and suffix != ".csv" and (table := annotated.labelled_lines(head, lines)):
+            yield from self._from_table(table)
         elif suffix in (".csv", ".tsv", ".tab") or starts_with_header(head, self.options):
             yield from self._from_table(read_delimited(file, lines, self.options))
         elif suffix in (".sgm", ".sgml"):
@@ -75,6 +89,8 @@ class Reading:
             for document, text in markup.segments(file, lines):
                 self.rows += 1
                 yield Record(clean(text), self.label, None, document)
+        elif latest and has_tab_columns(head):
+            yield from self._from_table(read_delimited(file, lines, self.options, "\t"))
         else:
             yield from self._from_lines(head, lines)
 
@@ -92,7 +108,8 @@ class Reading:
         return (Record(text, self.label, None, 0) for text in prose.sentences(counted(lines), head))
 
     def _from_table(self, table: Table) -> Iterator[Record]:
-        self.format = table.format
+        table = by_turn(self.file, table, self.options) if self.options.version > 1 else table
+        self.format, self.warnings = table.format, table.warnings
         if not table.head:
             return
         chosen = choose(self.file, table, self.options)
@@ -134,7 +151,7 @@ class Reading:
             text.encode()  # JSON can spell half of an emoji
         except UnicodeError as error:
             raise self.file.error(place, f"has a broken character in {name!r} ({error})") from error
-        return text
+        return without_colours(text) if self.options.version > 1 else text
 
 
 def _peek(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:

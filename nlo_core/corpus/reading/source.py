@@ -1,6 +1,7 @@
 """A corpus as the user names it: any number of files, read as one stream of sentences."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import PurePosixPath
 from nlo_core.corpus import demo
 from nlo_core.corpus.reading import prose
 from nlo_core.corpus.reading.addresses import find_files
+from nlo_core.corpus.reading.doubts import doubt_about, kind_of
 from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.reading.labels import MAX_LABELS, file_labels
 from nlo_core.corpus.reading.options import ReadOptions
@@ -26,7 +28,7 @@ DROPPED = {
     "unlabelled": "with no label",
     "no_given": "with no given sentence",
     "too_long": "too long",
-    "held_out": "that a held-out file has too",
+    "held_out": "that the held-out text has too",
 }
 """Every reason for which a sentence is left out, and how it is put to the user."""
 
@@ -51,7 +53,8 @@ class Source:
         self.readings: list[Reading] = []
         """Of the latest pass."""
         self._labels: set[str | None] = {None}
-        self._warned_of_prose = self.options.prose
+        self._warned = {"prose"} if self.options.prose else set()
+        self._kinds: dict[str, str] = {}
 
     def __str__(self) -> str:
         return ", ".join(self.addresses[:3]) + ", ..." * (len(self.addresses) > 3)
@@ -68,7 +71,7 @@ class Source:
     def files(self) -> list[File]:
         files = []
         for address in self.addresses:
-            files += [_DEMO_FILE] if address == DEMO else find_files(address, self.skipped.append)
+            files += [_DEMO_FILE] if address == DEMO else find_files(address, self.skipped.append, self.options.version)
         if self.skipped:
             more = f" and {len(self.skipped) - 5:,} more" * (len(self.skipped) > 5)
             self._listener(Notice(f"Not read as part of the corpus: {', '.join(self.skipped[:5])}{more}."))
@@ -86,10 +89,7 @@ class Source:
     def read(self, reading: Reading) -> Iterator[Record]:
         records = reading.records()
         head = list(itertools.islice(records, _PROSE_SAMPLE))
-        if not self._warned_of_prose and prose.looks_like_prose([record.text for record in head]):
-            self._warned_of_prose = True
-            advice = "Add --prose to cut it into sentences; without it, each line or cell is taken for one."
-            self._listener(Notice(f"{reading.file.shown} looks like running prose. {advice}", warning=True))
+        self._warn_of_content(reading, [record.text for record in head])
         for record in itertools.chain(head, records):
             if record.label not in self._labels:
                 self._labels.add(record.label)
@@ -99,6 +99,29 @@ class Source:
                         "that --label-column names a column of classes."
                     )
             yield record
+        for warning in reading.warnings:
+            self._warn("table", warning)
+
+    def _warn_of_content(self, reading: Reading, texts: list[str]) -> None:
+        shown = reading.file.shown
+        if "prose" not in self._warned and prose.looks_like_prose(texts):
+            advice = "Add --prose to cut it into sentences; without it, each line or cell is taken for one."
+            self._warn("prose", f"{shown} looks like running prose. {advice}")
+        if doubt := doubt_about(texts):
+            advice = "That is read as part of the sentence. If it is not, save the file as CSV or TSV with a header."
+            self._warn("lines", f"The sentences of {shown} {doubt}. {advice}")
+        if kind := kind_of(reading.file, texts):
+            self._kinds.setdefault(kind, shown)
+        if len(self._kinds) > 1:
+            held = ", and ".join(f"{name} holds {kind}" for kind, name in self._kinds.items())
+            self._warn(
+                "kinds", f"The files differ in kind: {held}. All are read as sentences, so name only those you mean."
+            )
+
+    def _warn(self, topic: str, text: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            self._listener(Notice(text, warning=True))
 
     def positioned(self) -> Iterator[tuple[File, Record, int | None]]:
         """Each record with its file, and its position if it is in a document. A corpus with none is an error."""
@@ -130,6 +153,9 @@ class Source:
         wanted = self.options.label_in_table or self.options.given_column
         if not wanted and not any(reading.columns for reading in self.readings):
             wanted = next(iter(self.options.columns), None)
+        for option, mark in (("role", "turns by"), ("split", "split '|sheet '")):
+            if getattr(self.options, option) and not any(re.search(mark, each.format) for each in self.readings):
+                raise NloError(f"{self} has no {option}s to choose from. Leave --{option} out.")
         if plain and wanted:
             raise NloError(
                 f"{plain[0].file.shown} is read as {plain[0].format}, which has no column {wanted!r}. Name a table "

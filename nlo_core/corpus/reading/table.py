@@ -1,11 +1,13 @@
 """What the readers of CSV, JSON and Parquet have in common."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.text import clean
+from nlo_core.errors import NloError
 
 HEAD_ROWS = 1000
 """Rows that are looked at to choose columns."""
@@ -33,6 +35,8 @@ class Table:
     """For a column's key, the names of its numbered labels. An empty name is no label."""
     label: str | None = None
     """The column that this format always has its labels in."""
+    warnings: list[str] = field(default_factory=list)
+    """What the user should know of it. Reading its rows may add more."""
 
     @classmethod
     def of(cls, format: str, names: list[str], rows: Iterable[tuple[int, Row | None]], unit: str = "Line") -> Self:
@@ -40,3 +44,14 @@ class Table:
         ahead, whole = itertools.tee(rows)
         head = [row for _, row in itertools.islice(ahead, HEAD_ROWS) if row]
         return cls(format, list(names), head, lambda _: whole, unit)
+
+
+def choose_part(file: File, names: Sequence[str], asked: str | None, noun: str) -> str:
+    """One of a file's splits or sheets: the one that its address names, or else that `--split` does."""
+    asked = file.part or asked
+    found = [name for name in names if asked is None or key(name) == key(asked)]
+    if len(found) == 1:
+        return found[0]
+    problem = f"has {len(names)} {noun}s" if asked is None else f"has no {noun} {asked!r}"
+    listed = ", ".join(repr(name[:60]) for name in names[:30])
+    raise NloError(f"{file.shown} {problem}. Choose with --split NAME, or as FILE/NAME, from: {listed}.")

@@ -1,11 +1,14 @@
-"""A user's matrix of vectors: NumPy's .npy or .npz, or Parquet."""
+"""A user's matrix of vectors: NumPy's, PyTorch's, safetensors, Parquet, or text."""
 
 import hashlib
+import re
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from tokenize import TokenError
 from typing import IO, Self
 
 import numpy as np
@@ -13,7 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from nlo_core.corpus.reading.files import File
+from nlo_core.corpus.reading.vector_files import TENSORS, TEXT, read_tensors, text_blocks
 from nlo_core.errors import NloError
+from nlo_core.settings.table import one_of
 from nlo_core.storage.location import Location
 
 MAX_WIDTH = 16_384
@@ -35,7 +41,15 @@ class Vectors:
             raise NloError(f"There is no file of vectors at {address}.")
         try:
             matrix = _read(file, column)
-        except (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException) as error:
+        except (
+            ValueError,
+            EOFError,
+            zipfile.BadZipFile,
+            zlib.error,
+            TokenError,
+            SyntaxError,
+            pa.ArrowException,
+        ) as error:
             raise NloError(f"Cannot read {address} as vectors: {str(error).rstrip('.')}.") from error
         vectors = cls(address, matrix[None] if matrix.ndim == 1 else matrix)
         vectors._check()
@@ -76,27 +90,44 @@ class Vectors:
 
 def _read(file: Location, column: str | None) -> np.ndarray:
     with file.reading() as stream:
-        magic = stream.read(4)
+        magic, suffix = stream.read(4), File(file, file.name, 0).suffix
         stream.seek(0)
+        if suffix in TENSORS:
+            return _choose_tensor(read_tensors(stream, suffix), column)
+        if suffix in TEXT:
+            return _spool(text_blocks(File(file, file.name, file.size()), column))
         if magic == b"PAR1":
             return _spool(_parquet_blocks(stream, column))
         if magic.startswith(b"PK"):
             with zipfile.ZipFile(stream) as archive:
                 names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
                 if not names:
-                    raise ValueError("it is an archive with no array. Save a tensor with numpy.save")
+                    raise ValueError("it is an archive with no array. If torch.save wrote it, end its name with .pt")
                 with archive.open(f"{_choose(names, column, 'array')}.npy") as member:
                     return _map_copy(member)
         if magic != b"\x93NUM":
-            raise ValueError("it is not .npy, .npz or Parquet. Save the array with numpy.save")
+            raise ValueError(
+                f"it is not .npy, .npz or Parquet, nor named {one_of([*TENSORS, *TEXT])}. Save the array with numpy.save"
+            )
         if column:
             raise ValueError(f"a .npy file has no column {column!r}")
         return _map(file.path) if file.is_local else _map_copy(stream)
 
 
 def _map(path: str) -> np.ndarray:
+    with open(path, "rb") as stream:
+        if re.search(rb"'descr': '\|?O", stream.read(256)):
+            raise ValueError(
+                "it holds pickled Python objects, which can run code. If you trust it, convert it with "
+                "`np.save('vectors.npy', np.stack(np.load(FILE, allow_pickle=True)))`"
+            )
     matrix: np.ndarray = np.load(path, mmap_mode="r", allow_pickle=False)
     return matrix
+
+
+def _choose_tensor(tensors: dict[str, np.ndarray], column: str | None) -> np.ndarray:
+    matrices = [name for name, values in tensors.items() if values.ndim == 2 or name == column]
+    return tensors[_choose(matrices or list(tensors), column, "tensor")]
 
 
 def _map_copy(stream: IO[bytes]) -> np.ndarray:

@@ -38,7 +38,7 @@ def study_interpolation(context: EvaluationContext) -> Summary | None:
             {
                 "method": method,
                 "arrives": fmean(identity(path[-1]) == identity(end) for path, end in zip(paths, ends, strict=True)),
-                "end_bleu": bleu([path[-1] for path in paths], ends),
+                "end_bleu": bleu([path[-1] for path in paths], ends, context.run.settings.text_version),
                 "fppl": context.scorer.fppl([text for path in paths for text in path[1:-1]]),
                 "distinct": fmean(len(set(path)) for path in paths),
             }

@@ -61,4 +61,4 @@ def _fppl(written: list[str], answers: list[str], context: EvaluationContext) ->
     ]
     known = set(map(identity, answers))
     others = [text for text in held_out if identity(text) not in known]
-    return Scorer(others).fppl(written) if others else None
+    return Scorer(others, version=context.run.settings.text_version).fppl(written) if others else None

@@ -41,7 +41,10 @@ def study_perplexity(name: str, context: EvaluationContext) -> Summary | None:
     held_out = sample_texts(context.run.corpus, "reference", context.settings.perplexity_sentences)
     if not (sentences := [text for text in held_out if not too_long(text, settings.corpus)]):
         return None
-    words = sum(len(protocol_words(text, tokenized=settings.tokeniser.kind == "tokenized")) + 1 for text in sentences)
+    words = sum(
+        len(protocol_words(text, tokenized=settings.tokeniser.kind == "tokenized", version=settings.text_version)) + 1
+        for text in sentences
+    )
     return {
         "system": name,
         "perplexity": math.exp(

@@ -37,7 +37,7 @@ def study_shifts(context: EvaluationContext) -> Summary | None:
                 "shift": shift,
                 "flips": fmean(map(str.__eq__, context.classifier.predict(outputs), wanted)),
                 "words_kept": fmean(map(_kept, originals, outputs)),
-                "bleu": bleu(outputs, originals),
+                "bleu": bleu(outputs, originals, context.run.settings.text_version),
                 "fppl": context.scorer.fppl(outputs),
                 "examples": outputs[:SHOWN],
             }
