@@ -49,7 +49,7 @@ lmplz: $(BIN)/lmplz
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(INSTALL) --editable ".[dev,hub,words]"
+	$(INSTALL) --editable ".[dev,explore,hub,words]"
 	touch $@
 
 $(BIN)/lmplz: | .venv/.installed

@@ -2,23 +2,27 @@
 
 import os
 import secrets
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
-from nlo_core.corpus.in_memory import as_strings
+from nlo_core.corpus.in_memory import as_matrix, as_strings
 from nlo_core.corpus.reading.labels import spell
 from nlo_core.corpus.text import clean
+from nlo_core.encoders.external import FunctionEncoder
 from nlo_core.errors import NloError
+from nlo_core.evaluation.search import nearest_training
 from nlo_core.generation.interpolation import PATH_POINTS, sentences_along
 from nlo_core.generation.inversion import check_candidates, rank_candidates
 from nlo_core.generation.paraphrasing import Variation, paraphrase
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.generation.systems import Baseline, Outlines
 from nlo_core.kernels.devices import pick_device
+from nlo_core.metrics.moments import cosines
 from nlo_core.networks.conditions import Steering
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
@@ -33,15 +37,49 @@ class OutlineModel:
     def __init__(self, folder: ModelFolder, device: torch.device, prior: str | None = None) -> None:
         self._folder, self._device = folder, device
         self._outlines = Outlines.of(folder, device, prior)
+        self._run: Location | None = None
         self._opened: dict[str, Outlines | Baseline] = {"outlines": self._outlines}
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, device: str = "auto", prior: str | None = None) -> "OutlineModel":
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        device: str = "auto",
+        prior: str | None = None,
+        encoder: Callable[[list[str]], npt.ArrayLike] | None = None,
+    ) -> "OutlineModel":
         """Open a run folder or a model folder. `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
 
-        `prior` is one of the model's `priors`; by default the first.
+        `prior` is one of the model's `priors`; by default the first. `encoder` is a function from sentences to their
+        vectors. It takes the place of the model's own, which one that was trained on ready-made vectors lacks.
         """
-        return cls(ModelFolder.open(Location.parse(path)), pick_device(device), prior)
+        model = cls(ModelFolder.open(Location.parse(path)), pick_device(device), prior)
+        model._run = Location.parse(path)
+        if encoder is not None:
+            model._outlines.encoder = FunctionEncoder(encoder, model.width)
+        return model
+
+    @classmethod
+    def train(
+        cls,
+        sentences: Iterable[str],
+        *,
+        out: str | os.PathLike[str],
+        labels: Iterable[object] | None = None,
+        preset: str | None = None,
+        config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+    ) -> "OutlineModel":
+        """Train in this process, with no Ray, write the run folder `out`, and return its model.
+
+        `labels` has one for each sentence, or `None` for a sentence that has none. `config` is a settings file, or
+        settings such as `{"decoder.noise": 0.8}`. The same call again resumes, or trains nothing if the run is whole.
+        """
+        from nlo_core.pipeline.local import train_on_sentences  # a served model lacks what training needs
+
+        train_on_sentences(sentences, labels, Location.parse(out), preset, config, overwrite)
+        return cls.load(out)
 
     @property
     def width(self) -> int:
@@ -111,22 +149,43 @@ class OutlineModel:
         """
         check_candidates(candidates)
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=0)
-        try:
-            if isinstance(vectors, list | tuple) and vectors and all(isinstance(row, torch.Tensor) for row in vectors):
-                vectors = torch.stack(list(vectors))
-            vectors = vectors.float().numpy(force=True) if isinstance(vectors, torch.Tensor) else vectors
-            rows = torch.from_numpy(np.asarray(vectors).astype(np.float32, order="C"))
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise NloError(f"decode takes an array of numbers, as encode gives it: {error}") from error
-        if rows.ndim != 2 or rows.shape[1] != self.width:
-            raise NloError(f"This model decodes vectors of shape (n, {self.width}); got {tuple(rows.shape)}.")
-        if not rows.isfinite().all():
-            raise NloError(f"Row {int((~rows.isfinite()).nonzero()[0, 0])} of the vectors is not finite.")
+        rows = torch.from_numpy(as_matrix(vectors, self.width, "decode takes"))
         generator = torch.Generator().manual_seed(derive_seed(_or_random(seed), "tokens"))
         targets = self._outlines.transform(rows)
         if candidates == 1:
             return self._outlines.writer.write(targets, strategy, generator)
         return [ranking[0] for ranking in rank_candidates(self._outlines, targets, candidates, strategy, generator)]
+
+    def recover(
+        self, vectors: npt.ArrayLike, *, beam: int | None = None, seed: int | None = None, candidates: int = 1
+    ) -> list[dict[str, Any]]:
+        """As `decode`, with the evidence of how close each sentence got. It warns of vectors unlike the training ones.
+
+        A row has the `text`; its `similarity`, the cosine to the vector once the text is encoded again, or `None` with
+        no encoder; whether the vector is `unusual`; and the `nearest` training sentence with its `nearest_similarity`,
+        which are `None` for a bare model folder.
+        """
+        rows, outlines = as_matrix(vectors, self.width, "recover takes"), self._outlines
+        if not len(rows):
+            return []
+        if warning := outlines.typicality.warning(rows):
+            warnings.warn(warning, stacklevel=2)
+        texts, nothing = self.decode(rows, beam=beam, seed=seed, candidates=candidates), [None] * len(rows)
+        columns: dict[str, Sequence[Any]] = {
+            "text": texts,
+            "similarity": cosines(rows, outlines.encoder.encode(texts)).tolist() if outlines.can_encode else nothing,
+            "unusual": outlines.typicality.unusual(rows).tolist(),
+            "nearest": nothing,
+            "nearest_similarity": nothing,
+        }
+        from nlo_core.pipeline.run_folder import RunFolder  # a served model lacks what reading settings needs
+
+        if self._run and (plan := RunFolder(self._run).plan_with_text()):
+            nearest = nearest_training(
+                plan.corpus.folder, plan.vectors.folder, rows, lambda work, names: [*map(work, names)]
+            )
+            columns |= {"nearest": nearest.texts.tolist(), "nearest_similarity": (1 - nearest.distances).tolist()}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def paraphrase(
         self,
@@ -137,12 +196,14 @@ class OutlineModel:
         label: str | None = None,
         shift: float | None = None,
         candidates: int | None = None,
+        min_similarity: float | None = None,
         seed: int | None = None,
     ) -> list[list[str]]:
         """For each sentence, `n` distinct variants; fewer if the model finds no more at that distance.
 
         A variant is the closest of some `candidates` (9) to an outline at `distance` (0.3) from the sentence's own.
         With a `label`, the outline is first moved `shift` (1) of the way to where that label's outlines lie.
+        A variant whose vector has a cosine below `min_similarity` to the sentence's is left out.
         """
         cleaned = _cleaned(sentences, "paraphrase")
         if not all(cleaned):
@@ -151,7 +212,9 @@ class OutlineModel:
             raise NloError("A shift needs a label to shift toward.")
         label = None if label is None else spell(str(label))
         given: dict[str, Any] = {"distance": distance, "label": label, "shift": shift, "candidates": candidates}
-        variation = Variation(n, **{name: value for name, value in given.items() if value is not None})
+        variation = Variation(
+            n, min_similarity=min_similarity, **{name: value for name, value in given.items() if value is not None}
+        )
         return paraphrase(self._outlines, cleaned, variation, _or_random(seed))
 
     def interpolate(

@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from nlo_core.decoders.loading import decoder_kind
 from nlo_core.errors import NloError
+from nlo_core.pipeline.settings import useful_threads
 from nlo_core.priors import PRIORS
 from nlo_core.settings.run import ComputeSettings, Settings
 
 _ACTOR_BYTES = 2**30  # torch, a small model and the scorer's n-grams
-_MAX_THREADS = 8
-_WIDTH_A_THREAD = 128  # with less of a network's hidden width than this, a thread mostly waits
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,8 @@ class Capacity:
     settings: Settings
     can_grow: bool
     """False for a private Ray, where waiting is of no use."""
+    takes_settings: bool = True
+    """Whether the command has `--set` and `--workers`, which messages may then advise."""
 
     @property
     def compute(self) -> ComputeSettings:
@@ -55,9 +55,7 @@ class Capacity:
         cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
         # Two processes use two cores much better than two threads do.
         workers = asked or (1 if alone or sum(cpus) < 2 * (self.compute.threads or 1) else 2)
-        width = getattr(getattr(self.settings, stage), "hidden", None)
-        width = None if stage == "decoder" and decoder_kind(self.settings.decoder.name).outside_data else width
-        useful = _MAX_THREADS if width is None else min(_MAX_THREADS, width // _WIDTH_A_THREAD)
+        useful = useful_threads(self.settings, stage)
         fitting = [threads for threads in range(1, useful + 1) if sum(n // threads for n in cpus) >= workers]
         return Layout(workers, self.compute.threads or max(fitting, default=1), 0)
 
@@ -98,9 +96,10 @@ class Capacity:
                     return
             finally:
                 remove_placement_group(group)
+            fix = f"Lower {option}, or give it longer with --set compute.wait_seconds=600"
             raise NloError(
                 f"The cluster did not make room for {layout} within {self.compute.wait_seconds:g} s; it has "
-                f"{_totals()}. Lower {option}, or give it longer with --set compute.wait_seconds=600."
+                f"{_totals()}. {fix if self.takes_settings else 'Try again later, or leave --address out'}."
             )
         if any(layout.workers * amount > total(resource) for resource, amount in layout.bundle.items()):
             fix = "Ask for no GPU" if layout.gpus and not total("GPU") else f"Lower {option}"

@@ -14,6 +14,7 @@ from nlo_core.evaluation.report.run import Metrics
 from nlo_core.events import Event, Listener, Notice, Started
 from nlo_core.kernels.devices import pick_device
 from nlo_core.pipeline.builder import Builder
+from nlo_core.pipeline.local import runner_without_ray
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder, Tracking
 from nlo_core.pipeline.runner import LocalRunner, Runner
@@ -34,7 +35,9 @@ class Results:
     tracking: Tracking | None
 
 
-def train(plan: Plan, corpus: Corpus, to: Destination, overwrite: bool, show: Listener) -> Results:
+def train(
+    plan: Plan, corpus: Corpus, to: Destination, overwrite: bool, show: Listener, use_ray: bool = True
+) -> Results:
     """Ray starts only if a stage is unfinished."""
     folder, tracker = to.folder, Tracker(to.uri, to.folder, plan, show)
     listener = both(show, tracker)
@@ -43,7 +46,9 @@ def train(plan: Plan, corpus: Corpus, to: Destination, overwrite: bool, show: Li
         stages = fetch_pretrained(plan, show)
         with ExitStack() as cluster, ExitStack() as training:
             runner: Runner = LocalRunner(torch.device("cpu"))
-            if not plan.finished():
+            if not use_ray:
+                runner = runner_without_ray(plan, listener)
+            elif not plan.finished():
                 networks = plan.networks()
                 capacity = cluster.enter_context(on_cluster(plan, networks, to.address, show))
                 to.check_shared(plan)
@@ -75,9 +80,7 @@ def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Results
 
 def fetch_pretrained(plan: Plan, show: Listener) -> list[Stage]:
     """Copy pretrained models in before Ray starts, so that a wrong name fails early. Returns the other stages."""
-    for stage in plan.stages.values():
-        if stage.component and not stage.finished():
-            stage.component.check_installed()
+    plan.check_installed()
     for stage in plan.downloads():
         Builder(plan, LocalRunner(torch.device("cpu")), show).build(stage)
     return plan.training_stages()[len(plan.downloads()) :]

@@ -9,9 +9,10 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from nlo_core.evaluation.report.page import embed, render
 from nlo_core.evaluation.report.plots import BLUE, ORANGE, tidy, to_png
+from nlo_core.settings.flat import Flat
 from nlo_core.storage.location import Location
 from tune_spaces.journal import Journal
-from tune_spaces.ranking import Entry, leaderboard, spread
+from tune_spaces.ranking import Entry, leaderboard, spread, verdict
 
 LEADERBOARD_VERSION = 1
 FILES = ("leaderboard.html", "leaderboard.json", "settings.png")
@@ -20,7 +21,7 @@ _MARKERS = {"complete": ("o", BLUE, BLUE), "stopped": ("o", BLUE, "none"), "low 
 _COLUMNS = 3
 
 
-def write_leaderboard(journal: Journal, folder: Location, title: str) -> None:
+def write_leaderboard(journal: Journal, start: Flat, folder: Location, title: str) -> None:
     entries, keys = leaderboard(journal), list(journal.trials[0].settings)
     plot = _rppl_by_setting(entries, keys)
     decodings = journal.conclusion.decodings if journal.conclusion else []
@@ -31,6 +32,7 @@ def write_leaderboard(journal: Journal, folder: Location, title: str) -> None:
     board = {
         "version": LEADERBOARD_VERSION,
         "space": journal.space,
+        "verdict": verdict(journal, start),
         "objective": journal.objective.model_dump(),
         "min_bleu": journal.min_bleu,
         "spread": spread(journal),

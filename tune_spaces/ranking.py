@@ -81,3 +81,22 @@ def as_table(journal: Journal) -> list[Flat]:
         | {key: entry.settings.get(key) for key in entries[0].settings}
         for entry in entries
     ]
+
+
+def verdict(journal: Journal, start: Flat) -> str:
+    """Whether the sweep beat the settings that it started from, in a sentence or two."""
+    entries = leaderboard(journal)
+    winner, trials = entries[0], [entry for entry in entries if entry.state != "control"]
+    if winner.state != "complete" or winner.rppl is None:
+        return "No trial ran to its end, so the sweep found nothing."
+    first = next((entry for entry in trials if entry.settings == start), None)
+    if first is None:
+        return f"Trial {winner.name} is the best of {len(trials)}. The starting settings were not among them."
+    if first.rank == 1:
+        tie = "" if first is winner else f" Trial {winner.name} leads by less than the noise of sampling."
+        return f"The sweep found nothing better than the starting settings, in {len(trials)} trials.{tie}"
+    changes = ", ".join(f"{key}={value}" for key, value in winner.settings.items() if start.get(key) != value)
+    if first.state != "complete" or first.rppl is None:
+        return f"Trial {winner.name} beat the starting settings, whose trial ended as {first.state}. It has {changes}."
+    gain = f"a validation RPPL of {winner.rppl:.1f} against {first.rppl:.1f} ({1 - winner.rppl / first.rppl:.1%} lower)"
+    return f"Trial {winner.name} beat the starting settings, with {gain}. It has {changes}."

@@ -1,7 +1,9 @@
-"""Sentences that a Python caller passes: a list, a pandas Series, a Hugging Face column or any other iterable."""
+"""Sentences and vectors that a Python caller passes: lists, pandas Series, Hugging Face columns, arrays, tensors."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from nlo_core.corpus.reading.columns import KNOWN_NAMES
 from nlo_core.errors import NloError
@@ -35,3 +37,22 @@ def as_strings(sentences: Iterable[str], method: str) -> list[str]:
         except UnicodeError as error:
             raise NloError(f"Sentence {row:,} has a broken character ({error}).") from error
     return texts
+
+
+def as_matrix(vectors: Any, width: int, needs: str) -> np.ndarray:
+    """float32 [rows, width]. `needs` starts the message if they are anything else."""
+    try:
+        if not hasattr(vectors, "shape") or getattr(vectors, "dtype", None) == np.dtype(object):
+            vectors = [_detached(row) for row in vectors]
+        rows = np.asarray(_detached(vectors)).astype(np.float32, order="C")
+    except (TypeError, ValueError) as error:
+        raise NloError(f"{needs} an array of numbers, as encode gives it: {error}") from error
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise NloError(f"{needs} vectors of shape (n, {width}); got {rows.shape}.")
+    if not (finite := np.isfinite(rows).all(1)).all():
+        raise NloError(f"Row {int(finite.argmin())} of the vectors is not finite.")
+    return rows
+
+
+def _detached(values: Any) -> Any:
+    return values.float().numpy(force=True) if hasattr(values, "requires_grad") else values

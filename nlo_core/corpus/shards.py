@@ -15,6 +15,8 @@ from nlo_core.settings.seeds import choose
 from nlo_core.storage.location import Location
 
 GROUP_ROWS = 1024
+UNLABELLED = "-unlabelled.parquet"
+"""Ends the name of a shard that holds only rows with no label, in a corpus whose other rows have one."""
 LARGEST_VALUE = float(np.finfo(np.float16).max)
 """In a vector, as those are stored in half precision."""
 

@@ -52,10 +52,12 @@ class Survey:
     """Whether every sentence has a given one."""
     ordered: bool = False
     """Whether some sentence follows another in a document."""
+    keeps_unlabelled: bool = False
+    """Whether rows with no label train the encoder and the decoder, while the others teach the prior their labels."""
 
     @property
     def labelled(self) -> bool:
-        return bool(self.labels) and not self.unlabelled
+        return bool(self.labels) and (self.keeps_unlabelled or not self.unlabelled)
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -96,7 +98,11 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     synthetic = set(corpus.text.addresses) == {DEMO}
     empty = dropped.pop("empty", 0)
     found = sorted(label for label, count in labels.items() if label and count)
-    described = (found if len(found) > 1 else [], labels[None], paired, ordered)
+    if corpus.text.options.keep_unlabelled and (paired or len(found) < 2):
+        raise NloError("--keep-unlabelled needs a --label-column with two labels or more, and no --given-column.")
+    if keeps := corpus.text.options.keep_unlabelled and bool(labels[None]):
+        digest.update(b"\0unlabelled\0")
+    described = (found if len(found) > 1 else [], labels[None], paired, ordered, keeps)
     return Survey(digest.hexdigest(), sentences, empty, corpus.text.names, synthetic, dict(dropped), *described)
 
 

@@ -24,6 +24,7 @@ def _word_pattern(unspaced: str) -> regex.Pattern:
 _CHINESE_AND_JAPANESE = r"\p{Han}\p{Hiragana}\p{Katakana}"
 # Unicode's "complex context" class is the scripts whose words only a dictionary can find: Thai, Lao, Khmer and others.
 _WORDS = {1: _word_pattern(_CHINESE_AND_JAPANESE), 2: _word_pattern(_CHINESE_AND_JAPANESE + r"\p{Line_Break=SA}")}
+_NOT_WORDING = regex.compile(r"[\p{P}\p{Z}\s`]+")
 _RESERVED = {"<s>": "_s_", "</s>": "_end_s_", "<unk>": "_unk_"}
 
 
@@ -57,3 +58,8 @@ def hash_text(text: str) -> int:
 def identity(sentence: str) -> int:
     """Equal for sentences that differ only in case and spacing."""
     return hash_text(" ".join(protocol_words(sentence, version=1)))
+
+
+def wording(sentence: str) -> int:
+    """Equal for sentences that differ only in case, spacing and punctuation."""
+    return hash_text(_NOT_WORDING.sub("", sentence.casefold()) or sentence)

@@ -51,7 +51,10 @@ class Tokeniser(Protocol):
 class WordTokeniser:
     kind: ClassVar[str] = "word"
     UNKNOWN = "<unk>"
-    split = staticmethod(split_words)
+
+    @staticmethod
+    def split(sentence: str) -> list[str]:
+        return split_words(sentence)
 
     def __init__(self, words: list[str]) -> None:
         self._words = words

@@ -23,7 +23,12 @@ def shrinkage(noise: Tensor | float) -> Tensor | float:
 
 class Denoising(Reconstruction):
     def __init__(
-        self, decoder: NeuralDecoder, settings: Settings, data: TrainingData, workers: WorkerGroup, valid_rows: int
+        self,
+        decoder: NeuralDecoder,
+        settings: Settings,
+        data: TrainingData,
+        workers: WorkerGroup,
+        valid_rows: int = 2048,
     ) -> None:
         train, valid = data.tokens("pooled", vectors=True, tokeniser=decoder.tokeniser)
         if folder := data.folders.get("augmentation"):

@@ -51,7 +51,7 @@ class GruEncoderSettings(Optimisation, EncoderSettings):
 
     def predicts_labels(self, survey: Survey) -> bool:
         """A pair's label is about both sides, so neither predicts it."""
-        return bool(self.label_weight) and survey.labelled and not survey.paired
+        return bool(self.label_weight) and survey.labelled and not survey.paired and not survey.keeps_unlabelled
 
     def task(self, survey: Survey) -> str | None:
         """Which of GenSen's tasks it learns too: the one that the corpus allows, if any."""

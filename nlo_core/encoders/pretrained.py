@@ -23,6 +23,7 @@ _POOLINGS = {"mean": "mean", "first": "cls", "last": "lasttoken", "max": "max"}
 class HubEncoderSettings(EncoderSettings):
     pooling: Literal["mean", "first", "last", "max"] | None = None
     layer: Count | None = None
+    prefix: str = ""
 
 
 def _open(name: str, device: str, **options: Any) -> Any:
@@ -56,8 +57,9 @@ def _configured(name: str, settings: HubEncoderSettings) -> Any:
 
 
 class HubEncoder:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, prefix: str = "") -> None:
+        """`prefix` goes before every sentence, with a space between: e5 expects `query:`."""
+        self._model, self._prefix = model, f"{prefix.strip()} ".lstrip()
 
     @classmethod
     def named(cls, name: str, device: torch.device) -> Self:
@@ -65,12 +67,12 @@ class HubEncoder:
         return cls(_configured(name, HubEncoderSettings()).to(device))
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        texts = [sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
+        texts = [self._prefix + sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
         return np.asarray(self._model.encode(texts, batch_size=64, show_progress_bar=False), np.float32)
 
 
 class Pretrained(PretrainedKind):
-    title, settings, own_keys = "pretrained encoder", HubEncoderSettings, frozenset({"pooling", "layer"})
+    title, settings, own_keys = "pretrained encoder", HubEncoderSettings, frozenset({"pooling", "layer", "prefix"})
     requirements, can_fine_tune = ("sentence-transformers",), True
 
     def identify(self, name: str, vectors: Vectors | None) -> Identity:
@@ -86,8 +88,10 @@ class Pretrained(PretrainedKind):
         model = _configured(hub_name_or_path(settings.encoder.name), settings.of(HubEncoderSettings))
         with saving_to(folder / "model") as local:
             model.save(local, create_model_card=False, safe_serialization=True)
-        save_part(folder, self.name, {"width": HubEncoder(model).encode(["a"]).shape[1]})
+        config: dict[str, Any] = {"width": HubEncoder(model).encode(["a"]).shape[1]}
+        prefix = settings.of(HubEncoderSettings).prefix
+        save_part(folder, self.name, config | ({"prefix": prefix} if prefix else {}), version=3 if prefix else 1)
 
     def load(self, part: Part, device: torch.device) -> Encoder:
         with (part.folder / "model").as_local_folder() as folder:
-            return HubEncoder(_open(folder, str(device), local_files_only=True))
+            return HubEncoder(_open(folder, str(device), local_files_only=True), part.config.get("prefix", ""))

@@ -24,6 +24,7 @@ from nlo_core.settings.seeds import random_stream
 SHOWN = 10
 """How many examples a report shows."""
 
+_JUDGE_ROWS = 30_000
 Item = TypeVar("Item")
 
 
@@ -51,8 +52,8 @@ class EvaluationContext:
 
     @cached_property
     def classifier(self) -> Classifier | None:
-        """It learns from the reference, which the generator never saw. `None` if that has fewer than two labels."""
-        rows = [row for row in self.rows("reference", self.settings.max_reference) if row["label"]]
+        """It learns from all but the validation split. `None` if that has fewer than two labels."""
+        rows = [row for split in ("train", "reference") for row in self.rows(split, _JUDGE_ROWS) if row["label"]]
         labels = [row["label"] for row in rows]
         return Classifier([row["text"] for row in rows], labels) if len(set(labels)) > 1 else None
 

@@ -34,7 +34,8 @@ def search_training(
 ) -> tuple[np.ndarray, Nearest]:
     """Which sorted hashes of `wanted` are of a training sentence or 4-gram, and each query's nearest sentence.
 
-    Of a pair, both sides can be copied. The tasks read both from files in `scratch`. They import no torch, so they start quickly.
+    Of a pair, both sides can be copied.
+    The tasks read both from files in `scratch`. They import no torch, so they start quickly.
     """
     write_shard(scratch / _WANTED, pa.table({"hash": wanted}))
     write_shard(scratch / _QUERIES, pa.table({"vector": vector_column(queries)}))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nlo_core.corpus.text import identity
+from nlo_core.corpus.text import wording
 from nlo_core.errors import NloError
 from nlo_core.generation.inversion import check_candidates, rank_candidates
 from nlo_core.generation.strategy import Strategy
@@ -31,6 +31,8 @@ class Variation:
     shift: float = DEFAULT_SHIFT
     """1 moves an outline level with the label's centre, along the axis that sets the label apart."""
     candidates: int = DEFAULT_CANDIDATES
+    min_similarity: float | None = None
+    """The least cosine between the encoder's vectors of a variant and of its sentence."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.count <= MAX_VARIANTS:
@@ -39,10 +41,12 @@ class Variation:
             if not 0 <= value <= MAX_DISTANCE:
                 raise NloError(f"The {name} must be from 0 to {MAX_DISTANCE}; got {value}.")
         check_candidates(self.candidates)
+        if self.min_similarity is not None and not -1 <= self.min_similarity <= 1:
+            raise NloError(f"The least similarity is a cosine, from -1 to 1; got {self.min_similarity}.")
 
 
 def paraphrase(outlines: Outlines, sentences: Sequence[str], variation: Variation, seed: int) -> list[list[str]]:
-    """Variants that differ from their sentence and from each other in more than case and spacing.
+    """Variants that differ from their sentence and from each other in more than case, spacing and punctuation.
 
     There are fewer than were asked for if the decoder finds no more at that distance.
     """
@@ -61,16 +65,29 @@ def _around(
     outlines: Outlines, centres: Tensor, originals: Sequence[str], variation: Variation, generator: torch.Generator
 ) -> list[list[str]]:
     variants: list[list[str]] = [[] for _ in originals]
-    taken = [{identity(original)} for original in originals]
+    taken = [{wording(original)} for original in originals]
     for _ in range(_ATTEMPTS):
         rows = [row for row, found in enumerate(variants) for _ in range(variation.count - len(found))]
         targets = centres[rows] + _offsets(outlines, len(rows), variation.distance, generator)
         rankings = rank_candidates(outlines, targets, variation.candidates, Strategy(), generator)
+        if variation.min_similarity is not None and rows:
+            rankings = _similar(outlines, [originals[row] for row in rows], rankings, variation.min_similarity)
         for row, ranking in zip(rows, rankings, strict=True):
-            if new := next((each for each in ranking if identity(each) not in taken[row]), None):
-                taken[row].add(identity(new))
+            if new := next((each for each in ranking if wording(each) not in taken[row]), None):
+                taken[row].add(wording(new))
                 variants[row].append(new)
     return variants
+
+
+def _similar(outlines: Outlines, originals: list[str], rankings: list[list[str]], least: float) -> list[list[str]]:
+    texts = list(dict.fromkeys([*originals, *(text for ranking in rankings for text in ranking)]))
+    units = dict(
+        zip(texts, torch.nn.functional.normalize(torch.from_numpy(outlines.encoder.encode(texts))), strict=True)
+    )
+    return [
+        [text for text in ranking if units[text] @ units[original] >= least]
+        for original, ranking in zip(originals, rankings, strict=True)
+    ]
 
 
 def _offsets(outlines: Outlines, count: int, distance: float, generator: torch.Generator) -> Tensor:

@@ -13,12 +13,14 @@ from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.decoders.corrector import Corrector
 from nlo_core.decoders.denoising import shrinkage
 from nlo_core.decoders.loading import load_decoder
+from nlo_core.encoders.external import ExternalEncoder
 from nlo_core.encoders.kind import Encoder
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import NloError
 from nlo_core.generation.constraints import Constraints
 from nlo_core.generation.interpolation import ascent
 from nlo_core.generation.strategy import Strategy
+from nlo_core.generation.typicality import Typicality
 from nlo_core.generation.writer import Writer
 from nlo_core.networks.conditions import UNCONDITIONAL, UNSTEERED, Condition, Controls, Steering
 from nlo_core.networks.decoder import Decoder
@@ -130,6 +132,14 @@ class Outlines:
         """Loaded on first use: a pretrained one is slow to load and needs an extra package."""
         return load_encoder(self._parts.part("encoder"), self._device)
 
+    @property
+    def can_encode(self) -> bool:
+        return not isinstance(self.encoder, ExternalEncoder)
+
+    @cached_property
+    def typicality(self) -> Typicality:
+        return Typicality(self.transform, self.gaussian)
+
     @cached_property
     def gaussian(self) -> Gaussian:
         """How real outlines are spread."""
@@ -137,18 +147,18 @@ class Outlines:
 
     def draw(self, count: int, seed: int, steering: Steering = UNSTEERED) -> Tensor:
         generator = torch.Generator().manual_seed(derive_seed(seed, "outlines"))
-        return self.prior.sample(count, generator, self._condition(steering).rows(0, count)) / self.prior.scale
+        return self.prior.sample(count, generator, self.condition(steering).rows(0, count)) / self.prior.scale
 
     def vectors(self, sentences: Sequence[str]) -> Tensor:
         vectors: Tensor = self.transform(torch.from_numpy(self.encoder.encode(sentences)))
         return vectors
 
     def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
-        return self.sampler.sample(self.prior, count, strategy, seed, self._condition(steering))
+        return self.sampler.sample(self.prior, count, strategy, seed, self.condition(steering))
 
     def noise_path(self, points: int, seed: int, steering: Steering) -> Tensor:
         generator = torch.Generator().manual_seed(derive_seed(seed, "outlines"))
-        return self.prior.path(points, generator, self._condition(steering))
+        return self.prior.path(points, generator, self.condition(steering))
 
     def paths(self, starts: Sequence[str], ends: Sequence[str], method: str, points: int) -> Tensor:
         """[pairs, points, width], by `linear` or `gradient`."""
@@ -162,7 +172,7 @@ class Outlines:
     def can_write(self, sentence: str) -> bool:
         return len(self._decoder.tokeniser.encode([sentence])[0]) <= self._decoder.max_tokens
 
-    def _condition(self, steering: Steering) -> Condition:
+    def condition(self, steering: Steering) -> Condition:
         self.prior.controls.check(steering, "outlines")
         return self.prior.controls.condition(steering, self.vectors)
 

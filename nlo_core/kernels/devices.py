@@ -1,5 +1,6 @@
 """Choosing where tensors live."""
 
+import os
 import re
 
 import torch
@@ -21,3 +22,8 @@ def pick_device(name: str) -> torch.device:
     if name != "cpu" and int(match[1] or 0) >= gpu_count():
         raise NloError(f"There is no device {name!r}: PyTorch finds {gpu_count()} GPUs here. Use cpu or auto.")
     return torch.device(name)
+
+
+def cpu_count() -> int:
+    """Those that this process may run on, which a scheduler such as Slurm can limit. macOS has no such limit."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -52,6 +52,6 @@ def fastest_products() -> Iterator[None]:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """Multiplies in bfloat16 where the hardware has it. Elsewhere that would be several times slower."""
-    cpu = torch.cpu.get_capabilities()  # type: ignore[attr-defined]
+    cpu = torch.cpu.get_capabilities()
     native = has_bfloat16(device) or (device.type == "cpu" and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16")))
     return torch.autocast(device.type, torch.bfloat16, enabled=native)

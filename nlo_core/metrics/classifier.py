@@ -1,58 +1,70 @@
-"""A text classifier after fastText (Joulin et al. 2017): the mean embedding of words and bigrams, then a softmax."""
+"""Text classifiers: logistic regression over TF-IDF, or over an encoder's vectors."""
 
 import itertools
-import math
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+import numpy as np
 
 from nlo_core.corpus.text import protocol_words
-from nlo_core.settings.seeds import random_stream
-from nlo_core.training.workers import seeded_weights
 
-_WIDTH, _BATCH, _EPOCHS, _MIN_STEPS, _RATE = 32, 64, 2, 300, 0.01
+_INVERSE_PENALTY, _MAX_ITERATIONS, _MAX_TERMS = 10, 200, 200_000
+
+
+class VectorClassifier:
+    """It can be pickled, and sent to a worker."""
+
+    def __init__(self, vectors: np.ndarray, labels: Sequence[str], *, balanced: bool = False) -> None:
+        """With `balanced`, every label weighs the same, so a common one is not favoured."""
+        self._centre = vectors.mean(0)
+        self._model = _fit(self._features(vectors), labels, balanced)
+
+    def predict(self, vectors: np.ndarray) -> list[str]:
+        return list(self._model.predict(self._features(vectors)).tolist())
+
+    def margins(self, vectors: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+        return _margins(self._model, self._features(vectors), labels)
+
+    def _features(self, vectors: np.ndarray) -> np.ndarray:
+        centred = vectors - self._centre
+        return np.asarray(centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12))
 
 
 class Classifier:
-    """Every class weighs the same in training, so a common one is not favoured."""
+    """Over words and pairs of words."""
 
-    def __init__(self, sentences: Sequence[str], labels: Sequence[str]) -> None:
+    def __init__(self, sentences: Sequence[str], labels: Sequence[str], *, balanced: bool = True) -> None:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
         self.labels, self.sentences = sorted(set(labels)), len(sentences)
-        numbers = {label: number for number, label in enumerate(self.labels)}
-        self._ids: dict[str, int] = {}
-        bags = [[self._ids.setdefault(gram, len(self._ids)) for gram in _grams(text)] for text in sentences]
-        with seeded_weights(0, "classifier"):
-            self._bag = nn.EmbeddingBag(len(self._ids), _WIDTH, sparse=True)
-            self._output = nn.Linear(_WIDTH, len(self.labels))
-        nn.init.zeros_(self._bag.weight)
-        self._fit(bags, torch.tensor([numbers[label] for label in labels]))
+        self._terms = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, max_features=_MAX_TERMS, dtype=np.float32)
+        self._model = _fit(self._terms.fit_transform(sentences), labels, balanced)
 
-    @torch.no_grad()
     def predict(self, sentences: Sequence[str]) -> list[str]:
-        bags = [[self._ids[gram] for gram in _grams(text) if gram in self._ids] for text in sentences]
-        return [self.labels[number] for number in self._logits(bags).argmax(1).tolist()]
+        return list(self._model.predict(self._terms.transform(sentences)).tolist())
 
-    def _fit(self, bags: list[list[int]], targets: Tensor) -> None:
-        optimisers = [torch.optim.SparseAdam([self._bag.weight]), torch.optim.Adam(self._output.parameters())]
-        steps, weights = max(_MIN_STEPS, math.ceil(_EPOCHS * len(bags) / _BATCH)), 1 / targets.bincount()
-        epochs = (random_stream(0, "classifier", epoch).permutation(len(bags)).tolist() for epoch in itertools.count())
-        order = itertools.chain.from_iterable(epochs)
-        for step in range(steps):
-            rows = list(itertools.islice(order, _BATCH))
-            F.cross_entropy(self._logits([bags[row] for row in rows]), targets[rows], weights).backward()
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
-                optimiser.step()
-                optimiser.zero_grad()
-
-    def _logits(self, bags: list[list[int]]) -> Tensor:
-        starts = torch.tensor([0, *map(len, bags[:-1])]).cumsum(0)
-        logits: Tensor = self._output(self._bag(torch.tensor(list(itertools.chain(*bags)), dtype=torch.long), starts))
-        return logits
+    def margins(self, sentences: Sequence[str], labels: Sequence[str]) -> np.ndarray:
+        return _margins(self._model, self._terms.transform(sentences), labels)
 
 
-def _grams(sentence: str) -> list[str]:
+def _terms(sentence: str) -> list[str]:
     words = protocol_words(sentence)
-    return words + [" ".join(pair) for pair in itertools.pairwise(["<s>", *words, "</s>"])]
+    words = [word for word in words if any(map(str.isalnum, word))] or words
+    return words + [" ".join(pair) for pair in itertools.pairwise(words)]
+
+
+def _fit(features: Any, labels: Sequence[str], balanced: bool) -> Any:
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(
+        C=_INVERSE_PENALTY, max_iter=_MAX_ITERATIONS, class_weight="balanced" if balanced else None
+    )
+    with warnings.catch_warnings(action="ignore"):  # of a last fraction of convergence, and of labels with few rows
+        return model.fit(features, labels)
+
+
+def _margins(model: Any, features: Any, labels: Sequence[str]) -> np.ndarray:
+    """The log of how much likelier each row's own label is than the likeliest other one."""
+    scores, own = model.predict_log_proba(features), np.asarray(labels)[:, None] == model.classes_
+    return np.asarray(np.where(own, scores, -np.inf).max(1) - np.where(own, -np.inf, scores).max(1))

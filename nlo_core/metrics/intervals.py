@@ -2,12 +2,12 @@
 
 import math
 
-_Z = 1.959964
+Z = 1.959964
 
 
 def wilson(share: float, count: int) -> tuple[float, float]:
     """Wilson's 95% interval for a share of `count` independent trials."""
-    spread = _Z**2 / count
+    spread = Z**2 / count
     centre = (share + spread / 2) / (1 + spread)
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
     return max(0.0, centre - half), min(1.0, centre + half)

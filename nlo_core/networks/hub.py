@@ -1,6 +1,7 @@
 """What all that load a model from the Hugging Face hub have in common."""
 
 import hashlib
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,11 +10,14 @@ from nlo_core.errors import NloError
 from nlo_core.storage.location import Location
 from nlo_core.storage.scratch import scratch_folder
 
+_ONE_AT_A_TIME = threading.RLock()  # transformers patches PyTorch while it loads a model, for all threads
+
 
 def require_hub(user: str) -> None:
     try:
-        import sentence_transformers  # noqa: F401
-        from transformers.utils import logging
+        with _ONE_AT_A_TIME:
+            import sentence_transformers  # noqa: F401
+            from transformers.utils import logging
     except ImportError as error:
         raise NloError(
             f"{user} needs sentence-transformers. In a checkout of nlo, run `make install-all` or "
@@ -27,7 +31,8 @@ def require_hub(user: str) -> None:
 def loading(failure: str) -> Iterator[None]:
     """Turns any error into `failure` and its cause: the hub, transformers and safetensors each have their own."""
     try:
-        yield
+        with _ONE_AT_A_TIME:
+            yield
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise NloError(f"{failure} ({reason})") from error

@@ -48,8 +48,8 @@ class Lexical(NeuralDecoder):
 
     def __init__(self, network: NeuralDecoder, width: int) -> None:
         super().__init__(network.shape, network.tokeniser)
-        self.network, self.term = network, _Term(*network.output_layer[0].shape, width)
-        self._sizes = [network.output_layer[0].shape[1], width]
+        vocabulary, features = network.output_layer[0].shape
+        self.network, self.term, self._sizes = network, _Term(vocabulary, features, width), [features, width]
 
     @property
     def token_vectors(self) -> Tensor:

@@ -62,6 +62,11 @@ class Plan:
         if not self.evaluation.finished():
             check_judges(self.settings, self.survey, self.pretrained)
 
+    def check_installed(self) -> None:
+        for stage in self.stages.values():
+            if stage.component and not stage.finished():
+                stage.component.check_installed()
+
     def parts(self) -> dict[str, Stage]:
         """The stages that make the model, by the name of their part."""
         return {

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from nlo_core.corpus.shards import (
     ROWS,
+    UNLABELLED,
     read_shard,
     shard_names,
     token_column,
@@ -58,7 +59,9 @@ def build_corpus(plan: "Plan", corpus: Corpus, runner: "Runner") -> "Summary":
     scored = np.empty(0, np.uint64)
     if plan.survey.paired and plan.settings.text_version > 1 and settings.drop_overlap:
         scored = np.concatenate([scored, *runner.map(partial(reference_identities, folder, splitter), names)])
-    results = runner.map(partial(split_shard, folder, settings, splitter, held_out, scored), names)
+    results = runner.map(
+        partial(split_shard, folder, settings, splitter, held_out, scored, plan.survey.keeps_unlabelled), names
+    )
     (folder / "raw").delete()
 
     counts = sum((counts for counts, _, _ in results), Counter[str]())
@@ -113,6 +116,7 @@ def split_shard(
     splitter: Splitter,
     held_out: dict[str, np.ndarray],
     scored: np.ndarray,
+    by_label: bool,
     name: str,
 ) -> tuple[Counter[str], Counter[str], np.ndarray]:
     """Returns the rows in each split or dropped for each reason, the training labels' counts, and the kept hashes.
@@ -138,10 +142,12 @@ def split_shard(
 
     outcomes = np.array([outcome(row, split) for row, split in enumerate(table["split"].to_pylist())])
     table = table.set_column(ROWS.get_field_index("split"), ROWS.field("split"), pa.array(outcomes))
+    apart = table["label"].is_null().to_numpy() & by_label
     for split in SPLITS:
-        if (outcomes == split).any():
-            write_shard(folder / split / name, table.filter(outcomes == split))
-    labels = Counter(table["label"].filter(outcomes == "train").to_pylist())
+        for own, rows in ((name, ~apart), (name.replace(".parquet", UNLABELLED), apart)):
+            if (chosen := rows & (outcomes == split)).any():
+                write_shard(folder / split / own, table.filter(chosen))
+    labels = Counter(table["label"].filter(outcomes == "train").drop_null().to_pylist())
     return Counter(outcomes.tolist()), labels, identities[np.isin(outcomes, SPLITS)]
 
 

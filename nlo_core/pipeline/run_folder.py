@@ -145,7 +145,7 @@ class RunFolder:
         ]
         return plan.with_changes({"other_priors": [*plan.settings.other_priors, *kept]}) if kept else plan
 
-    def check_overwrite(self, plan: Plan, overwrite: bool) -> None:
+    def check_overwrite(self, plan: Plan, overwrite: bool, option: str = "--overwrite") -> None:
         if not overwrite and (parts := self.replaced_parts(plan)):
             systems = [name.removeprefix("system/") for name in parts if name not in plan.parts()]
             if len(systems) == len(parts) and all(name.startswith("system/") for name in parts):
@@ -155,7 +155,7 @@ class RunFolder:
                 )
             raise NloError(
                 f"{self.root} holds a finished model, and this would replace its {', '.join(parts)}. Add "
-                "--overwrite, or choose another --out (with --cache to share stages)."
+                f"{option}, or choose another --out (with --cache to share stages)."
             )
 
     def begin(self, plan: Plan) -> None:
@@ -190,6 +190,11 @@ class RunFolder:
         settings = resolve_settings(written.get("preset", Settings().preset), written | overrides)
         cache = Location.parse(record.cache) if record.cache else self.stages
         return Plan(settings, record.survey, record.pretrained, cache)
+
+    def plan_with_text(self) -> Plan | None:
+        """`None` for a bare model folder, and for a run that has lost its sentences or their vectors."""
+        plan = self.plan({}) if (self.root / "run.json").is_file() else None
+        return plan if plan and plan.corpus.intact() and plan.vectors.intact() else None
 
     def _write(self, record: RunRecord) -> None:
         (self.root / "run.json").write_json(record.model_dump(mode="json"))

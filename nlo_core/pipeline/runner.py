@@ -1,6 +1,9 @@
 """Where a stage's work runs. `ray_jobs` has the runner that spreads it over a cluster."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 import torch
@@ -47,3 +50,46 @@ class LocalRunner:
 
     def train(self, stage: str, work: Callable[[WorkerGroup, Listener], None]) -> None:
         work(WorkerGroup(device=self._device), self._listener)
+
+
+class ThreadedRunner(LocalRunner):
+    """In this process too, but it does what Ray's actors would on as many threads, each with one core and one model."""
+
+    def __init__(self, device: torch.device, listener: Listener, threads: Mapping[str, int], actors: int) -> None:
+        """`threads` has each stage's, for training."""
+        super().__init__(device, listener)
+        self._threads, self._actors = threads, actors
+
+    def map_with(
+        self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item]
+    ) -> list[Result]:
+        own = threading.local()
+
+        def work(item: Item) -> Result:
+            if not hasattr(own, "work"):
+                torch.set_num_threads(1)
+                own.work = set_up(self._device)
+            result: Result = own.work(item)
+            return result
+
+        results: list[Result] = []
+        with _torch_threads(1), ThreadPoolExecutor(self._actors) as pool:
+            self._listener(Advanced(0, len(items)))
+            for result in pool.map(work, items):  # after an error or Ctrl-C, it cancels those that have not begun
+                results.append(result)
+                self._listener(Advanced(len(results), len(items)))
+        return results
+
+    def train(self, stage: str, work: Callable[[WorkerGroup, Listener], None]) -> None:
+        with _torch_threads(self._threads[stage]):
+            super().train(stage, work)
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -19,6 +19,9 @@ from nlo_core.settings.presets import preset_values
 from nlo_core.settings.run import PRESET_REVISION, SETTINGS_VERSION, Names, Settings
 from nlo_core.storage.location import Location
 
+_MAX_THREADS = 8
+_WIDTH_A_THREAD = 128  # with less of a network's hidden width than this, a thread mostly waits
+
 
 class _Picklable(Settings):
     def __reduce__(self) -> tuple[Any, ...]:
@@ -138,3 +141,12 @@ def validate_settings(flat: Flat) -> Settings:
 def _nearest(key: str, known: list[str]) -> str:
     same_name = [candidate for candidate in known if key in candidate.split(".")]
     return difflib.get_close_matches(key, same_name or known, n=1, cutoff=0)[0]
+
+
+def useful_threads(settings: Settings, stage: str) -> int:
+    """The most CPU threads that training this stage's network gains from."""
+    section = "decoder" if stage in ("draft", "corrector") else stage
+    width = getattr(getattr(settings, section), "hidden", None)
+    if width is None or (section == "decoder" and decoder_kind(settings.decoder.name).outside_data):
+        return _MAX_THREADS
+    return max(1, min(_MAX_THREADS, int(width) // _WIDTH_A_THREAD))

@@ -1,92 +1,183 @@
 """From a run folder to a file of synthetic sentences."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
+import numpy as np
+import torch
+
 from nlo_core.corpus.reading.labels import spell
+from nlo_core.encoders.kind import Encoder
+from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import NloError
 from nlo_core.events import Advanced, Listener, Started
 from nlo_core.generation.strategy import Strategy
-from nlo_core.generation.synthesis.deduplicator import Deduplicator, training_identities
-from nlo_core.generation.synthesis.drawing import ChunkSampler, Label, Sentence, SynthesisRequest, apportion
+from nlo_core.generation.synthesis.deduplicator import Deduplicator
+from nlo_core.generation.synthesis.drawing import (
+    Chunk,
+    ChunkSampler,
+    Label,
+    LabelCheck,
+    Sentence,
+    SynthesisRequest,
+    apportion,
+)
 from nlo_core.generation.synthesis.evidence import MAX_TRAINING, Row, gather_evidence
+from nlo_core.generation.synthesis.examples import OwnRows
 from nlo_core.generation.synthesis.saving import saver_for
+from nlo_core.kernels.devices import pick_device
 from nlo_core.networks.conditions import Controls, Steering
+from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import Runner
+from nlo_core.settings.seeds import random_stream
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
 
 MAX_SENTENCES = 100_000_000
+_LEAST_CHUNK, _MOST_CHUNK, _MOST_ROUND = 256, 4096, 2**20
+
+
+@dataclass(frozen=True)
+class Amount:
+    """`count` sentences in all, or else as many as bring each label's rows up to `top_up`."""
+
+    count: int | None = None
+    top_up: int | None = None
+
+    def __post_init__(self) -> None:
+        if (self.count is None) == (self.top_up is None):
+            raise NloError("Give -n N for that many sentences, or --top-up N to bring every label up to N.")
+        if not 1 <= (number := self.count or self.top_up or 0) <= MAX_SENTENCES:
+            raise NloError(f"The number of sentences must be from 1 to {MAX_SENTENCES:,}; got {number}.")
 
 
 @dataclass(frozen=True)
 class Synthesis:
-    request: SynthesisRequest
-    corpus: Location
+    model: ModelFolder
+    plan: Plan
+    amount: Amount
+    labels: Sequence[str]
+    """Only these, in equal shares. With none, every label has its share of the training text."""
+    strategy: Strategy
+    seed: int
     out: Location
+    checks_labels: bool = True
 
     @classmethod
-    def of(cls, run: Location, count: int, labels: Sequence[str], strategy: Strategy, seed: int, out: Location) -> Self:
-        """`labels` get equal shares. With none, every label has its share of the training text."""
+    def of(
+        cls,
+        run: Location,
+        amount: Amount,
+        labels: Sequence[str],
+        strategy: Strategy,
+        seed: int,
+        out: Location,
+        checks_labels: bool = True,
+    ) -> Self:
         saver_for(out)
-        if not 1 <= count <= MAX_SENTENCES:
-            raise NloError(f"The number of sentences must be from 1 to {MAX_SENTENCES:,}; got {count}.")
         model = ModelFolder.open(run)
-        plan = RunFolder(run).plan({}) if (run / "run.json").is_file() else None
-        if plan is None or not plan.corpus.intact():
+        if (plan := RunFolder(run).plan_with_text()) is None:
             raise NloError(
                 f"{run} lacks the training text, so copies of it cannot be left out. Give the run folder with its "
                 "stages, which repeating its `nlo train` command makes again. `nlo sample` needs only the model."
             )
         if plan.survey.paired:
             raise NloError("This model writes for a given sentence. Use `nlo sample --given`.")
-        counts: dict[Label, float] = plan.corpus.summary()["labels"]
+        if amount.top_up and not plan.survey.labelled:
+            raise NloError("--top-up is for a model with labels. Train with --label-column, or use -n.")
+        if (amount.top_up or 0) * len(labels or plan.survey.labels) > MAX_SENTENCES:
+            raise NloError(f"--top-up {amount.top_up:,} comes to more than the limit of {MAX_SENTENCES:,} sentences.")
         asked = [spell(label) for label in labels]
-        Controls(tuple(filter(None, counts))).check(Steering(asked), "outlines")
-        weights: dict[Label, float] = dict.fromkeys(asked, 1) or counts or {None: 1}
-        return cls(SynthesisRequest(model, apportion(count, weights), strategy, seed), plan.corpus.folder, out)
+        Controls(tuple(plan.survey.labels) if plan.survey.labelled else ()).check(Steering(asked), "outlines")
+        return cls(model, plan, amount, asked, strategy, seed, out, checks_labels)
 
     def write(self, runner: Runner, chunks_at_once: int, listener: Listener) -> tuple[dict[str, Any], list[Row]]:
         """Returns what was done, and the first rows. The file appears only once it is whole."""
         listener(Started("Write sentences"))
-        deduplicator, head = Deduplicator(self.request, training_identities(self.corpus, runner.map)), list[Row]()
+        plan, labelled, head = self.plan, self.plan.survey.labelled, list[Row]()
+        rows = min(plan.survey.sentences, plan.settings.corpus.limit or plan.survey.sentences)
+        own = OwnRows.of(plan.corpus.folder, plan.vectors.folder, rows, len(plan.survey.labels), runner.map)
+        quotas, known = self._quotas(own), {None, *own.examples.labels}
+        unseen = {label: quota for label, quota in quotas.items() if label not in known}  # all their rows are held out
+        if unseen and self.amount.count:
+            raise NloError(f"The label {next(iter(unseen))!r} has no training row: all of its rows are held out.")
+        quotas = {label: quota for label, quota in quotas.items() if label in known}
+        check = None
+        if labelled and self.checks_labels and len(known) > 2:
+            check = LabelCheck(own.examples, self._has_hub_encoder)
+        request = SynthesisRequest(self.model, self.strategy, self.seed, own.examples, check)
+        deduplicator = Deduplicator(quotas, own.wordings, exact=self.amount.count is not None)
 
         def chunks() -> Iterator[list[Row]]:
-            for chunk in self._draw(deduplicator, runner, chunks_at_once, listener):
-                rows = [{"text": text} | ({} if label is None else {"label": label}) for text, label, _ in chunk]
+            for chunk in _draw(request, deduplicator, runner, chunks_at_once, listener):
+                rows = [{"text": each.text} | ({} if each.label is None else {"label": each.label}) for each in chunk]
                 head.extend(rows[: MAX_TRAINING - len(head)])
                 yield rows
 
         with self.out.writing() as stream:
-            saver_for(self.out)(stream, ["text", "label"] if self.labelled else ["text"], chunks())
+            saver_for(self.out)(stream, ["text", "label"] if labelled else ["text"], chunks())
         return {
             "file": str(self.out),
             "sentences": deduplicator.kept.total(),
-            "labels": dict(self.request.quotas) if self.labelled else {},
-            "seed": self.request.seed,
-            "dropped": {"duplicates": deduplicator.duplicates, "copies": deduplicator.copies},
+            "labels": {label: deduplicator.kept[label] for label in quotas} if labelled else {},
+            "seed": self.seed,
+            "dropped": deduplicator.dropped,
+            "short": dict(deduplicator.short) | unseen,
         }, head
 
-    def evidence(self, head: list[Row], listener: Listener) -> dict[str, Any] | None:
+    def evidence(self, head: list[Row], encoder: Encoder | None, listener: Listener) -> dict[str, Any] | None:
+        """The second classifier is over `encoder`, or else over the model's own if that is a pretrained one."""
+        if not self.plan.survey.labelled:
+            return None
         listener(Started("Train classifiers"))
-        return gather_evidence(self.corpus, head) if self.labelled else None
+        if encoder is None and self._has_hub_encoder:
+            encoder = load_encoder(self.model.part("encoder"), pick_device("auto"))
+        return gather_evidence(self.plan.corpus.folder, head, encoder.encode if encoder else None)
 
     @property
-    def labelled(self) -> bool:
-        return None not in self.request.quotas
+    def _has_hub_encoder(self) -> bool:
+        return self.plan.encoder_kind.can_fine_tune
 
-    def _draw(
-        self, deduplicator: Deduplicator, runner: Runner, chunks_at_once: int, listener: Listener
-    ) -> Iterator[list[Sentence]]:
-        """The new sentences of each chunk. They are the same for any runner and any `chunks_at_once`."""
-        request, drawn = self.request, 0
-        while missing := request.count - deduplicator.kept.total():
-            listener(Advanced(deduplicator.kept.total(), request.count))
-            kept_a_chunk = max(1, deduplicator.kept.total() / drawn) if drawn else request.chunk_size
-            numbers = range(drawn, drawn + min(chunks_at_once, math.ceil(1.2 * missing / kept_a_chunk)))
-            yield from map(deduplicator.keep_new, runner.map_with(partial(ChunkSampler, request), numbers))
-            drawn = numbers.stop
+    def _quotas(self, own: OwnRows) -> dict[Label, int]:
+        if top := self.amount.top_up:
+            return {
+                label: top - own.counts[label]
+                for label in self.labels or self.plan.survey.labels
+                if top > own.counts[label]
+            }
+        weights: dict[Label, float] = dict.fromkeys(self.labels, 1) or self.plan.corpus.summary()["labels"] or {None: 1}
+        return apportion(self.amount.count or 0, weights)
+
+
+class _SetUp:
+    """Builds the sampler once in this process, however many groups of chunks a runner is given."""
+
+    def __init__(self, request: SynthesisRequest) -> None:
+        self._request = request
+        self._sampler: ChunkSampler | None = None
+
+    def __call__(self, device: torch.device) -> ChunkSampler:
+        self._sampler = self._sampler or ChunkSampler(self._request, device)
+        return self._sampler
+
+
+def _draw(
+    request: SynthesisRequest, deduplicator: Deduplicator, runner: Runner, chunks_at_once: int, listener: Listener
+) -> Iterator[list[Sentence]]:
+    """The sentences that are kept, in rounds. They are the same for any runner and any `chunks_at_once`."""
+    set_up, numbers = _SetUp(request), itertools.count()
+    while wanted := deduplicator.wanted():
+        shares = apportion(min(_MOST_ROUND, max(_LEAST_CHUNK, sum(wanted.values()))), wanted)
+        labels = np.repeat(np.array(list(shares), object), list(shares.values()))
+        pieces = np.array_split(
+            random_stream(request.seed, "labels", next(numbers)).permutation(labels),
+            math.ceil(len(labels) / _MOST_CHUNK),
+        )
+        chunks = [Chunk(next(numbers), piece.tolist()) for piece in pieces]
+        for start in range(0, len(chunks), chunks_at_once):
+            listener(Advanced(deduplicator.kept.total(), sum(deduplicator.quotas.values())))
+            yield from map(deduplicator.keep_new, runner.map_with(set_up, chunks[start : start + chunks_at_once]))

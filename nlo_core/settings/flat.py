@@ -49,7 +49,8 @@ def parse_assignments(assignments: Sequence[str]) -> Flat:
         if not equals or not value.strip():
             raise NloError(f"--set takes KEY=VALUE, such as decoder.noise=0.8; got {assignment!r}.")
         failure = f"Cannot read the value in --set {assignment[:100]} (write a list as [a, b])"
-        flat |= flatten({key.strip(): parse_yaml(value, failure)})
+        is_text = key.strip() == "encoder.prefix" and value[0] not in "'\""  # YAML would take `query:` for a mapping
+        flat |= flatten({key.strip(): value if is_text else parse_yaml(value, failure)})
     return flat
 
 

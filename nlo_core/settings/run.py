@@ -184,5 +184,5 @@ class Settings(Section):
 
     def model_identity(self, key: str) -> str:
         """What a stage's key holds for a setting that names a pretrained model: its files' hash, or its hub name."""
-        name = self.flat()[key]
+        name: str = self.flat()[key]
         return dict(self.checksums).get(f"{key}={name}", name)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from nlo_core.corpus.shards import group_sizes, read_shard, shard_names, token_column, vector_matrix
+from nlo_core.corpus.shards import UNLABELLED, group_sizes, read_shard, shard_names, token_column, vector_matrix
 from nlo_core.corpus.tokenisers import END, Tokeniser
 from nlo_core.settings.seeds import random_stream
 from nlo_core.storage.location import Location
@@ -113,6 +113,7 @@ class Shards:
         self._groups = [
             Group(shard, number, 2 * rows if given == "pooled" else rows)
             for shard in shard_names(folder, split)
+            if not (labels and split == "train" and shard.endswith(UNLABELLED))
             for number, rows in enumerate(group_sizes(folder / shard))
         ]
         self.rows = sum(group.rows for group in self._groups)

@@ -9,7 +9,21 @@ from typing import NoReturn
 import typer
 
 from nlo_core.errors import NloError, RunFailedError, explain
-from ray_jobs.cli import generate, inspect, log_model, probe, rating, rewrite, score, sweep, synthesize, train, ui
+from ray_jobs.cli import (
+    embeddings,
+    explore,
+    generate,
+    inspect,
+    log_model,
+    probe,
+    rating,
+    rewrite,
+    score,
+    sweep,
+    synthesize,
+    train,
+    ui,
+)
 from ray_jobs.cli.options import with_groups
 
 app = typer.Typer(
@@ -26,9 +40,12 @@ for command in (
     generate.sample,
     synthesize.synthesize,
     rewrite.reconstruct,
-    rewrite.decode,
+    embeddings.encode,
+    embeddings.decode,
+    embeddings.audit,
     rewrite.paraphrase,
     generate.interpolate,
+    explore.explore,
     score.score,
     probe.probe,
     rating.ab,
@@ -50,6 +67,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is treated as Ctrl-C
     try:
         app(prog_name="nlo")
+    except SystemExit as stop:
+        if stop.code == 130 and sys.argv[1:2] in (["train"], ["sweep"]):
+            print("Stopped. Run the same command again to resume; finished work is kept.", file=sys.stderr)
+        elif stop.code == 130:
+            print("Stopped.", file=sys.stderr)
+        raise
     except NloError as error:
         _fail(str(error), 1 if isinstance(error, RunFailedError) else 2)
     except OSError as error:

@@ -24,6 +24,10 @@ Beam = Annotated[int | None, Option(metavar="B", help="Beam search of this width
 Prior = Annotated[str | None, Option(metavar="NAME", help=f"Another prior that the model has: {one_of(PRIORS)}.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Seed = Annotated[int | None, Option(metavar="S", help="The same seed gives the same text.")]
+Candidates = Annotated[
+    int, Option(metavar="N", help="Write N candidates, encode them again, and keep the closest. Try 32.")
+]
+FixedSeed = Annotated[int, Option(metavar="S", help="Of the sampled candidates.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
@@ -64,6 +68,10 @@ class Reading:
     encoding: Encoding = "utf-8"
     split: Annotated[str | None, _option("NAME", "One split of a JSON file, or one sheet of a workbook.")] = None
     role: Annotated[str | None, _option("NAME", "Of conversations, keep this role's turns, such as user.")] = None
+
+    keep_unlabelled: Annotated[
+        bool, Option("--keep-unlabelled", help="Keep rows that have no label. They train the decoder.")
+    ] = False
 
     def source(self, *addresses: str, **more: Any) -> "Source":
         from nlo_core.corpus.reading.options import ReadOptions
@@ -114,7 +122,7 @@ class Training:
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """For Typer, the command with each of its dataclass parameters replaced by that class's fields."""
-    own, parameters = inspect.signature(command).parameters, []
+    own, parameters = inspect.signature(command).parameters, list[inspect.Parameter]()
     groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
     for name, parameter in own.items():
         parameters += inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]

@@ -41,8 +41,8 @@ def probe(
     from nlo_core.kernels.devices import pick_device
     from nlo_core.pipeline.run_folder import RunFolder
     from nlo_core.storage.location import Location
+    from nlo_core.terminal import Terminal
     from ray_jobs.probed_encoders import own_encoder, swept_encoders
-    from ray_jobs.terminal import Terminal
     from ray_jobs.tracking.probes import ProbeTracker
     from ray_jobs.tracking.store import store_uri
 

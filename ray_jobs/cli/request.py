@@ -40,8 +40,9 @@ def prepare(given: Training, reading: Reading, show: Listener) -> tuple[Plan, Co
     valid, reference = (source(name) if name else None for name in (given.valid, given.reference))
     corpus = Corpus(source(*given.corpus), valid, reference, _open_vectors(given, settings))
     surveyed = survey(corpus, settings.corpus)
-    if surveyed.labels and surveyed.unlabelled:
-        show(Notice(f"{surveyed.unlabelled:,} sentences have no label, so the model takes none.", warning=True))
+    if surveyed.labels and not surveyed.labelled:
+        problem = f"{surveyed.unlabelled:,} sentences have no label, so the model takes none."
+        show(Notice(f"{problem} Add --keep-unlabelled to use both kinds.", warning=True))
     if preset is None:
         preset, reason = _by_hardware(settings, destination.address)
         settings = resolve_settings(preset, overrides)

@@ -1,4 +1,4 @@
-"""Commands that write text for the user's own sentences or vectors: `reconstruct`, `decode` and `paraphrase`."""
+"""Commands that write text for the user's own sentences: `reconstruct` and `paraphrase`."""
 
 import json
 import os
@@ -10,11 +10,6 @@ from typer import Argument, Option
 from nlo_core.errors import NloError
 from ray_jobs.cli import options
 
-Candidates = Annotated[
-    int, Option(metavar="N", help="Write N candidates, encode them again, and keep the closest. Try 32.")
-]
-FixedSeed = Annotated[int, Option(metavar="S", help="Of the sampled candidates.")]
-
 _SENTENCES_AT_ONCE = 8192
 
 
@@ -24,8 +19,8 @@ def reconstruct(
     reading: options.Reading,
     beam: options.Beam = None,
     device: options.Device = "auto",
-    candidates: Candidates = 1,
-    seed: FixedSeed = 0,
+    candidates: options.Candidates = 1,
+    seed: options.FixedSeed = 0,
 ) -> None:
     """Encode each sentence of a file and decode it again: one line out for each sentence in."""
     source = reading.source(file)
@@ -39,29 +34,6 @@ def reconstruct(
         print(*model.decode(vectors, beam=beam, candidates=candidates, seed=seed), sep="\n")
 
 
-def decode(
-    run: options.Run,
-    file: Annotated[
-        str, Argument(metavar="VECTORS", help="From the model's encoder, as .npy, .pt, Parquet, CSV and more.")
-    ],
-    beam: options.Beam = None,
-    candidates: Candidates = 1,
-    seed: FixedSeed = 0,
-    vector_column: options.VectorColumn = None,
-    device: options.Device = "auto",
-) -> None:
-    """Turn vectors back into text: one line out for each vector in."""
-    from nlo_core import OutlineModel
-    from nlo_core.corpus.reading.vectors import Vectors
-
-    vectors, model = Vectors.open(file, vector_column), OutlineModel.load(run, device=device)
-    if vectors.width != model.width:
-        fix = "Transpose them." if len(vectors) == model.width else "They must come from the encoder it was trained on."
-        raise NloError(f"The vectors in {file} are {vectors.width:,} wide, and this model's are {model.width:,}. {fix}")
-    for block in vectors.blocks():
-        print(*model.decode(block, beam=beam, candidates=candidates, seed=seed), sep="\n")
-
-
 def paraphrase(
     run: options.Run,
     sentence: Annotated[str | None, Argument(metavar="[SENTENCE]", help="The sentence to vary.")] = None,
@@ -73,6 +45,9 @@ def paraphrase(
     label: Annotated[str | None, Option(metavar="L", help="Shift the sentence toward this label.")] = None,
     shift: Annotated[float | None, Option(metavar="X", help="How far toward --label. Default: 1.")] = None,
     candidates: Annotated[int | None, Option(metavar="N", help="Tried for each variant. Default: 9.")] = None,
+    min_similarity: Annotated[
+        float | None, Option(metavar="X", help="Leave out variants whose cosine to the sentence is lower. Try 0.85.")
+    ] = None,
     seed: options.Seed = None,
     as_json: Annotated[bool, Option("--json", help="A line of JSON for each sentence, with its variants.")] = False,
     column: options.Column = None,
@@ -93,11 +68,21 @@ def paraphrase(
     from nlo_core import OutlineModel
 
     found = OutlineModel.load(run, device=device).paraphrase(
-        sentences, count, distance=distance, label=label, shift=shift, candidates=candidates, seed=seed
+        sentences,
+        count,
+        distance=distance,
+        label=label,
+        shift=shift,
+        candidates=candidates,
+        min_similarity=min_similarity,
+        seed=seed,
     )
     for original, variants in zip(sentences, found, strict=True):
         lines = [json.dumps({"text": original, "variants": variants}, ensure_ascii=False)] if as_json else variants
         sys.stdout.writelines(f"{line}\n" for line in lines + [""] * bool(file and not as_json))
     if short := sum(len(variants) < count for variants in found):
         which = "The sentence has" if file is None else f"{short:,} of the sentences have"
-        print(f"Warning: {which} fewer than {count} distinct variants. Raise --distance.", file=sys.stderr)
+        end = ". Raise --distance"
+        if min_similarity is not None:
+            end = f" with a similarity of {min_similarity:g} or more. Lower --min-similarity, or raise --candidates"
+        print(f"Warning: {which} fewer than {count} distinct variants{end}.", file=sys.stderr)

@@ -4,19 +4,21 @@ import shlex
 
 from nlo_core.evaluation.report.page import figure, percent
 from nlo_core.evaluation.report.run import Metrics, system_name
+from nlo_core.settings.flat import Flat
 from ray_jobs.cli.tables import print_table
 from ray_jobs.pipeline import Results
 from ray_jobs.sweep.state import describe
 from tune_spaces import ranking
 from tune_spaces.journal import Journal
 
-_PREFERRED = ("T=0.7", "T=1.0", "greedy")
-
 
 def print_results(results: Results) -> None:
     metrics, folder = results.metrics, results.folder
-    outlines = [sample for sample in metrics["samples"] if sample["system"] == "outlines"]
-    decoding = next(name for name in _PREFERRED if any(sample["decoding"] == name for sample in outlines))
+    outlines, verdict = [sample for sample in metrics["samples"] if sample["system"] == "outlines"], metrics["verdict"]
+    decoding, run = verdict["decoding"], shlex.quote(str(folder.root))
+    print("\nVerdict:")
+    print_table([list(finding.values()) for finding in verdict["findings"]], text_columns=3)
+    print(f"Try next: {verdict['command'].replace(' RUN', f' {run}')}\n  {verdict['why']}")
     synthetic = metrics["corpus"]["synthetic"]
     print(f"\nSamples at {decoding}, unpicked{' (the demo corpus is synthetic)' if synthetic else ''}:")
     for sample in outlines:
@@ -24,12 +26,18 @@ def print_results(results: Results) -> None:
             print(f"  {sample['text']}")
 
     print(f"\nScores of {metrics['protocol']['samples']:,} samples a row. The goal is the real row.")
+    print("FPPL above real text's is garbled, and far below it bland. A lower RPPL covers real text better.")
     table = [["system", "decoding", "FPPL", "RPPL", "copies", *["grammatical"] * synthetic]]
     for row in metrics["rows"]:
         shares = [f"{row[key]:.1%}" for key in ["copy_rate", *["grammatical"] * synthetic]]
         name = system_name(metrics, row["system"])
         table.append([name, row["decoding"], f"{row['fppl']:.1f}", f"{row['rppl']:.1f}", *shares])
     print_table(table, text_columns=2)
+    print(
+        "real_vectors decodes training sentences' vectors, and gaussian those of a fitted Gaussian; both are controls."
+    )
+    if any(row["outside_data"] for row in metrics["rows"]):
+        print("(outside data) marks weights that were pretrained on other text, which may hold the held-out sentences.")
     _print_studies(metrics)
     print(f"\nReconstruction of {metrics['protocol']['reconstructions']:,} held-out sentences from their vectors:")
     table = [["method", "BLEU-4", "cosine"]]
@@ -38,8 +46,9 @@ def print_results(results: Results) -> None:
     print_table(table, text_columns=1)
     print(f"\nModel:  {folder.model}")
     print(f"Report: {folder.report / 'report.html'}")
+    print(f"Try it: nlo explore {run}")
     if tracking := results.tracking:
-        print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {shlex.quote(str(folder.root))}`)")
+        print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {run}`)")
 
 
 def _print_studies(metrics: Metrics) -> None:
@@ -59,7 +68,7 @@ def _print_studies(metrics: Metrics) -> None:
             if found["unmeasured"]:
                 print(f"  That leaves out those whose curves do not reach it: {', '.join(found['unmeasured'])}.")
     titles = {
-        "labels": "Samples with the label asked for, by an n-gram classifier. The real row is its own accuracy.",
+        "labels": "Samples with the label asked for, by a TF-IDF classifier. The real row is its own accuracy.",
         "pairs": "Sentences written for held-out given ones, with their accuracy under evaluation.judge.",
     }
     for study in titles.keys() & metrics.keys():
@@ -79,7 +88,8 @@ def _print_studies(metrics: Metrics) -> None:
         print(f"\nThe text shows its code in {codes['accuracy']:.1%} of samples ({codes['chance']:.0%} by chance).")
 
 
-def print_leaderboard(journal: Journal) -> None:
+def print_leaderboard(journal: Journal, start: Flat) -> None:
+    print(f"\nVerdict: {ranking.verdict(journal, start)}")
     objective, entries = journal.objective, ranking.leaderboard(journal)
     print(
         f"\nLeaderboard: validation RPPL of {objective.samples:,} samples {objective.described}. Gaps under "

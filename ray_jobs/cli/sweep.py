@@ -39,9 +39,9 @@ def sweep(
         if value is not None and not math.isfinite(value):
             raise NloError(f"--{option} must be a number; got {value}.")
     deadline = None if time_budget is None else time.monotonic() + 60 * time_budget
+    from nlo_core.terminal import Terminal
     from ray_jobs.cli.request import prepare
     from ray_jobs.sweep.state import SweepRequest, SweepState, describe
-    from ray_jobs.terminal import Terminal
     from tune_spaces.reading import read_space
 
     written, terminal = read_space(space), Terminal()
@@ -67,7 +67,7 @@ def sweep(
 
     with terminal:
         journal, results = job.run_sweep(plan, sources, asked, destination, given.overwrite, terminal)
-    print_leaderboard(journal)
+    print_leaderboard(journal, state.start)
     print_results(results)
     print(f"Sweep:  {results.folder.sweep / 'leaderboard.html'}")
     print(f"Best:   {results.folder.best} (settings, for --config)")

@@ -16,20 +16,28 @@ if TYPE_CHECKING:
     from nlo_core.pipeline.synthesize import Synthesis
 
 _TEMPERATURE = 0.85
-# Each group of chunks loads the model anew: quickly in this process, and in seconds on a pool of actors.
-_CHUNKS_HERE, _CHUNKS_ON_RAY = 2, 256
+_NAMES = {"synthetic": "ours alone", "real": "real alone", "both": "real with ours"}
+# Each group of chunks starts a pool of actors anew.
+_CHUNKS_HERE, _CHUNKS_ON_RAY = 1, 256
 
 
 def synthesize(
     run: Annotated[str, Argument(metavar="RUN", help="A run folder.")],
-    count: Annotated[int, Option("-n", metavar="N", help="How many sentences.")],
     out: Annotated[str, Option(metavar="FILE", help="Ends in .jsonl, .csv or .parquet.")],
+    count: Annotated[int | None, Option("-n", metavar="N", help="How many sentences.")] = None,
+    top_up: Annotated[
+        int | None, Option(metavar="N", help="Or bring every label up to N rows, with the real ones.")
+    ] = None,
     label: Annotated[
         list[str] | None, Option(metavar="L", help="Only these labels, in equal shares. May be repeated.")
     ] = None,
     temperature: Annotated[float, Option(metavar="T", help="Higher is more varied.")] = _TEMPERATURE,
     seed: options.Seed = None,
     evidence: Annotated[bool, Option(help="Train classifiers on the result, and test them on real text.")] = True,
+    evidence_encoder: Annotated[
+        str | None, Option(metavar="NAME", help="A hub encoder for the second classifier. Default: the model's own.")
+    ] = None,
+    check_labels: Annotated[bool, Option(help="Drop sentences that a classifier gives another label.")] = True,
     as_json: options.Json = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE.")] = False,
     address: Annotated[
@@ -37,25 +45,28 @@ def synthesize(
     ] = None,
     device: options.Device = "auto",
 ) -> None:
-    """Write labelled sentences to a file, with no duplicates and no copies of training sentences."""
+    """Write labelled sentences to a file, with no duplicates and no copies of real sentences."""
     from nlo_core.storage.location import Location
 
     file = Location.parse(out)
     if file.is_folder() or (file.exists() and not overwrite):
         raise NloError(f"--out {out} exists. Name a new file{'' if file.is_folder() else ', or add --overwrite'}.")
+    from nlo_core.encoders.pretrained import HubEncoder
     from nlo_core.generation.strategy import Strategy
-    from nlo_core.pipeline.synthesize import Synthesis
+    from nlo_core.kernels.devices import pick_device
+    from nlo_core.pipeline.synthesize import Amount, Synthesis
+    from nlo_core.terminal import Terminal
     from ray_jobs.destination import refuse_job_copy
-    from ray_jobs.terminal import Terminal
 
     refuse_job_copy(file, "--out")
     strategy = Strategy.of(temperature, None, None, None, default_temperature=_TEMPERATURE)
     seed = secrets.randbits(32) if seed is None else seed
-    job = Synthesis.of(Location.parse(run), count, label or [], strategy, seed, file)
+    job = Synthesis.of(Location.parse(run), Amount(count, top_up), label or [], strategy, seed, file, check_labels)
+    judge = HubEncoder.named(evidence_encoder, pick_device("auto")) if evidence_encoder else None
     with Terminal() as terminal:
         with ExitStack() as cluster:
             done, head = job.write(*_runner(job, address, device, cluster), terminal)
-        done["evidence"] = job.evidence(head, terminal) if evidence else None
+        done["evidence"] = job.evidence(head, judge, terminal) if evidence else None
     if as_json:
         print(json.dumps(done, indent=2))
     else:
@@ -72,31 +83,49 @@ def _runner(job: "Synthesis", address: str | None, device: str, cluster: ExitSta
 
     if (joined := cluster_address(address)) is None and address != "local":
         return LocalRunner(pick_device(device)), _CHUNKS_HERE
+    if device not in ("auto", "cpu", "cuda"):
+        raise NloError(f"On Ray, --device is auto, cpu or cuda; got {device!r}.")
     settings = validate_settings({"compute.device": device})
     cluster.enter_context(connected(joined))
     from ray_jobs.capacity import Capacity
     from ray_jobs.runner import RayRunner
 
     advice = "Keep the run on a mount that every node shares, or at an s3:// address."
-    refuse_unshared({f"{folder}. {advice}": folder for folder in (job.request.model.root, job.corpus)})
-    return RayRunner(Capacity(settings, can_grow=joined is not None), ignore), _CHUNKS_ON_RAY
+    refuse_unshared({f"{folder}. {advice}": folder for folder in (job.model.root, job.plan.corpus.folder)})
+    return RayRunner(Capacity(settings, can_grow=joined is not None, takes_settings=False), ignore), _CHUNKS_ON_RAY
 
 
 def _print(done: dict[str, Any], wanted_evidence: bool) -> None:
-    shares = ", ".join(f"{count:,} {label}" for label, count in done["labels"].items())
-    shares = f" ({shares})" if shares else ""
+    shares = f" ({_listed(done['labels'])})" if done["labels"] else ""
     print(f"Wrote {done['sentences']:,} sentences to {done['file']}{shares}, with seed {done['seed']}.")
-    print("Left out {duplicates:,} duplicates and {copies:,} copies of training sentences.".format(**done["dropped"]))
+    reasons = "{duplicates:,} duplicates, {copies:,} copies of real sentences, and {doubtful:,} with a doubtful label"
+    print(f"Left out {reasons.format(**done['dropped'])}.")
+    if done["short"]:
+        print(f"These labels fell short, by this many: {_listed(done['short'], len(done['short']))}.")
     if (evidence := done["evidence"]) is None:
         if wanted_evidence:
-            print("There is no evidence of their worth, as a classifier needs two labels.")
+            print("There is no evidence of their worth, as that needs new sentences, and held-out ones of two labels.")
         return
     print(
-        f"\nAn n-gram classifier's accuracy on {evidence['test_sentences']:,} real held-out sentences. The commonest "
-        f"label alone scores {evidence['majority']:.1%}."
+        f"\nAccuracy on {evidence['test_sentences']:,} real held-out sentences, over {evidence['seeds']} "
+        f"seeds, with 95% intervals. The commonest label alone scores {evidence['majority']:.1%}."
     )
-    table = [["trained on", "sentences", "accuracy", "95% interval"]]
-    for row in evidence["rows"]:
-        interval = "{:.1%} to {:.1%}".format(*row["interval"])
-        table.append([row["trained_on"], f"{row['sentences']:,}", f"{row['accuracy']:.1%}", interval])
-    print_table(table, text_columns=1)
+    if rare := len(evidence["rare_labels"]):
+        print(f"{rare:,} of the labels are rare: they have under half the mean number of rows.")
+    table = [["classifier", "trained on", "sentences", "accuracy", *["on rare labels"] * bool(rare)]]
+    for name, own in evidence["classifiers"].items():
+        for row in own["rows"]:
+            figures = [_accuracy(row, prefix) for prefix in ("", "rare_")[: 1 + bool(rare)]]
+            table.append([name, _NAMES.get(row["trained_on"], row["trained_on"]), f"{row['sentences']:,}", *figures])
+    print_table(table, text_columns=2)
+    print(f"\n{evidence['verdict']}")
+
+
+def _listed(counts: dict[str, int], most: int = 6) -> str:
+    named = [f"{count:,} {label}" for label, count in counts.items()]
+    return ", ".join(named[:most]) + f" and {len(named) - most:,} more labels" * (len(named) > most)
+
+
+def _accuracy(row: dict[str, Any], prefix: str) -> str:
+    accuracy, interval = row[f"{prefix}accuracy"], row[f"{prefix}interval"]
+    return "n/a" if accuracy is None else "{:.1%} ({:.1%} to {:.1%})".format(accuracy, *interval)

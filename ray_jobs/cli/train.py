@@ -1,22 +1,31 @@
 """`nlo train` and `nlo evaluate`."""
 
+from dataclasses import replace
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from nlo_core.errors import NloError, RunFailedError
 from nlo_core.settings.flat import parse_assignments
 from ray_jobs.cli import options
 
 
-def train(given: options.Training, reading: options.Reading) -> None:
+def train(
+    given: options.Training,
+    reading: options.Reading,
+    no_ray: Annotated[bool, Option("--no-ray", help="Train in this process. A small run starts sooner.")] = False,
+) -> None:
     """Train, score and log a sentence generator.
 
     The same command again resumes a stopped run, and a changed setting recomputes only what depends on it.
     """
+    from nlo_core.terminal import Terminal
     from ray_jobs.cli.request import prepare
-    from ray_jobs.terminal import Terminal
 
+    if no_ray:
+        if given.address or (given.workers or 1) > 1:
+            raise NloError("--no-ray trains in this one process. Leave out --address and --workers, or --no-ray.")
+        given = replace(given, address="local")  # whatever RAY_ADDRESS says
     terminal = Terminal()
     plan, sources, destination = prepare(given, reading, terminal)
     folder = destination.folder
@@ -33,7 +42,7 @@ def train(given: options.Training, reading: options.Reading) -> None:
     from ray_jobs.cli.summary import print_results
 
     with terminal:
-        results = pipeline.train(plan, sources, destination, given.overwrite, terminal)
+        results = pipeline.train(plan, sources, destination, given.overwrite, terminal, use_ray=not no_ray)
     print_results(results)
 
 
@@ -48,7 +57,7 @@ def evaluate(
     """
     from nlo_core.pipeline.run_folder import RunFolder
     from nlo_core.storage.location import Location
-    from ray_jobs.terminal import Terminal
+    from nlo_core.terminal import Terminal
     from ray_jobs.tracking.store import store_uri
 
     folder, overrides = RunFolder(Location.parse(run)), parse_assignments(assignments or [])

@@ -46,7 +46,7 @@ def ui(
     page = f"#/experiments/{experiment}/runs"
     if tracking and client.search_runs([experiment], f"attributes.run_id = '{tracking.run_id}'"):
         page += f"/{tracking.run_id}"
-    port = _free_port([port] if port else list(_PORTS))
+    port = free_port([port] if port else list(_PORTS))
     print(f"MLflow's UI is starting at http://{LOOPBACK}:{port}/{page}?workflowType=machine_learning", flush=True)
     server = ["server", "--host", LOOPBACK, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     # The store goes in the environment, since a command line would show its password to other users.
@@ -56,7 +56,7 @@ def ui(
     )
 
 
-def _free_port(ports: list[int]) -> int:
+def free_port(ports: list[int]) -> int:
     for port in ports:
         try:
             socket.create_server((LOOPBACK, port)).close()

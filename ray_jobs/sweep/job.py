@@ -121,7 +121,7 @@ def _prepare_decoders(sweep: SweepState, corpus: Corpus, runner: Runner, show: L
 def _finish_best(sweep: SweepState, corpus: Corpus, runner: Runner, show: Listener) -> Plan:
     """Write the leaderboard, publish the winner as the run's model, and score it on the reference."""
     journal, folder = sweep.journal, sweep.folder
-    write = partial(write_leaderboard, journal, folder.sweep, folder.root.name)
+    write = partial(write_leaderboard, journal, sweep.start, folder.sweep, folder.root.name)
     if (best := ranking.best(journal)) is None:
         write()
         first = ranking.ranked(journal)[0]

@@ -51,6 +51,8 @@ def choose(file: File, table: Table, options: ReadOptions) -> Columns:
         return found[0]
 
     asked = options.label_in_table if options.label_column else table.label
+    if asked and options.keep_unlabelled and not asked.isdecimal() and key(asked) not in map(key, table.names):
+        asked = None  # a file of unlabelled rows, beside the labelled one
     label = find(asked, "--label-column") if asked else None
     given = find(options.given_column, "--given-column") if options.given_column else None
     keys = {key(name) for name in table.names}

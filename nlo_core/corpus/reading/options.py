@@ -14,6 +14,7 @@ class ReadOptions:
     encoding: str = "utf-8"
     split: str | None = None
     role: str | None = None
+    keep_unlabelled: bool = False
     version: int = TEXT_VERSION
     """Version 1 takes a text file for plain lines unless it has a header, and keeps terminal colour codes."""
 

@@ -128,7 +128,7 @@ class Reading:
             label, given = self.label, None
             if labels:
                 written = spell(self._text(row, labels[0], place))
-                label = spell(classes.get(written, written))
+                label = spell(classes.get(written, written)) or (None if self.options.keep_unlabelled else "")
             if givens:
                 given = clean(self._text(row, givens[0], place))
             for at, cell in enumerate(cells):

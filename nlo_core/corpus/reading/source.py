@@ -150,7 +150,7 @@ class Source:
     def require_columns(self) -> None:
         """After a pass: refuse options for tables that some file has had no use for."""
         plain = [each for each in self.readings if each.rows and not each.columns and each.file is not _DEMO_FILE]
-        wanted = self.options.label_in_table or self.options.given_column
+        wanted = self.options.given_column or (not self.options.keep_unlabelled and self.options.label_in_table)
         if not wanted and not any(reading.columns for reading in self.readings):
             wanted = next(iter(self.options.columns), None)
         for option, mark in (("role", "turns by"), ("split", "split '|sheet '")):

@@ -107,7 +107,7 @@ def _read(file: Location, column: str | None) -> np.ndarray:
                     return _map_copy(member)
         if magic != b"\x93NUM":
             raise ValueError(
-                f"it is not .npy, .npz or Parquet, nor named {one_of([*TENSORS, *TEXT])}. Save the array with numpy.save"
+                f"it is not .npy, .npz or Parquet, nor named {one_of([*TENSORS, *TEXT])}. Save it with numpy.save"
             )
         if column:
             raise ValueError(f"a .npy file has no column {column!r}")

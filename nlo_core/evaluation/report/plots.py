@@ -41,7 +41,7 @@ def _style(system: str) -> tuple[str, str, str, int]:
 
 
 def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
-    figure = Figure(figsize=(7.5, 4.6), layout="constrained")
+    figure = Figure(figsize=(7.5, 5), layout="constrained")
     axes, crowded = figure.subplots(), any(row["system"] not in ("outlines", *_CONTROLS) for row in rows)
     for system in dict.fromkeys(row["system"] for row in rows):
         (label, colour, marker, size), own = _style(system), [row for row in rows if row["system"] == system]
@@ -65,7 +65,7 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
         axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         axis.set_minor_locator(NullLocator())
     tidy(axes)
-    axes.legend(frameon=False, fontsize="small" if crowded else None)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")  # clear of every point
     return to_png(figure)
 
 

@@ -8,6 +8,7 @@ from nlo_core.corpus.reading.source import describe_dropped
 from nlo_core.evaluation.report import plots
 from nlo_core.evaluation.report.comparison import compare_systems
 from nlo_core.evaluation.report.page import embed, render
+from nlo_core.evaluation.report.verdict import verdict
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Point
 from nlo_core.priors import PRIORS
@@ -77,6 +78,7 @@ def _decoding_rows(evaluation: Summary) -> list[Summary]:
 
 def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, title: str) -> Metrics:
     metrics, panels = collect_metrics(run, stages), []
+    metrics["verdict"] = verdict(run, metrics)
     for _, curve, kind in stages.values():
         if curve and kind:
             own = kind.panels or [Panel(kind.title, "nats a token", ("loss", "valid_loss"))]

@@ -2,18 +2,35 @@
 
 from statistics import fmean
 
+import numpy as np
+
+from nlo_core.corpus.shards import sample_column, vector_matrix
+from nlo_core.encoders.kind import PretrainedKind
 from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
+from nlo_core.metrics.classifier import VectorClassifier
 from nlo_core.networks.conditions import Steering
 from nlo_core.training.component import Summary
 
-_LEAST_EACH, _SHOWN_EACH, _REAL_ROWS = 10, 5, 20_000
+_LEAST_EACH, _SHOWN_EACH, _REAL_ROWS, _VECTOR_ROWS = 10, 5, 5000, 30_000
 
 
 def study_labels(context: EvaluationContext) -> Summary | None:
-    """The `real` row is the classifier's own accuracy, on training text, which it has not seen."""
-    if (classifier := context.classifier) is None:
+    """The `real` row is the classifier's own accuracy, on validation text, which it has not seen.
+
+    A run with a pretrained encoder has a second judge, over that encoder's vectors.
+    """
+    real = [row for row in context.rows("valid", _REAL_ROWS) if row["label"]]
+    if (classifier := context.classifier) is None or not real:
         return None
+    run, by_vector = context.run, None
+    if isinstance(run.encoder, PretrainedKind) and run.encoder.can_encode:
+        known = sample_column(run.corpus, "train", "label", _VECTOR_ROWS, 0)
+        vectors = vector_matrix(sample_column(run.vectors, "train", "vector", _VECTOR_ROWS, 0))[
+            known.is_valid().to_numpy()
+        ]
+        if len(set(names := known.drop_null().to_pylist())) > 1:
+            by_vector = VectorClassifier(vectors.astype(np.float32), names, balanced=True)
 
     def measure(system: str, decoding: str, sentences: list[str], asked: list[str]) -> Summary:
         groups: dict[str, list[tuple[str, bool]]] = {label: [] for label in sorted(set(asked))}
@@ -29,9 +46,12 @@ def study_labels(context: EvaluationContext) -> Summary | None:
             for label, group in groups.items()
         }
         overall = {"accuracy": fmean(own["accuracy"] for own in each.values()), "fppl": context.scorer.fppl(sentences)}
+        if by_vector:
+            right = np.array(by_vector.predict(context.outlines.encoder.encode(sentences))) == asked
+            overall["encoder_accuracy"] = fmean(right[np.array(asked) == label].mean() for label in groups)
         return {"system": system, "decoding": decoding, **overall, "labels": each}
 
-    real, labels = context.rows("train", _REAL_ROWS), context.outlines.prior.controls.labels
+    labels = context.outlines.prior.controls.labels
     rows = [measure("real", "none", [row["text"] for row in real], [row["label"] for row in real])]
     asked = list(labels) * max(_LEAST_EACH, context.settings.steered_samples // len(labels))
     for strategy in (Strategy(beam=context.settings.beam), Strategy(DEFAULT_TEMPERATURE), Strategy(1.0)):

@@ -1,59 +1,59 @@
-"""Keeping the sentences that are new, until every label has its share."""
+"""Keeping the sentences that are new and rightly labelled, until every label has its share."""
 
+import math
 from collections import Counter
-from functools import partial
+from collections.abc import Mapping
 
 import numpy as np
 
-from nlo_core.corpus.shards import MapShards, read_shard, shard_names
-from nlo_core.corpus.text import identity
 from nlo_core.errors import RunFailedError
-from nlo_core.generation.synthesis.drawing import Label, Sentence, SynthesisRequest
+from nlo_core.generation.synthesis.drawing import Label, Sentence, apportion
 from nlo_core.metrics.overlap import among, union
-from nlo_core.storage.location import Location
 
-_WINDOW, _LEAST_NEW = 2000, 20
-"""The model has run out for a label when fewer than `_LEAST_NEW` of `_WINDOW` draws are new."""
+_WINDOW, _LEAST_KEPT = 1000, 10
+"""The model has run out for a label when fewer than `_LEAST_KEPT` of `_WINDOW` draws are kept."""
 _RECENT = 2**18
-
-
-def training_identities(corpus: Location, map_shards: MapShards) -> np.ndarray:
-    return union(map_shards(partial(_identities, corpus), shard_names(corpus, "train")))
-
-
-def _identities(corpus: Location, name: str) -> np.ndarray:
-    return np.array([identity(text) for text in read_shard(corpus / name, ["text"])["text"].to_pylist()], np.uint64)
 
 
 class Deduplicator:
     """Remembers an 8-byte hash of each sentence, and not its text."""
 
-    def __init__(self, request: SynthesisRequest, training: np.ndarray) -> None:
-        self._request, self._training = request, training
-        self._earlier, self._recent = training[:0], set[int]()
-        self._tried, self._new = Counter[Label](), Counter[Label]()
-        self.kept = Counter[Label]()
-        self.copies = self.duplicates = 0
+    def __init__(self, quotas: Mapping[Label, int], real: np.ndarray, *, exact: bool) -> None:
+        """With `exact`, what a label that has run out still lacks goes to the others."""
+        self.quotas, self._real, self._exact = dict(quotas), real, exact
+        self._earlier, self._recent = real[:0], set[int]()
+        self._drawn, self._kept_before = Counter[Label](), Counter[Label]()
+        self.kept, self.short = Counter[Label](), Counter[Label]()
+        self.dropped = {"duplicates": 0, "copies": 0, "doubtful": 0}
+
+    def wanted(self) -> dict[Label, int]:
+        """How many draws should fill each label that is still open, at the rate that it has kept them so far."""
+        missing = {label: quota - self.kept[label] for label, quota in self.quotas.items() if quota > self.kept[label]}
+        return {
+            label: min(
+                math.ceil(1.1 * count * (self._drawn[label] + 1) / (self.kept[label] + 1)),
+                4 * self._drawn[label] + 2 * count,
+            )
+            for label, count in missing.items()
+        }
 
     def keep_new(self, chunk: list[Sentence]) -> list[Sentence]:
-        identities = np.array([sentence.identity for sentence in chunk], np.uint64)
-        kept = []
-        seen = zip(chunk, among(identities, self._training), among(identities, self._earlier), strict=True)
-        for sentence, copied, earlier in seen:
+        hashes, kept = np.array([sentence.wording for sentence in chunk], np.uint64), []
+        for sentence, copied, earlier in zip(
+            chunk, among(hashes, self._real), among(hashes, self._earlier), strict=True
+        ):
             label = sentence.label
-            if self.kept[label] == self._request.quotas[label]:
+            if self.kept[label] == self.quotas[label]:
                 continue
-            if copied:
-                self.copies += 1
-            elif earlier or sentence.identity in self._recent:
-                self.duplicates += 1
+            repeated = earlier or sentence.wording in self._recent
+            if reason := "copies" if copied else "duplicates" if repeated else "doubtful" * sentence.doubtful:
+                self.dropped[reason] += 1
             else:
                 kept.append(sentence)
-                self._recent.add(sentence.identity)
+                self._recent.add(sentence.wording)
                 self.kept[label] += 1
-                self._new[label] += 1
-            self._tried[label] += 1
-            if self._tried[label] == _WINDOW:
+            self._drawn[label] += 1
+            if self._drawn[label] % _WINDOW == 0:
                 self._close_window(label)
         if len(self._recent) > _RECENT:
             self._earlier = union([self._earlier, np.fromiter(self._recent, np.uint64)])
@@ -61,11 +61,17 @@ class Deduplicator:
         return kept
 
     def _close_window(self, label: Label) -> None:
-        new, wanted = self._new.pop(label, 0), self._request.quotas[label]
-        del self._tried[label]
-        if new < _LEAST_NEW and self.kept[label] < wanted:
+        new, self._kept_before[label] = self.kept[label] - self._kept_before[label], self.kept[label]
+        if new >= _LEAST_KEPT or not (lacking := self.quotas[label] - self.kept[label]):
+            return
+        total, self.short[label], self.quotas[label] = sum(self.quotas.values()), lacking, self.kept[label]
+        if not self._exact:
+            return
+        if not (others := {other: quota for other, quota in self.quotas.items() if other not in self.short}):
+            advice = "raise --temperature" + ", or add --no-check-labels" * bool(self.dropped["doubtful"])
             raise RunFailedError(
-                f"The model cannot supply {wanted:,} distinct sentences{f' labelled {label!r}' if label else ''}: it "
-                f"gave {self.kept[label]:,}, and only {new} of the last {_WINDOW:,} were new. Nothing was written. Ask "
-                "for fewer, or raise --temperature."
+                f"The model cannot supply {total:,} distinct sentences: it gave {self.kept.total():,}, and only {new} "
+                f"of the last {_WINDOW:,} could be kept. Nothing was written. Ask for fewer, or {advice}."
             )
+        for other, more in apportion(lacking, others).items():
+            self.quotas[other] += more

@@ -1,45 +1,68 @@
-"""Drawing sentences in numbered chunks. A chunk depends only on the request, so any process may draw it."""
+"""Drawing sentences in numbered chunks. A chunk depends on no other, so any process may draw it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from nlo_core.corpus.text import identity
+from nlo_core.corpus.text import wording
 from nlo_core.generation.strategy import Strategy
+from nlo_core.generation.synthesis.examples import Examples
 from nlo_core.generation.systems import Outlines
+from nlo_core.metrics.classifier import Classifier, VectorClassifier
 from nlo_core.networks.conditions import Steering
-from nlo_core.settings.seeds import derive_seed, random_stream
+from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.model_folder import ModelFolder
 
 Label = str | None
 """`None` for a model without labels."""
 
-_LEAST_CHUNK, _MOST_CHUNK = 256, 4096
+FEW = 200
+"""A label with fewer examples than this is drawn from those, and not from the prior."""
+_SPREAD, _NOISE, _LEAST_MARGIN = 0.7, 0.5, 0.0
 
 
 class Sentence(NamedTuple):
     text: str
     label: Label
-    identity: int
+    wording: int
+    doubtful: bool
+
+
+class Chunk(NamedTuple):
+    number: int
+    labels: list[Label]
+
+
+class LabelCheck:
+    """A classifier that is fitted to the real examples: over a pretrained encoder's vectors, or else over TF-IDF."""
+
+    def __init__(self, examples: Examples, by_vector: bool) -> None:
+        self._classifier: Classifier | VectorClassifier = (
+            VectorClassifier(examples.vectors, examples.labels, balanced=True)
+            if by_vector
+            else Classifier(examples.texts, examples.labels)
+        )
+
+    def doubtful(self, texts: list[str], labels: list[str], outlines: Outlines) -> list[bool]:
+        if isinstance(self._classifier, VectorClassifier):
+            margins = self._classifier.margins(outlines.encoder.encode(texts), labels)
+        else:
+            margins = self._classifier.margins(texts, labels)
+        return list((margins <= _LEAST_MARGIN).tolist())
 
 
 @dataclass(frozen=True)
 class SynthesisRequest:
     model: ModelFolder
-    quotas: Mapping[Label, int]
     strategy: Strategy
     seed: int
-
-    @property
-    def count(self) -> int:
-        return sum(self.quotas.values())
-
-    @property
-    def chunk_size(self) -> int:
-        return min(_MOST_CHUNK, max(_LEAST_CHUNK, self.count))
+    examples: Examples
+    check: LabelCheck | None
 
 
 def apportion(count: int, weights: Mapping[Label, float]) -> dict[Label, int]:
@@ -52,15 +75,43 @@ def apportion(count: int, weights: Mapping[Label, float]) -> dict[Label, int]:
 
 class ChunkSampler:
     def __init__(self, request: SynthesisRequest, device: torch.device) -> None:
-        self._request = request
-        self._outlines = Outlines.of(request.model, device)
+        self._request, self._outlines = request, Outlines.of(request.model, device)
+        self._rows: dict[Label, list[int]] = {}
+        for row, label in enumerate(request.examples.labels):
+            self._rows.setdefault(label, []).append(row)
+        if self._rows:
+            self._vectors = self._outlines.transform(torch.from_numpy(request.examples.vectors))
+            self._deviations = self._vectors.clone()
+            for rows in self._rows.values():
+                self._deviations[rows] -= self._vectors[rows].mean(0)
 
-    def __call__(self, number: int) -> list[Sentence]:
-        request, shares = self._request, apportion(self._request.chunk_size, self._request.quotas)
-        wanted = [label for label in request.quotas for _ in range(shares.get(label, 1))]
-        labels = [wanted[place] for place in random_stream(request.seed, "labels", number).permutation(len(wanted))]
-        steering = Steering([label for label in labels if label is not None])
-        texts = self._outlines.sample(
-            len(labels), request.strategy, derive_seed(request.seed, "chunk", number), steering
+    @torch.no_grad()
+    def __call__(self, chunk: Chunk) -> list[Sentence]:
+        request, outlines = self._request, self._outlines
+        generator = torch.Generator().manual_seed(derive_seed(request.seed, "chunk", chunk.number))
+        few = torch.tensor([0 < len(self._rows.get(label, [])) < FEW for label in chunk.labels])
+        vectors = torch.empty(len(few), outlines.transform.width)
+        if near := list(compress(chunk.labels, few)):
+            vectors[few] = self._near_examples(near, generator)
+        if others := list(compress(chunk.labels, ~few)):
+            condition = outlines.condition(Steering([label for label in others if label is not None]))
+            vectors[~few] = outlines.prior.sample(len(others), generator, condition).cpu()
+        texts, doubtful = outlines.sampler.write(vectors, request.strategy, generator), [False] * len(few)
+        if request.check:
+            doubtful = request.check.doubtful(texts, [label or "" for label in chunk.labels], outlines)
+        return list(map(Sentence, texts, chunk.labels, map(wording, texts), doubtful))
+
+    def _near_examples(self, labels: list[Label], generator: torch.Generator) -> Tensor:
+        """A point between two of the label's examples, moved as some other example departs from its own label's mean.
+
+        Ten examples cannot show all the ways to say a thing, but the other labels' examples show more of them.
+        """
+        draws, own = torch.rand(len(labels), 3, generator=generator), [self._rows[label] for label in labels]
+        first, second = (
+            self._vectors[[rows[int(at * len(rows))] for rows, at in zip(own, column, strict=True)]]
+            for column in draws[:, :2].T.tolist()
         )
-        return [Sentence(text, label, identity(text)) for text, label in zip(texts, labels, strict=True)]
+        borrowed = self._deviations[torch.randint(len(self._deviations), [len(labels)], generator=generator)]
+        noise = _NOISE * self._vectors.std() * torch.randn(first.shape, generator=generator)
+        vectors: Tensor = first.lerp(second, draws[:, 2:]) + _SPREAD * borrowed + noise
+        return vectors * self._outlines.prior.scale

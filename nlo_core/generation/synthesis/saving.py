@@ -19,7 +19,7 @@ Saver = Callable[[IO[bytes], list[str], Chunks], None]
 
 
 def saver_for(file: Location) -> Saver:
-    savers = {".jsonl": _json_lines, ".csv": _csv, ".parquet": _parquet}
+    savers = {".jsonl": _json_lines, ".csv": save_csv, ".parquet": _parquet}
     if (suffix := PurePosixPath(file.name).suffix.lower()) not in savers:
         raise NloError(f"--out {file.name} names no format. End it with one of {', '.join(savers)}.")
     return savers[suffix]
@@ -30,7 +30,7 @@ def _json_lines(stream: IO[bytes], columns: list[str], chunks: Chunks) -> None:
         stream.write("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
 
 
-def _csv(stream: IO[bytes], columns: list[str], chunks: Chunks) -> None:
+def save_csv(stream: IO[bytes], columns: list[str], chunks: Chunks) -> None:
     stream.write((",".join(columns) + "\r\n").encode("utf-8-sig"))  # without the mark, Excel takes another encoding
     guards = {column: inert_label if column == "label" else inert for column in columns}
     for rows in chunks:

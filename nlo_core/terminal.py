@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar for each stage on a terminal, and occasional lines in a log."""
+"""Progress on standard error: a bar for each stage on a terminal, and occasional lines in a log or a notebook."""
 
 import time
 from datetime import timedelta
@@ -16,7 +16,9 @@ class Terminal:
     """A listener, to be used as a context manager."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         columns = (TextColumn("{task.description:<21}"), BarColumn(), TimeElapsedColumn())
         self._bars = Progress(
             *columns,

@@ -1,0 +1,137 @@
+"""The explorer's routes, and the checks that keep other sites from calling them."""
+
+import io
+from collections.abc import Awaitable, Callable
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, Field
+
+from nlo_core.errors import NloError, last_line
+from nlo_core.generation.synthesis.saving import save_csv
+from ray_jobs.explorer.session import Json, Session
+
+MAX_BYTES, MAX_CHARACTERS = 2_000_000, 1000
+_OWN_HOSTS = ("127.0.0.1", "localhost", "[::1]")
+_HEADERS = {
+    # Plotly compiles its WebGL programs with eval, and styles its elements inline.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; connect-src 'self'; "
+        "img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
+
+
+class Place(BaseModel):
+    x: Coordinate
+    y: Coordinate
+
+
+class Reading(BaseModel):
+    sentence: Text
+    distance: Annotated[float, Field(ge=0, le=2)]
+
+
+class Ends(BaseModel):
+    start: Text
+    end: Text
+
+
+class Sampling(BaseModel):
+    count: Annotated[int, Field(ge=1, le=100)]
+    temperature: Annotated[float, Field(ge=0, le=2)]
+    label: Text | None = None
+
+
+class Kept(BaseModel):
+    text: Annotated[str, Field(max_length=10 * MAX_CHARACTERS)]
+    label: Text | None = None
+
+
+def refusal(request: Request) -> Response | None:
+    """A page elsewhere can make a browser call loopback, or point its own name there. The port is free, for tunnels."""
+    headers, host = request.headers, request.headers.get("host", "")
+    name, _, port = host.rpartition(":")
+    if (name if port.isdecimal() else host) not in _OWN_HOSTS:
+        return _error("This page answers only at 127.0.0.1 or localhost.", 403)
+    foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and request.url.path != "/"
+    if foreign or headers.get("origin", f"http://{host}") != f"http://{host}":
+        return _error("Another site may not call this page.", 403)
+    if request.method == "POST":
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BYTES:
+            return _error(f"A request must state its length, and may hold {MAX_BYTES:,} bytes at most.", 413)
+        if headers.get("content-type", "").partition(";")[0] != "application/json":
+            return _error("A request must be JSON.", 415)
+    return None
+
+
+def build_app(session: Session) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+
+    @app.middleware("http")
+    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        try:
+            response = refusal(request) or await answer(request)
+        except NloError as error:
+            response = _error(str(error), 400)
+        except Exception as error:  # the page shows it in place, and the server goes on
+            response = _error(f"That failed: {last_line(error)}", 500)
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    def explain(request: Request, error: RequestValidationError) -> Response:
+        problem = error.errors()[0]
+        return _error(f"{problem['loc'][-1]}: {problem['msg']}.", 400)
+
+    @app.get("/api/about")
+    def about() -> Json:
+        return session.about()
+
+    @app.get("/api/points")
+    def points() -> Response:
+        return JSONResponse(session.points())
+
+    @app.post("/api/decode")
+    def decode(place: Place) -> Json:
+        return session.decode_at(place.x, place.y)
+
+    @app.post("/api/read")
+    def read(asked: Reading) -> Json:
+        return session.read(asked.sentence, asked.distance)
+
+    @app.post("/api/between")
+    def between(ends: Ends) -> Json:
+        return session.between(ends.start, ends.end)
+
+    @app.post("/api/sample")
+    def sample(asked: Sampling) -> Json:
+        return session.sample(asked.count, asked.label, asked.temperature)
+
+    @app.post("/api/csv")
+    def csv(kept: list[Kept]) -> Response:
+        columns = ["text", "label"] if any(row.label for row in kept) else ["text"]
+        save_csv(stream := io.BytesIO(), columns, [[{"text": row.text, "label": row.label or ""} for row in kept]])
+        return Response(stream.getvalue(), media_type="text/csv")
+
+    @app.get("/plotly.js")
+    def plotly() -> Response:
+        return FileResponse(str(resources.files("plotly") / "package_data" / "plotly.min.js"))
+
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
+    return app
+
+
+def _error(message: str, status: int) -> Response:
+    return JSONResponse({"error": message}, status)
