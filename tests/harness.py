@@ -35,6 +35,7 @@ NETWORKS = ["encoder", "decoder", "gan", "flow"]
 BASELINES = ["nnlm", "rnn", "gru", "lstm", "transformer", "arae", "seq2seq"]
 """Those that take steps and need no download."""
 TINY = {
+    "corpus.reference_share": 0.45,
     "tokeniser.size": 400,
     "encoder.embedding": 16,
     "encoder.hidden": 24,

@@ -21,9 +21,10 @@ DEFAULTS = {
     "gru": "the encoder and the decoder",
     "wgan": "the prior",
     "lsa": "the Frechet distance's encoder",
+    "transformer": "a decoder and a baseline",
     "lstm": "the system that `nlo ab` compares outlines with",
 }
-SHARED = {"ngram": {"baselines/nnlm.py"}, "transformer": {"networks/transformer.py"}, "gpt": {"networks/causal_lm.py"}}
+SHARED = {"ngram": {"baselines/nnlm.py"}, "gpt": {"networks/causal_lm.py"}}
 """Files that hold a component's network for another component too, or that build on it."""
 
 

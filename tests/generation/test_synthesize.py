@@ -1,25 +1,31 @@
 import io
+import itertools
 import json
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from harness import run_nlo
+from harness import run_nlo, train_here, verdicts, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nlo_core import OutlineModel
+from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.shards import sample_texts, write_shard
 from nlo_core.corpus.text import identity
 from nlo_core.events import ignore
 from nlo_core.generation.strategy import Strategy
-from nlo_core.generation.synthesis.drawing import apportion
+from nlo_core.generation.synthesis.deduplicator import Deduplicator
+from nlo_core.generation.synthesis.drawing import Sentence, apportion
+from nlo_core.generation.synthesis.evidence import compare
 from nlo_core.generation.synthesis.saving import saver_for
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner
-from nlo_core.pipeline.synthesize import Synthesis
+from nlo_core.pipeline.synthesize import Amount, Synthesis
 from nlo_core.storage.location import Location
 
 QUICK = ["--seed", 1, "--no-evidence"]
@@ -41,17 +47,75 @@ def test_sentences_are_new_distinct_and_in_the_corpus_shares(nlo, labelled, tmp_
     assert done["dropped"]["duplicates"] > 0
     assert Counter(row["label"] for row in rows) == done["labels"] == apportion(1000, plan.corpus.summary()["labels"])
     evidence, sizes = done["evidence"], plan.corpus.summary()["sentences"]
+    real = sizes["train"] + sizes["valid"]
     assert evidence["test_sentences"] == sizes["reference"]
     trained_on = {row["trained_on"]: row["sentences"] for row in evidence["rows"]}
-    assert trained_on == {"synthetic": 1000, "real": sizes["train"], "both": 1000 + sizes["train"]}
+    added = dict.fromkeys(["real repeated", "real with words dropped", "both"], 1000 + real)
+    assert trained_on == {"synthetic": 1000, "real": real} | added
     assert all(row["accuracy"] > evidence["majority"] for row in evidence["rows"])
+    assert evidence["verdict"].startswith("This did not help")  # the real rows get every one right already
 
 
-def test_a_copy_of_a_training_sentence_is_left_out_in_any_case_and_spacing(nlo, run, tmp_path):
+def test_top_up_counts_all_the_users_rows_and_checks_labels(nlo, labelled, tmp_path):
+    real = Counter(text.split()[-1] for text in verdicts(1000))
+    command = ["synthesize", labelled, "--top-up", 500, "--temperature", 2, "--seed", 1, "--json", "--out"]
+    done, rows = json.loads(nlo(*command, tmp_path / "a.jsonl").ok().out), rows_of(tmp_path / "a.jsonl")
+    assert Counter(row["label"] for row in rows) == done["labels"] == {"badly": 500 - real["badly"]}
+    assert done["dropped"]["doubtful"] > 0
+    assert done["evidence"]["test_sentences"] > 400, "the evidence covers the labels that were not asked for too"
+    nlo(*command, tmp_path / "b.jsonl", "--no-check-labels", "--no-evidence").ok()
+    checked, unchecked = (
+        sum("badly" in row["text"] for row in rows_of(tmp_path / name)) for name in ("a.jsonl", "b.jsonl")
+    )
+    assert checked > unchecked
+
+
+def test_unlabelled_rows_train_the_decoder_and_few_examples_lead_the_way(nlo, labelled, tmp_path):
+    texts = verdicts(1000)
+    rows = (
+        json.dumps({"text": text, "label": text.split()[-1] if row < 60 else None}) for row, text in enumerate(texts)
+    )
+    options = ReadOptions(label_column="label", keep_unlabelled=True)
+    source = Source(str(write_lines(tmp_path / "rows.jsonl", rows)), options=options)
+    learning = {
+        "tokeniser.kind": "word",
+        "decoder.learning_rate": 0.02,
+        "encoder.learning_rate": 0.02,
+        "encoder.steps": 150,
+    }
+    summary = train_here(source, tmp_path / "run", learning).corpus.summary()
+    assert sum(summary["sentences"].values()) == 1000
+    assert 20 < sum(summary["labels"].values()) < 60
+    nlo("synthesize", tmp_path / "run", "--top-up", 70, "--out", tmp_path / "a.jsonl", *QUICK).ok()
+    labels = Counter(row["label"] for row in rows_of(tmp_path / "a.jsonl")) + Counter(
+        text.split()[-1] for text in texts[:60]
+    )
+    assert labels == {"well": 70, "badly": 70}
+
+
+@pytest.mark.parametrize(("exact", "kept"), [(True, {"a": 10}), (False, {"a": 5})])
+def test_a_label_that_runs_out_is_named_and_an_exact_count_is_kept(exact, kept):
+    deduplicator, numbers = Deduplicator({"a": 5, "b": 5}, np.empty(0, np.uint64), exact=exact), itertools.count()
+    while wanted := deduplicator.wanted():
+        deduplicator.keep_new([Sentence("", own, next(numbers), own == "b") for own in Counter(wanted).elements()])
+    assert (deduplicator.kept, deduplicator.short) == (kept, {"b": 5})
+
+
+def test_the_evidence_sees_rows_that_teach_new_words():
+    def rows(words):
+        return [{"text": f"{word}{n} it is", "label": word} for word in "ab" for n in words]
+
+    evidence = compare(rows(range(5)), rows(range(5, 100)), rows(range(100)), None)
+    assert evidence["verdict"].startswith("This helped:")
+    assert evidence["classifiers"]["TF-IDF"]["gain"]["interval"][0] > 0.2
+
+
+def test_a_copy_of_a_training_sentence_is_left_out_in_any_case_spacing_and_punctuation(nlo, run, tmp_path):
     command = ["synthesize", run, "-n", 20, *QUICK, "--json", "--out"]
     nlo(*command, tmp_path / "first.jsonl").ok()
     first, corpus = rows_of(tmp_path / "first.jsonl"), RunFolder(Location.parse(run)).plan({}).corpus.folder
-    write_shard(corpus / "train/99999.parquet", pa.table({"text": [f" {row['text'].upper()}" for row in first[:5]]}))
+    copies = [{"id": 0, "text": f" {row['text'].upper()}?!", "label": None} for row in first[:5]]
+    write_shard(corpus / "train/99999.parquet", pa.Table.from_pylist(copies))
     assert json.loads(nlo(*command, tmp_path / "second.jsonl").ok().out)["dropped"]["copies"] >= 5
     assert rows_of(tmp_path / "second.jsonl")[:15] == first[5:]
 
@@ -74,7 +138,7 @@ def test_a_spreadsheet_runs_nothing():
 def test_the_file_does_not_depend_on_how_many_chunks_are_drawn_at_once(labelled, tmp_path):
     for at_once in (1, 50):
         out = Location.parse(tmp_path / f"{at_once}.jsonl")
-        job = Synthesis.of(Location.parse(labelled), 600, [], Strategy(0.3), 0, out)
+        job = Synthesis.of(Location.parse(labelled), Amount(600), [], Strategy(0.3), 0, out)
         job.write(LocalRunner(torch.device("cpu")), at_once, ignore)
     assert rows_of(tmp_path / "1.jsonl") == rows_of(tmp_path / "50.jsonl")
 

@@ -2,13 +2,15 @@ import json
 
 import pytest
 import torch
-from harness import demo_lines, write_lines
+from harness import DATA, demo_lines, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
+from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 
 from nlo_core.metrics.bleu import bleu
 from nlo_core.metrics.moments import Moments, frechet_distance
 from nlo_core.metrics.overlap import Hashes
+from nlo_core.metrics.self_bleu import self_bleu
 
 
 @pytest.fixture
@@ -94,3 +96,32 @@ def test_bleu_ignores_case_and_tokenisation():
 def test_frechet_distance_of_known_gaussians():
     real = Moments(torch.zeros(2), torch.eye(2))
     assert frechet_distance(real, Moments(torch.tensor([3.0, 0]), 4 * torch.eye(2))) == pytest.approx((9 + 2) / 2)
+
+
+def test_a_script_without_spaces_is_scored_by_its_characters(nlo):
+    def scored(name, *options):
+        files = DATA / f"inputs/thai_{name}.txt", "--reference", DATA / "inputs/thai_reference.txt"
+        return json.loads(nlo("score", *files, "--json", *options).ok().out)
+
+    assert 5 * scored("close")["fppl"] < scored("noise")["fppl"]
+    assert (scored("close")["protocol"]["version"], scored("close", "--protocol", 1)["length_mean"]) == (2, 1)
+    for lines in ((DATA / "inputs/thai_close.txt").read_text().splitlines(), ["ສະບາຍດີຕອນເຊົ້າ"], ["Hello there"]):
+        assert bleu(lines, lines) == pytest.approx(100)
+
+
+def test_empty_samples_are_counted(nlo):
+    outcome = nlo(
+        "score", DATA / "inputs/mostly_blank.txt", "--reference", DATA / "inputs/reference.txt", "--json"
+    ).ok()
+    assert json.loads(outcome.out)["empty_samples"] == 18
+    assert "18 of the samples" in outcome.err
+
+
+@given(st.lists(st.lists(st.sampled_from("abcd"), min_size=1, max_size=9), min_size=2, max_size=8))
+def test_self_bleu_is_nltks_as_texygen_calls_it(samples):
+    for order, found in self_bleu(samples).items():
+        scores = [
+            sentence_bleu(samples[:row] + samples[row + 1 :], own, [1 / order] * order, SmoothingFunction().method1)
+            for row, own in enumerate(samples)
+        ]
+        assert found == pytest.approx(sum(scores) / len(scores))

@@ -51,15 +51,20 @@ def test_a_version_2_run_writes_what_it_wrote(second):
 
 def test_a_version_2_runs_own_command_changes_nothing_that_it_stored(nlo, second):
     def files():
-        found = [*Path("run").glob("[ms]*/**/*.*"), Path("run/report/metrics.json")]
-        return {file: file.read_bytes() for file in found}
+        return {file: file.read_bytes() for file in Path("run").glob("[ms]*/**/*.*")}
 
     def record():
-        return json.loads(Path("run/run.json").read_text()) | {"tracking": None}
+        return RunFolder(Location.parse("run")).record().model_dump(exclude={"tracking"})
+
+    def metrics():
+        return json.loads(Path("run/report/metrics.json").read_text())
+
+    figures = metrics()
 
     before, settings = (files(), record()), flatten(yaml.safe_load(Path("run/config.yaml").read_text()))
     nlo("train", *second["arguments"]).ok()
     assert (files(), record()) == before
+    assert {key: value for key, value in metrics().items() if key in figures} == figures
     assert_same_settings(flatten(yaml.safe_load(Path("run/config.yaml").read_text())), settings)
 
 

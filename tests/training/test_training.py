@@ -10,7 +10,7 @@ from harness import BASELINES, EVERYTHING, NETWORKS, build_through, builder_for,
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from nlo_core.decoders.kind import Denoising
+from nlo_core.decoders.denoising import Denoising
 from nlo_core.errors import RunFailedError
 from nlo_core.events import Notice
 from nlo_core.networks import reconstruction

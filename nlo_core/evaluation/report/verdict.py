@@ -57,7 +57,7 @@ def _fluent(run: TrainedRun, usual: Row, real: Row) -> Finding:
     if answer == "Yes" and real["fppl"] > _HARD_TEXT:
         answer, reason = (
             "Partly",
-            f"{reason} But it sees five words at a time, and on text this varied, long samples lose their thread.",
+            f"{reason} But it sees only five words at a time, and this text is hard.",
         )
     return Finding(question, answer, reason)
 
@@ -66,7 +66,7 @@ def _varied(usual: Row, real: Row) -> Finding:
     ratio, distinct = usual["rppl"] / real["rppl"], usual["distinct_sentences"]
     repeating = 1 - distinct / real["distinct_sentences"]
     answer = max(_graded(ratio, 1.5, 2.5), _graded(repeating, 0.15, 0.5), key=["Yes", "Partly", "No"].index)
-    reason = f"{distinct:.0%} are distinct. A model of them finds held-out text {ratio:.1f} times as surprising as a model of real text does."
+    reason = f"{distinct:.0%} are distinct. They predict held-out text {ratio:.1f} times worse than real text does."
     return Finding("Are they varied?", answer, reason)
 
 
