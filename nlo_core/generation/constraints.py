@@ -114,6 +114,9 @@ class RealWords(_Constraint):
         self.keys, self.children_of = nn.Buffer(keys), nn.Buffer(torch.tensor([edges[key] for key in keys.tolist()]))
         self.joins = nn.Buffer(torch.tensor(joins))
         between = ~torch.tensor(has).index_fill(0, keys[keys < size], False)
+        # A control character is removed from the text, and would leave two words joined.
+        between &= torch.tensor([bool(text) and text.isprintable() for text in tokeniser.token_texts()])
+        between[END] = True
         allowed = torch.stack([between, between & ~self.joins, torch.zeros_like(between)])
         self.biases = nn.Buffer(allowed.float().log())
         """Between words, after a whole word, and within one. A node's own edges are allowed besides."""

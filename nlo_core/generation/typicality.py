@@ -20,7 +20,7 @@ class Typicality:
 
     def unusual(self, vectors: np.ndarray) -> np.ndarray:
         """Which rows lie far outside the training vectors, by their Mahalanobis distance."""
-        offsets = (self._transform(torch.from_numpy(vectors)) - self._mean) @ self._axes
+        offsets = (self._transform(torch.tensor(vectors)) - self._mean) @ self._axes
         return np.asarray(offsets.square() @ self._weights > _FAR * self._usual_distance)
 
     def warning(self, vectors: np.ndarray) -> str | None:

@@ -48,7 +48,7 @@ class Transform(nn.Module):
         return (offsets if self.matrix is None else offsets @ self.matrix) / self.scale
 
     def undo(self, vectors: Tensor) -> Tensor:
-        vectors = vectors if self.matrix is None else torch.linalg.solve(self.matrix, vectors, left=False)
+        vectors = vectors if self.matrix is None else vectors @ self.matrix.inverse()
         return vectors * self.scale + self.mean
 
     def save(self, folder: Location) -> None:

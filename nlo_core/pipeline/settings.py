@@ -97,14 +97,18 @@ def change_settings(settings: Settings, overrides: Flat) -> Settings:
 
 
 def _override(base: Flat, overrides: Flat) -> Settings:
+    return _with_checksums(validate_settings(layered(base, overrides)))
+
+
+def layered(base: Flat, overrides: Flat, *, steps: bool = True) -> Flat:
+    """`base | overrides`, less the fits to the corpus, and the `steps`, that would silently overrule a new value."""
     for name, section in AllSettings():
         if isinstance(section, Section):
-            # Otherwise the preset's step counts, or its fit to the corpus, would silently overrule the user's value.
             lifted = {fit for key, fit in section.fitted_by.items() if f"{name}.{key}" in overrides}
-            if isinstance(section, Optimisation) and f"{name}.epochs" in overrides:
+            if steps and isinstance(section, Optimisation) and f"{name}.epochs" in overrides:
                 lifted |= LENGTH_SETTINGS
             base = {key: value for key, value in base.items() if key not in {f"{name}.{each}" for each in lifted}}
-    return _with_checksums(validate_settings(base | overrides))
+    return base | overrides
 
 
 def _with_checksums(settings: Settings) -> Settings:

@@ -12,7 +12,7 @@ from nlo_core.kernels.devices import gpu_count
 from nlo_core.pipeline.memory import check_memory
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.pipeline.settings import read_settings, resolve_settings
+from nlo_core.pipeline.settings import layered, read_settings, resolve_settings
 from nlo_core.settings.flat import Flat, parse_assignments
 from nlo_core.settings.run import PRESET_REVISION, Settings
 from nlo_core.storage.location import Location
@@ -78,11 +78,9 @@ def _overrides(given: Training) -> Flat:
         "seed": given.seed,
         "corpus.limit": given.limit,
     }
-    return (
-        (read_settings(Location.parse(given.config)) if given.config else {})
-        | parse_assignments(given.assignments or [])
-        | {key: value for key, value in options.items() if value is not None}
-    )
+    written = read_settings(Location.parse(given.config)) if given.config else {}
+    named = {key: value for key, value in options.items() if value is not None}
+    return layered(written, parse_assignments(given.assignments or []) | named, steps=False)
 
 
 def _by_hardware(settings: Settings, address: str | None) -> tuple[str, str]:

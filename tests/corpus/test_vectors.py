@@ -59,7 +59,7 @@ def test_every_form_gives_the_same_vectors(tmp_path, form):
         (lambda file: np.save(file, np.array([[1], [1, 2]], object)), "Python objects"),
         (lambda file: (np.save(file, MATRIX), file.truncate(999)), "Cannot read"),
         (lambda file: np.savez(file, a=MATRIX, b=MATRIX), "--vector-column, one of: a, b"),
-        (lambda file: torch.save(torch.ones(2, 2), file), "numpy.save"),
+        (lambda file: torch.save({"epoch": 2}, file), "no tensor"),
         (lambda file: file.write(b"0.1,0.2\n"), "not .npy"),
         (lambda file: None, "not .npy"),
         (lambda file: pq.write_table(pa.table({"v": [[1.0, 2], [1.0]]}), file), "row 1 has 1 values"),
@@ -127,7 +127,7 @@ def test_a_model_from_ready_made_vectors(nlo, corpus, tmp_path):
     np.save(file, vectors)
     train_here(corpus, run, {"encoder.name": "external"}, vectors=Vectors("", vectors))
     command = ["train", corpus, "--out", run, *flags(), "--vectors", file]
-    assert "Reconstruction BLEU" in nlo(*command).ok().out
+    assert "nearest training sentence" in nlo(*command).ok().out
     model = OutlineModel.load(run)
     assert len(nlo("decode", run, file).ok().lines) == len(vectors)
     for pair in json.loads((run / "report/metrics.json").read_text())["reconstructions"]:

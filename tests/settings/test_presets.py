@@ -14,8 +14,9 @@ from nlo_core.settings.presets import PRESETS
 
 @pytest.mark.parametrize("name", [*PRESETS, "tuned"])
 def test_a_preset_lists_only_its_departures(name):
-    own = presets._packaged(name)
-    inherited = validate_settings(presets._values(own.pop("extends")) if "extends" in own else {}).flat()
+    own = {key: value for key, value in presets._packaged(name).items() if key != "with_decoder"}
+    parent = presets._values(own.pop("extends")) if "extends" in own else {}
+    inherited = validate_settings({key: value for key, value in parent.items() if "with_decoder" not in key}).flat()
     assert [key for key, value in flatten(own).items() if inherited[key] == value] == []
 
 

@@ -26,7 +26,7 @@ _UNREADABLE = {
     ]
     for suffix in suffixes.split()
 }
-_SAVED_DATASET = re.compile(r"state\.json|dataset_dict\.json|cache-\w+\.arrow")
+_SAVED_DATASET = re.compile(r"state\.json|dataset_(dict|info)\.json|cache-\w+\.arrow")
 """What lies beside the data in a folder from Hugging Face's `save_to_disk`."""
 
 

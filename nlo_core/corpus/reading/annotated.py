@@ -24,7 +24,9 @@ def without_annotations(head: Sequence[str]) -> tuple[str, Callable[[Iterable[st
     filled = [line.strip("\n ") for line in head[:500] if line.strip() and not line.startswith("#")]
     if sum(bool(_TIMES.match(line)) for line in filled) > len(filled) / 10:
         return "subtitles", _cues
-    if _nearly_all(_CONLLU_WORD.fullmatch(line) for line in filled):
+    numbers = [line.partition("\t")[0] for line in filled]  # a table of ten columns does not count from 1 again
+    restarts = numbers.count("1") > 1 or any(re.match(r"#\s*(text|sent_id)\s*=", line) for line in head[:500])
+    if restarts and _nearly_all(_CONLLU_WORD.fullmatch(line) for line in filled):
         return "CoNLL-U", _treebank_sentences
     if _nearly_all(_TAGGED_WORD.fullmatch(line) for line in filled) and not all(map(str.strip, head)):
         return "CoNLL", _tagged_sentences

@@ -77,7 +77,7 @@ class Reading:
             yield from self._from_table(read_json_lines(file, lines))
         elif by_line or suffix == ".json":
             yield from self._from_table(read_json(file, lines, self.options))
-        elif latest and (found := annotated.without_annotations(head)):
+        elif latest and suffix not in (".csv", ".tsv") and (found := annotated.without_annotations(head)):
             self.format = found[0]
             yield from self._from_lines([], found[1](lines))
         elif latest and suffix != ".csv" and (table := annotated.labelled_lines(head, lines)):

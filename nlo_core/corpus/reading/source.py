@@ -112,7 +112,8 @@ class Source:
             self._warn("lines", f"The sentences of {shown} {doubt}. {advice}")
         if kind := kind_of(reading.file, texts):
             self._kinds.setdefault(kind, shown)
-        if len(self._kinds) > 1:
+        languages = sum(kind.startswith("sentences in") for kind in self._kinds)
+        if languages > 1 or len({kind.split()[0] for kind in self._kinds}) > 1:
             held = ", and ".join(f"{name} holds {kind}" for kind, name in self._kinds.items())
             self._warn(
                 "kinds", f"The files differ in kind: {held}. All are read as sentences, so name only those you mean."

@@ -59,7 +59,7 @@ def text_blocks(file: File, column: str | None) -> Iterator[np.ndarray]:
     for number, row in enumerate(itertools.chain([first], rows)):
         vector = _numbers(row.get(chosen) if chosen else [row[name] for name in row if name not in _INDEX_NAMES])
         if vector is None:
-            if any(isinstance(cell, str) and re.search(r"\d\s+\.\.\.\s+-?\d", cell) for cell in row.values()):
+            if any(isinstance(cell, str) and re.search(r"[\d.,]\s+\.\.\.,?\s+-?\d", cell) for cell in row.values()):
                 raise ValueError(
                     "its vectors were cut short with '...' when they were printed. Save them with numpy.save"
                 )

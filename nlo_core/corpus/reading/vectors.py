@@ -101,8 +101,9 @@ def _read(file: Location, column: str | None) -> np.ndarray:
         if magic.startswith(b"PK"):
             with zipfile.ZipFile(stream) as archive:
                 names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-                if not names:
-                    raise ValueError("it is an archive with no array. If torch.save wrote it, end its name with .pt")
+                if not names:  # as torch.save writes one
+                    stream.seek(0)
+                    return _choose_tensor(read_tensors(stream, ".pt"), column)
                 with archive.open(f"{_choose(names, column, 'array')}.npy") as member:
                     return _map_copy(member)
         if magic != b"\x93NUM":

@@ -9,6 +9,7 @@ encoder:
   embedding: 256
   hidden: 512
   bottleneck: 128
+  fit_width: true
   task_weight: 1
   epochs: 3
   min_steps: 2000
@@ -37,6 +38,7 @@ decoder:
   hidden: 1024
   dropout: 0.2
   noise: 1.5
+  keep_bleu: 0.65
   direct: true
   gated: true
   vector_scale: 0.25
@@ -136,3 +138,7 @@ evaluation:
   neighbours: 1000
 gpt:
   max_steps: 5000
+with_decoder:
+  causal-lm:
+    decoder: {lexical: true, max_steps: 20000, batch_size: 128, learning_rate: 0.0005, warmup_steps: 200}
+    evaluation: {samples: 20000, temperatures: [0.5, 0.7, 0.85, 1.0, 1.2], reconstructions: 2000}

@@ -22,5 +22,5 @@
   gpu:
     corpus: {reference_share: 0.2}
     encoder: {fit_width: false}
-    decoder: {keep_bleu: null, lexical: false}
+    decoder: {keep_bleu: null}
     sampling: *unconstrained

@@ -1,0 +1,65 @@
+"""What synthetic rows add to a few real examples of each label, beside self-training on unlabelled text.
+
+    python -m benchmarks.few_shot split TRAIN.csv FOLDER    writes few.csv, and mixed.csv with the other labels blank
+    python -m benchmarks.few_shot judge FOLDER SYNTHETIC.csv TEST.csv
+
+The files have a header, the text in their first column and the label in their second.
+"""
+
+import csv
+import sys
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from nlo_core.generation.synthesis.evidence import Row, compare
+from nlo_core.metrics.classifier import Classifier
+from nlo_core.settings.seeds import random_stream
+
+EXAMPLES = 10
+
+
+def read(file: Path) -> list[Row]:
+    with file.open(encoding="utf-8-sig", newline="") as stream:
+        return [{"text": text, "label": label.lower()} for text, label in list(csv.reader(stream))[1:]]
+
+
+def split(file: Path, folder: Path) -> None:
+    rows, seen, mixed = read(file), Counter[str](), []
+    for place in random_stream(0, "few").permutation(len(rows)):
+        seen[label := rows[place]["label"]] += 1
+        mixed.append((rows[place]["text"], label if seen[label] <= EXAMPLES else ""))
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, own in (("few.csv", [row for row in mixed if row[1]]), ("mixed.csv", mixed)):
+        with (folder / name).open("w", encoding="utf-8", newline="") as stream:
+            csv.writer(stream).writerows([("text", "label"), *own])
+
+
+def self_trained(real: list[Row], unlabelled: list[str], rounds: int = 3) -> Classifier:
+    """Each round, a larger share of the unlabelled text joins with the labels that the classifier is surest of."""
+    texts, labels = [row["text"] for row in real], [row["label"] for row in real]
+    classifier = Classifier(texts, labels, balanced=False)
+    for number in range(1, rounds + 1):
+        guessed = classifier.predict(unlabelled)
+        sure = np.argsort(-classifier.margins(unlabelled, guessed))[: len(unlabelled) * number // (rounds + 1)]
+        classifier = Classifier(texts + [unlabelled[at] for at in sure], labels + [guessed[at] for at in sure])
+    return classifier
+
+
+def judge(folder: Path, synthetic: Path, held_out: Path) -> None:
+    real, test = read(folder / "few.csv"), read(held_out)
+    evidence = compare(real, read(synthetic), test, None)
+    assert evidence is not None
+    for row in evidence["rows"]:
+        print(f"{row['trained_on']:<25} {row['accuracy']:.1%}")
+    classifier = self_trained(real, [row["text"] for row in read(folder / "mixed.csv") if not row["label"]])
+    guessed = classifier.predict([row["text"] for row in test])
+    print(f"{'self-training':<25} {fmean(row['label'] == own for row, own in zip(test, guessed, strict=True)):.1%}")
+    print(evidence["verdict"])
+
+
+if __name__ == "__main__":
+    command, *paths = sys.argv[1:]
+    split(*map(Path, paths)) if command == "split" else judge(*map(Path, paths))
