@@ -30,9 +30,8 @@ def main(run: str, file: str, judge_name: str) -> None:
         pairs = [(row, variant) for row, variants in enumerate(found) for variant in variants]
         changed = fmean(1 - word_f1(sentences[row], variant) for row, variant in pairs)
         kept = cosines(vectors[[row for row, _ in pairs]], judge.encode([variant for _, variant in pairs])).mean()
-        print(
-            f"{distance:8}  {floor or '':>5}  {len(pairs) / VARIANTS / len(sentences):14.0%}  {changed:13.0%}  {kept:14.2f}"
-        )
+        share = len(pairs) / VARIANTS / len(sentences)
+        print(f"{distance:8}  {floor or '':>5}  {share:14.0%}  {changed:13.0%}  {kept:14.2f}")
 
 
 if __name__ == "__main__":

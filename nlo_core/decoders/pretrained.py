@@ -191,10 +191,14 @@ class Pretrained(DecoderKind):
         name = settings.decoder.name
         decoder = PretrainedDecoder(hub_name_or_path(name), PretrainedShape(0, 1), "--decoder")
         with loading(f"--decoder {name!r} cannot write with a key-value cache. Choose a GPT-style model."):
-            tokens, vectors = torch.tensor([[START + 2] * 3]), torch.zeros(1, 1)
+            tokens, vectors = torch.tensor(decoder.tokeniser.encode(["a b c"])), torch.zeros(1, 1)
             with torch.no_grad():
                 stepped, whole = Decoder.logits(decoder, vectors, tokens), decoder.logits(vectors, tokens)
-            torch.testing.assert_close(stepped, whole, atol=0.05, rtol=0.01)
+                other = decoder.logits(vectors, tokens.flip(1))
+            torch.testing.assert_close(
+                stepped, whole, atol=0.05, rtol=0.01, msg="its steps differ from reading at once"
+            )
+            torch.testing.assert_close(other[0], whole[0], msg="it reads ahead")
         decoder.save(folder)
         decoder.tokeniser.save(folder / "tokeniser")
 

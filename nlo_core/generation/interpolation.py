@@ -78,7 +78,7 @@ def sentences_along(write: Callable[[Tensor], list[str]], path: Tensor, steps: i
     found = at([number / (steps - 1) for number in range(steps)])
     for _ in range(_HALVINGS):
         gaps = [(_changed(found[low], found[high]), (low + high) / 2) for low, high in pairwise(sorted(found))]
-        found |= at([middle for gap, middle in sorted(gaps, reverse=True)[:steps] if gap > 1] or [0])
+        found |= at([middle for gap, middle in sorted(gaps, reverse=True)[:steps] if gap > 1] or [0.0])
     texts = [found[place] for place in sorted(found)]
     between = [text for text in dict.fromkeys(texts) if text not in (texts[0], texts[-1])]
     distinct = [texts[0], *between, texts[-1]]

@@ -14,7 +14,6 @@ MAX_CANDIDATES = 1024
 TEMPERATURE = 0.7
 _CANDIDATES_A_ROUND = 4
 _CORRECTION = 0.5
-_CORRECTOR_TEMPERATURE = 1.0
 _ROWS_AT_ONCE = 1024
 
 
@@ -59,11 +58,10 @@ def _rank(
     measure(outlines.writer.write(targets, first, generator))
     corrector = outlines.corrector
     writer = outlines.writer if corrector is None else Writer(corrector)
-    strategy = Strategy(TEMPERATURE if corrector is None else _CORRECTOR_TEMPERATURE)
     for tried in range(1, count, _CANDIDATES_A_ROUND):
         if corrector is None:
             rows = targets + _CORRECTION * (targets - best)
         else:
             rows = corrector.pack(targets, best, [min(found, key=found.__getitem__) for found in distances])
-        measure(writer.write(rows.repeat(min(_CANDIDATES_A_ROUND, count - tried), 1), strategy, generator))
+        measure(writer.write(rows.repeat(min(_CANDIDATES_A_ROUND, count - tried), 1), Strategy(TEMPERATURE), generator))
     return [sorted(found, key=found.__getitem__) for found in distances]

@@ -37,7 +37,7 @@ def built(file, cache):
         ({"decoder.hidden": 9}, AFTER_TOKENS),
         ({"seed": 1}, AFTER_TOKENS),
         ({"tokeniser.kind": "word"}, {"tokens"} | AFTER_TOKENS),
-        ({"corpus.max_words": 12}, {"corpus", "tokens"} | AFTER_TOKENS),
+        ({"corpus.max_words": 12}, {"corpus", "tokens", "constraints"} | AFTER_TOKENS),
     ],
 )
 def test_a_setting_changes_only_the_stages_that_depend_on_it(corpus, tmp_path, changes, remade):
