@@ -28,7 +28,7 @@ test-faults: install-dev
 	$(BIN)/pytest -m fault -n 2
 
 test-quick: install-dev
-	$(PYTEST) -m "not ray and not hub"
+	$(PYTEST) -m "not ray and not hub and not slow"
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -126,6 +126,7 @@ def test_a_word_model_writes_lower_cased_words(corpus, tmp_path):
     assert len(words) <= 51
 
 
+@pytest.mark.slow
 def test_the_paper_preset_trains_at_full_width(tmp_path):
     corpus = write_lines(tmp_path / "corpus.txt", demo_lines(250))
     steps = {key: 2 for key in TINY if key.endswith(".steps")}

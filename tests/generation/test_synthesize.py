@@ -144,6 +144,7 @@ def test_the_file_does_not_depend_on_how_many_chunks_are_drawn_at_once(labelled,
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_ray_data_writes_the_same_file(nlo, labelled, tmp_path):
     command = ["synthesize", labelled, "-n", 5000, *QUICK, "--out"]
     nlo(*command, tmp_path / "here.jsonl").ok()

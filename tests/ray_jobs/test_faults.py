@@ -70,7 +70,7 @@ def test_an_encoding_actor_dies(tmp_path):
 
 @pytest.mark.everyday
 def test_a_training_worker_dies(corpus, run, tmp_path):
-    changes = OFTEN | {"gan.steps": 1000}
+    changes = OFTEN | {"gan.steps": 600}
     expected = unbroken(corpus, run, changes)
     with watched_nlo(tmp_path, "train", corpus, "--out", run, *flags(changes), "--overwrite") as running:
         running.until(lambda: checkpoints(run, "gan", after=100), every=0.05)

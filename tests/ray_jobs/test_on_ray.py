@@ -20,19 +20,21 @@ pytestmark = pytest.mark.ray
 
 
 @pytest.fixture(scope="module")
-def demo_run(tmp_path_factory):
+def private_run(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     (folder / "home").mkdir()
     environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/store/m.db", "HOME": str(folder / "home")}
-    command = ["train", "demo", "--preset", "demo", "--out", "run", "--workers", 2]
+    command = ["train", corpus, *flags(), "--out", "run", "--workers", 2]
     with watched_nlo(folder / "logs", *command, cwd=folder, env=environment) as running:
         outcome = running.finish().ok()
         running.left_behind = running.alive()
     return folder, running, outcome
 
 
-def test_the_demo_writes_new_grammatical_sentences_with_two_workers(demo_run):
-    folder, _, outcome = demo_run
+@pytest.mark.slow
+def test_the_demo_writes_new_grammatical_sentences_with_two_workers(tmp_path):
+    folder = tmp_path
+    outcome = run_nlo("train", "demo", "--preset", "demo", "--out", folder / "run", "--workers", 2, timeout=1200).ok()
     assert "gan: 2 workers" in outcome.err
     samples = OutlineModel.load(folder / "run").sample(1000, seed=1)
     corpus = RunFolder(Location.parse(folder / "run")).plan({}).corpus.folder
@@ -42,8 +44,9 @@ def test_the_demo_writes_new_grammatical_sentences_with_two_workers(demo_run):
     assert json.loads((folder / "run/report/metrics.json").read_text())["reconstruction_bleu"] > 3
 
 
-def test_the_private_ray_keeps_to_loopback_and_leaves_nothing_behind(demo_run):
-    folder, running, outcome = demo_run
+def test_the_private_ray_keeps_to_loopback_and_leaves_nothing_behind(private_run):
+    folder, running, outcome = private_run
+    assert "decoder: 2 workers" in outcome.err
     running.assert_kept_to_loopback()
     assert running.left_behind == []
     assert {path.name for path in folder.iterdir()} == {"home", "logs", "run", "store"}
@@ -51,8 +54,8 @@ def test_the_private_ray_keeps_to_loopback_and_leaves_nothing_behind(demo_run):
     assert not [line for line in outcome.err.splitlines() if any(mark in line for mark in ("INFO", "WARN", ".cc:"))]
 
 
-def test_nlo_ui_serves_the_runs_store_on_loopback(demo_run, tmp_path):
-    folder = demo_run[0]
+def test_nlo_ui_serves_the_runs_store_on_loopback(private_run, tmp_path):
+    folder = private_run[0]
     run_id = RunFolder(Location.parse(folder / "run")).record().tracking.run_id
     with watched_nlo(tmp_path, "ui", folder / "run", cwd=tmp_path) as running:
         (server,) = running.until(lambda: re.findall(r"(http://127.0.0.1:\d+)/#", running.out))

@@ -71,16 +71,19 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
 
 def training_curves(panels: Sequence[tuple[Panel, Sequence[Point]]]) -> bytes:
     across, down = min(len(panels), _PANELS_ACROSS), -(-len(panels) // _PANELS_ACROSS)
-    figure = Figure(figsize=(3.2 * across, 3 * down), layout="constrained")
+    figure = Figure(figsize=(3.4 * across, 3 * down))
+    # Fixed margins: a layout engine would measure every label, which takes longer than a small run's training.
+    figure.subplots_adjust(0.22 / across, 0.17 / down, 1 - 0.05 / across, 1 - 0.11 / down, wspace=0.37, hspace=0.42)
     for number, ((title, unit, names), curve) in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, number)
         for name, colour in zip(names, (BLUE, ORANGE), strict=False):
             points = [(point["step"], point[name]) for point in curve if name in point]
             style = ".-" if len(points) < 25 else "-"
             axes.plot(*zip(*points, strict=True), style, color=colour, label=name.replace("_", " "))
-        axes.set(title=title[0].upper() + title[1:], xlabel="step", ylabel=unit)
+        axes.set(xlabel="step", ylabel=unit)
+        axes.set_title(title[0].upper() + title[1:], size="medium", y=1)
         tidy(axes)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="upper right")
     return to_png(figure)
 
 
