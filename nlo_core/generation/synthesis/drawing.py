@@ -23,7 +23,7 @@ Label = str | None
 
 FEW = 200
 """A label with fewer examples than this is drawn from those, and not from the prior."""
-_SPREAD, _NOISE, _LEAST_MARGIN = 0.7, 0.5, 0.0
+_SPREAD, _NOISE, _LEAST_MARGIN = 0.3, 0.5, 0.0
 
 
 class Sentence(NamedTuple):

@@ -48,7 +48,7 @@ with_decoder:
   causal-lm:  # what two cores get through in about 15 minutes with distilgpt2
     decoder:
       lora_rank: 16
-      epochs: 4
+      epochs: 2.5  # more overfits a small corpus
       min_steps: 100
       max_steps: 800
       steps: null
