@@ -7,8 +7,6 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from nlo_core.errors import NloError
-from nlo_core.pipeline.settings import useful_threads
-from nlo_core.priors import PRIORS
 from nlo_core.settings.run import ComputeSettings, Settings
 
 _ACTOR_BYTES = 2**30  # torch, a small model and the scorer's n-grams
@@ -46,6 +44,10 @@ class Capacity:
         return self.compute.device == "cuda" or (self.compute.device == "auto" and total("GPU") > 0)
 
     def for_training(self, stage: str) -> Layout:
+        # These import torch, which Ray Train's controller, a user of this module, has no need of.
+        from nlo_core.pipeline.settings import useful_threads
+        from nlo_core.priors import PRIORS
+
         stage = "decoder" if stage in ("draft", "corrector") else stage
         asked: int | None = getattr(self.compute, f"{stage}_workers", None) or self.compute.workers
         # A prior's steps are so short that exchanging gradients would slow them, so by default it has one worker.

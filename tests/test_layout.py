@@ -24,8 +24,8 @@ DEFAULTS = {
     "transformer": "a decoder and a baseline",
     "lstm": "the system that `nlo ab` compares outlines with",
 }
-SHARED = {"ngram": {"baselines/nnlm.py"}, "gpt": {"networks/causal_lm.py"}}
-"""Files that hold a component's network for another component too, or that build on it."""
+SHARED = {"ngram": {"baselines/nnlm.py"}, "gpt": {"networks/causal_lm.py", "reading/chats.py"}}
+"""Files that hold a component's network for another too, or build on it. In chat logs, "gpt" is a speaker."""
 
 
 @pytest.mark.parametrize("name", sorted({name for table in TABLES.values() for name in table} - DEFAULTS.keys()))

@@ -94,7 +94,7 @@ def test_a_model_holds_only_json_and_safetensors(trained):
         ("tokeniser-*/pieces.json", None, "pieces.json is missing"),
         ("manifest.json", lambda data: data[:50], "manifest.json cannot be read"),
         ("manifest.json", lambda data: b"[]", "manifest.json cannot be read"),
-        ("manifest.json", lambda data: json.dumps(json.loads(data) | {"version": 3}).encode(), "Upgrade nlo"),
+        ("manifest.json", lambda data: json.dumps(json.loads(data) | {"version": 99}).encode(), "Upgrade nlo"),
         ("manifest.json", None, "no finished model"),
     ],
 )

@@ -152,7 +152,8 @@ class Session:
                     if self._can_encode
                     else outlines.draw(_AT_ONCE, seed, Steering(asked)).cpu()
                 )
-            texts, labels = texts + written, labels + (asked or [None] * _AT_ONCE)
+            texts += written
+            labels += asked if asked else [None for _ in written]
         self._progress = {"doing": "Laying out the map", "share": 0.6}
         projection = Projection(vectors := torch.cat(blocks))
         return Map(texts, labels, len(raw), vectors, projection, projection.place(vectors), F.normalize(raw))

@@ -126,7 +126,7 @@ def test_a_beam_of_one_is_greedy(everything, system):
 
 def perplexity(plan, name):
     run = plan.trained_run()
-    system = Baseline(name, run.part, torch.device("cpu"))
+    system = Baseline(name, run, torch.device("cpu"))
     return study_perplexity(name, SimpleNamespace(run=run, settings=run.settings.evaluation, system=lambda _: system))
 
 
@@ -204,7 +204,7 @@ class TestGpt:
         corpus = write_lines(tmp_path / "short.txt", demo_lines(260))
         plan = train_here(corpus, tmp_path / "run", changes | {"evaluation.temperatures": [0.7]})
         sentences = sample_texts(plan.corpus.folder, "reference", 10)
-        tuned = Baseline("gpt", plan.trained_run().part, torch.device("cpu")).decoder
+        tuned = Baseline("gpt", plan.trained_run(), torch.device("cpu")).decoder
         assert negative_log_likelihood(tuned, sentences) < negative_log_likelihood(network, sentences)
         page = (tmp_path / "run/report/report.html").read_text()
         assert "gpt (outside data)" in page

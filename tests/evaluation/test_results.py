@@ -44,6 +44,7 @@ def test_a_row_equals_nlo_score_on_nlo_sample(nlo, trained, tmp_path):
     scored = nlo("score", samples, "--reference", files["reference"], "--train", files["train"], "--json").ok()
     scores = json.loads(scored.out)
     del scores["protocol"]
+    assert scores.pop("empty_samples") == 0
     (row,) = [row for row in metrics_of(trained)["rows"] if row["decoding"] == "T=0.7"]
     assert scores == pytest.approx({key: row[key] for key in scores})
 

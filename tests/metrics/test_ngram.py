@@ -68,4 +68,5 @@ def test_probabilities_add_up_to_one(train):
 
 def test_without_kenlm_our_own_tables_score(monkeypatch):
     monkeypatch.setitem(sys.modules, "kenlm", None)
+    monkeypatch.setattr(language_model, "_has_kenlm", language_model._has_kenlm.__wrapped__)
     assert language_model.available_routes() == ["builtin"]

@@ -55,7 +55,7 @@ def test_a_trial_under_the_floor_or_collapsed_cannot_win_or_stop_others(open_swe
     sweep, scheduler = open_sweep()
     assert [run_trial(sweep, scheduler, rppl)[0] for rppl in (55, 60, 2)] == ["complete", "stopped", "low BLEU"]
     assert [trial.number for trial in ranking.ranked(sweep.journal)] == [1, 2, 3, 4, 0]
-    write_leaderboard(sweep.journal, sweep.folder.sweep, "title")
+    write_leaderboard(sweep.journal, sweep.start, sweep.folder.sweep, "title")
     page = (sweep.folder.sweep / "leaderboard.html").read_bytes().decode()
     assert "&lt;i&gt;" in page
     assert "<b>" not in page

@@ -91,7 +91,7 @@ def test_the_paper_preset_has_the_published_settings():
         (["--set", "decoder.noise=0,5"], ["decoder.noise = '0,5'"]),
         (["--set", "gan.steps=true"], ["gan.steps"]),
         (["--set", "gan.steps"], ["KEY=VALUE"]),
-        (["--set", "corpus.valid_share=0.6"], ["add up"]),
+        (["--set", "corpus.valid_share=0.6", "--set", "corpus.reference_share=0.5"], ["add up"]),
         (["--workers", "0"], ["workers = 0"]),
         (["--limit", "5"], ["--limit 5"]),
         (["--preset", "huge"], ["huge", "cpu"]),
@@ -140,7 +140,7 @@ def test_the_same_command_trains_nothing_and_mends_the_model(nlo, corpus, run):
     before = OutlineModel.load(run).sample(5, seed=0)
     next((run / "model").glob("decoder-*/weights.safetensors")).write_bytes(b"")
     outcome = nlo("train", corpus, "--out", run, *flags()).ok()
-    assert outcome.err.count("reused") == 9
+    assert outcome.err.count("reused") == 10
     assert OutlineModel.load(run).sample(5, seed=0) == before
     assert str(run / "report/report.html") in outcome.out
 

@@ -44,7 +44,7 @@ def test_proposals_are_seeded_valid_and_distinct(seed):
     space = read_space("joint").around(CPU)
     points = search(space, 7, seed, lambda point: point["gan.penalty"])
     assert points == search(space, 7, seed, lambda point: point["gan.penalty"])
-    assert change_settings(CPU, points[0]) == CPU
+    assert change_settings(CPU, points[0]) == change_settings(CPU, {"decoder.noise": CPU.decoder.noise})  # no fit
     assert len({change_settings(CPU, point) for point in points}) == 7
     assert all(space.holds(point) for point in points)
 
