@@ -2,6 +2,7 @@
 # encoding, the decoder and the mixture together. The epochs come from the cost of a step on the SNLI sentences.
 preset: cpu
 prior: gmm
+corpus: {reference_share: 0.45, max_valid: null, max_reference: null}  # the paper's split
 nnlm: {epochs: 16}
 rnn: {epochs: 11}
 gru: {epochs: 9.5}

@@ -132,7 +132,7 @@ def perplexity(plan, name):
 
 def ngram_plan(text, cache, changes, **splits):
     builder = builder_for(text, cache, {"systems": "ngram"} | changes, **splits)
-    builder.build(build_through(builder, "tokens").baselines["ngram"])
+    builder.build(build_through(builder, "constraints").baselines["ngram"])
     return builder.plan
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import urllib.error
@@ -9,9 +10,10 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from harness import run_nlo
+from harness import run_nlo, train_here
 from processes import watched
 from servers import fetch, free_port, post
+from tiny_models import save_tiny
 
 from nlo_core import OutlineModel
 from ray_jobs.private import LOOPBACK
@@ -22,7 +24,7 @@ pytestmark = pytest.mark.ray
 _LOAD = """
 import json, sys, mlflow, pandas
 model = mlflow.pyfunc.load_model(sys.argv[1])
-written = model.predict(pandas.DataFrame({"n": [2, 1], "label": [sys.argv[2], None]}), params={"seed": 7})
+written = model.predict(pandas.DataFrame({"n": [2, 1], "label": [sys.argv[2] or None, None]}), params={"seed": 7})
 inputs = model.metadata.signature.inputs.input_names()
 print(json.dumps([written.values.tolist(), inputs, sys.modules["nlo_core"].__file__]))
 """
@@ -58,6 +60,18 @@ def test_pyfunc_gives_the_models_own_samples_from_its_own_code(logged, labelled)
     assert written == [[0, first[0]], [0, first[1]], [1, second[0]]]
     assert inputs == ["n", "label", "given"]
     assert code.endswith("code/nlo_core/__init__.py")
+
+
+@pytest.mark.slow
+def test_a_pretrained_decoder_is_logged_whole(logged, corpus, trained, tmp_path):
+    (_, where), run = logged, shutil.copytree(trained, tmp_path / "run")
+    own = {"decoder.name": save_tiny(tmp_path / "gpt2", "gpt2"), "decoder.lexical": True, "decoder.steps": 20}
+    train_here(corpus, run, own | {"evaluation.beam": None, "evaluation.interpolations": 0})
+    expected = OutlineModel.load(run).sample(2, seed=7)
+    (uri,) = run_nlo("log-model", run / "model", **where).ok().lines
+    for folder in (run, tmp_path / "gpt2"):
+        shutil.rmtree(folder)
+    assert json.loads(python(_LOAD, uri, "", **where))[0][:2] == [[0, text] for text in expected]
 
 
 def test_its_requirements_name_all_that_sampling_imports(labelled):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from glue import write_glue
 from harness import flags, run_nlo
+from tiny_models import save_tiny
 
 from nlo_core import OutlineModel
 from nlo_core.pipeline.run_folder import RunFolder
@@ -120,6 +121,21 @@ def test_a_sweep_of_another_subject_at_a_matched_fppl(corpus, trained, tmp_path,
     settings, model = RunFolder(Location.parse(run)).plan({}).settings, OutlineModel.load(run)
     assert getattr(getattr(settings, subject), key) == first["settings"][f"{subject}.{key}"]
     assert subject in (model.systems[-1], model.priors[0])
+
+
+@pytest.mark.slow
+def test_a_pretrained_decoder_is_swept_on_two_workers(corpus, trained, tmp_path):
+    (space := tmp_path / "space.yaml").write_text(
+        "{search: grid, objective: {samples: 50}, halving: {rungs: 1}, settings: {decoder.lora_rank: [2, 4]}}"
+    )
+    own = {"decoder.lexical": True, "decoder.keep_bleu": 0.65, "decoder.steps": 20, "compute.decoder_workers": 2}
+    options = ["--decoder", save_tiny(tmp_path / "gpt2", "gpt2"), "--space", space, "--min-bleu", 0]
+    options += ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache")]
+    run_nlo("sweep", corpus, "--out", run := tmp_path / "run", *flags(own), *options).ok()
+    first, second, *_ = json.loads((run / "sweep/leaderboard.json").read_text())["rows"]
+    assert (first["state"], second["state"]) == ("complete", "complete")
+    assert RunFolder(Location.parse(run)).plan({}).settings.decoder.lora_rank == first["settings"]["decoder.lora_rank"]
+    assert len(OutlineModel.load(run).sample(2)) == 2
 
 
 @pytest.mark.parametrize("change", [["--space", "gan"], ["--seed", 1], ["--min-bleu", 5]])
