@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from nlo_core.settings.seeds import choose
 from nlo_core.storage.location import Location
+from nlo_core.storage.remote import retrying
 
 GROUP_ROWS = 1024
 UNLABELLED = "-unlabelled.parquet"
@@ -49,15 +50,27 @@ def write_shard(file: Location, table: pa.Table) -> None:
 
 
 def read_shard(file: Location, columns: list[str] | None = None, groups: list[int] | None = None) -> pa.Table:
-    with pq.ParquetFile(file.path, filesystem=file.filesystem) as parquet:
-        if groups is None:
-            return parquet.read(columns, use_threads=False)
-        return parquet.read_row_groups(groups, columns, use_threads=False)
+    def read() -> pa.Table:
+        with pq.ParquetFile(file.path, filesystem=file.filesystem) as parquet:
+            if groups is None:
+                return parquet.read(columns, use_threads=False)
+            return parquet.read_row_groups(groups, columns, use_threads=False)
+
+    return retrying(read)
 
 
-def group_sizes(file: Location) -> list[int]:
-    metadata = pq.read_metadata(file.path, filesystem=file.filesystem)
-    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+def group_sizes(stage: Location, names: Sequence[str]) -> list[list[int]]:
+    """The rows in each row group of each of these shards."""
+
+    def sizes(name: str) -> list[int]:
+        metadata = retrying(lambda: pq.read_metadata((stage / name).path, filesystem=stage.filesystem))
+        return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+
+    return stage.each(sizes, names)
+
+
+def shard_sizes(stage: Location, names: Sequence[str]) -> list[int]:
+    return [sum(sizes) for sizes in group_sizes(stage, names)]
 
 
 def sample_column(stage: Location, split: str, column: str, count: int, seed: int) -> pa.ChunkedArray:
@@ -65,17 +78,21 @@ def sample_column(stage: Location, split: str, column: str, count: int, seed: in
 
 
 def sample_rows(stage: Location, split: str, columns: list[str], count: int, seed: int) -> pa.Table:
-    """A seeded sample of at most `count` rows of a split, read a shard at a time."""
-    files = [stage / name for name in shard_names(stage, split)]
-    starts = np.cumsum([0, *(sum(group_sizes(file)) for file in files)])
+    """A seeded sample of at most `count` rows of a split. Only the row groups that hold them are read."""
+    names = shard_names(stage, split)
+    sizes = [np.array(own, int) for own in group_sizes(stage, names)]
+    starts = np.cumsum([0, *map(np.sum, sizes)])
     chosen = choose(int(starts[-1]), count, seed, split)
-    by_file = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
-    pieces = [
-        read_shard(file, columns).take(rows - start)
-        for file, start, rows in zip(files, starts[:-1], by_file, strict=True)
-        if len(rows)
-    ]
-    return pa.concat_tables(pieces)
+    by_shard = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+
+    def piece(shard: int) -> pa.Table:
+        wanted = np.zeros(sizes[shard].sum(), bool)
+        wanted[by_shard[shard] - starts[shard]] = True
+        group_of_row = np.repeat(np.arange(len(sizes[shard])), sizes[shard])
+        groups = np.unique(group_of_row[wanted])
+        return read_shard(stage / names[shard], columns, groups.tolist()).filter(wanted[np.isin(group_of_row, groups)])
+
+    return pa.concat_tables(stage.each(piece, [shard for shard, rows in enumerate(by_shard) if len(rows)]))
 
 
 def sample_texts(corpus: Location, split: str, count: int) -> list[str]:

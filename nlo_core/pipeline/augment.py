@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save
 from torch.nn import functional as F
 
-from nlo_core.corpus.shards import group_sizes, read_shard, shard_names, vector_column, vector_matrix, write_shard
+from nlo_core.corpus.shards import read_shard, shard_names, shard_sizes, vector_column, vector_matrix, write_shard
 from nlo_core.corpus.text import clean
 from nlo_core.decoders.denoising import shrinkage
 from nlo_core.decoders.kind import TOKEN_VECTORS
@@ -55,7 +55,7 @@ class _Shard(NamedTuple):
 def build_augmentation(plan: Plan, runner: Runner) -> Summary:
     own, corpus = plan.settings.augmentation, plan.corpus.folder
     names = shard_names(corpus, "train")
-    sizes = np.array([sum(group_sizes(corpus / name)) for name in names])
+    sizes = np.array(shard_sizes(corpus, names))
     total = min(own.max_sentences, math.ceil(own.copies * sizes.sum()))
     starts = range(0, total, _SHARD_ROWS)
     sources = random_stream(plan.settings.seed, "augmentation").choice(names, len(starts), p=sizes / sizes.sum())

@@ -10,9 +10,9 @@ import torch
 
 from nlo_core.corpus.shards import (
     LARGEST_VALUE,
-    group_sizes,
     read_shard,
     shard_names,
+    shard_sizes,
     vector_column,
     vector_matrix,
     write_shard,
@@ -46,7 +46,8 @@ def pieces(plan: Plan) -> list[Piece]:
     """A corpus of few shards would leave actors idle under a slow encoder, so there each shard is cut up."""
     names = shard_names(plan.corpus.folder, "train", "valid")
     most = max(1, _ENOUGH_PIECES // len(names)) if plan.pretrained else 1
-    counts = {name: min(most, math.ceil(sum(group_sizes(plan.corpus.folder / name)) / _PIECE_ROWS)) for name in names}
+    sizes = shard_sizes(plan.corpus.folder, names)
+    counts = {name: min(most, math.ceil(size / _PIECE_ROWS)) for name, size in zip(names, sizes, strict=True)}
     return [Piece(name, number, count) for name, count in counts.items() for number in range(count)]
 
 

@@ -4,6 +4,8 @@ It guards against a second command started by mistake. It is no consensus protoc
 within one write's latency of each other are told apart by reading the file back, and no better than that.
 """
 
+import json
+import math
 import os
 import socket
 import threading
@@ -34,8 +36,8 @@ def lease(file: Location) -> Iterator[None]:
     mine = {"token": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
     file.write_json(mine | {"time": time.time()})
     time.sleep(0.05 if file.is_local else 0.5)
-    if (holder := _read(file)) and holder["token"] != mine["token"]:
-        raise _held(holder)
+    if (content := _read(file)) is not None and _holder(content).get("token") != mine["token"]:
+        raise _held(content)
     released = threading.Event()
 
     def renew() -> None:
@@ -55,26 +57,41 @@ def lease(file: Location) -> Iterator[None]:
 
 
 def _await_expiry(file: Location) -> None:
+    """Return once the lease is gone, or has stayed the same for so long that its holder must be dead."""
+    began = time.monotonic()
     if (first := _read(file)) is None:
         return
     # Another machine's clock may be wrong, so even a lease that looks old is watched for a renewal.
-    age = max(0, time.time() - first["time"])
+    age = max(0, time.time() - _holder(first).get("time", math.inf))
     deadline = time.monotonic() + max(_MIN_WATCH_SECONDS, _EXPIRY_SECONDS - age)
-    while time.monotonic() < deadline:
+    while True:
+        if time.monotonic() - began > _MIN_WATCH_SECONDS:  # the store was away, and so took no renewal either
+            deadline = time.monotonic() + _EXPIRY_SECONDS
+        if time.monotonic() > deadline:
+            return
         time.sleep(0.25)
+        began = time.monotonic()
         if (now := _read(file)) is None:
             return
         if now != first:
             raise _held(now)
 
 
-def _read(file: Location) -> dict[str, Any] | None:
+def _read(file: Location) -> bytes | None:
     try:
-        holder: dict[str, Any] = file.read_json()
-    except (FileNotFoundError, ValueError):
+        return file.read_bytes()
+    except FileNotFoundError:
         return None
-    return holder
 
 
-def _held(holder: dict[str, Any]) -> LeaseHeldError:
-    return LeaseHeldError(f"process {holder['pid']} on {holder['host']}")
+def _holder(content: bytes) -> dict[str, Any]:
+    """Empty if the file was renewed while it was being read, which on an object store can cut it short."""
+    try:
+        return dict(json.loads(content))
+    except ValueError:
+        return {}
+
+
+def _held(content: bytes) -> LeaseHeldError:
+    holder = _holder(content)
+    return LeaseHeldError(f"process {holder['pid']} on {holder['host']}" if holder else "another process")

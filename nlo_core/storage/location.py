@@ -4,19 +4,26 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
 
 from nlo_core.errors import NloError
+from nlo_core.storage.remote import BlockReader, Item, Result, concurrently, retrying
 from nlo_core.storage.scratch import scratch_folder
+
+_ADDRESS = re.compile(r"(?P<store>.*?://[^/?]*)(?P<path>.*?)(?P<options>\?\w+=.*)?", re.DOTALL)
+_reached: set[str] = set()
+"""The buckets that have answered this process."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +40,15 @@ class Location:
         text = os.fspath(address)
         if "://" not in text:
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text)))
+        match = _ADDRESS.fullmatch(text)
+        assert match is not None
+        # Arrow takes a URI, where users type a key as it is. Escapes and options such as ?region= are still taken.
+        escaped = quote(re.sub(r"%(?![0-9a-fA-F]{2})", "%25", match["path"]), safe="/%")
         try:
-            filesystem, path = fs.FileSystem.from_uri(text)
+            filesystem, path = fs.FileSystem.from_uri(match["store"] + escaped + (match["options"] or ""))
+            if isinstance(filesystem, fs.S3FileSystem) and match["store"] not in _reached:
+                filesystem.get_file_info(path)  # not retried, so that a wrong endpoint is an error at once
+                _reached.add(match["store"])
         except (pa.ArrowException, OSError) as error:
             raise NloError(f"Cannot open {text}: {error}") from error
         local = isinstance(filesystem, fs.LocalFileSystem)
@@ -59,34 +73,36 @@ class Location:
         return Location(self.filesystem, self.path.rpartition("/")[0] or "/", self.scheme)
 
     def exists(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
+        return bool(self._info(self.path).type != fs.FileType.NotFound)
 
     def is_file(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+        return bool(self._info(self.path).type == fs.FileType.File)
 
     def is_folder(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+        return bool(self._info(self.path).type == fs.FileType.Directory)
 
     def size(self) -> int:
         """In bytes; 0 for a folder or a pipe."""
-        return int(self.filesystem.get_file_info(self.path).size or 0)
+        return int(self._info(self.path).size or 0)
 
     def children(self) -> list["Location"]:
         """What this folder holds, by name; nothing if it does not exist."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        found = self._info(fs.FileSelector(self.path, allow_not_found=True))
         return [self / name for name in sorted(info.base_name for info in found)]
 
     def sizes(self) -> dict[str, int]:
         """The size of every file below this folder, by relative path."""
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
-        files = (info for info in self.filesystem.get_file_info(selector) if info.is_file)
+        files = (info for info in self._info(selector) if info.is_file)
         return dict(sorted((info.path[len(self.path) + 1 :], info.size) for info in files))
 
-    @contextmanager
-    def reading(self) -> Iterator[IO[bytes]]:
+    def each(self, read: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Reads from this folder, in order. An object store gets many at once."""
+        return list(map(read, items)) if self.is_local else concurrently(read, items)
+
+    def reading(self) -> IO[bytes]:
         # Python's own `open` also reads pipes, which Arrow's does not.
-        with open(self.path, "rb") if self.is_local else self.filesystem.open_input_file(self.path) as stream:
-            yield stream
+        return open(self.path, "rb") if self.is_local else io.BufferedReader(BlockReader(self.filesystem, self.path))
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
@@ -95,8 +111,7 @@ class Location:
             # Closing an object store's stream publishes the object, after an error too. So it is opened last.
             whole = io.BytesIO()
             yield whole
-            with self.filesystem.open_output_stream(self.path, compression=None) as upload:
-                upload.write(whole.getbuffer())
+            retrying(lambda: self._upload(whole))
             return
         partial = Path(self.path).with_name(f".{self.name}.{uuid.uuid4().hex[:8]}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
@@ -130,7 +145,8 @@ class Location:
 
     def checksums(self) -> dict[str, str]:
         """The SHA-256 of every file below this folder, by relative path."""
-        return {name: (self / name).sha256() for name in self.sizes()}
+        names = list(self.sizes())
+        return dict(zip(names, self.each(lambda name: (self / name).sha256(), names), strict=True))
 
     def copy_folder_to(self, target: "Location") -> None:
         for name in self.sizes():
@@ -149,6 +165,13 @@ class Location:
 
     def delete(self) -> None:
         if self.is_folder():
-            self.filesystem.delete_dir(self.path)
+            retrying(lambda: self.filesystem.delete_dir(self.path))
         elif self.exists():
-            self.filesystem.delete_file(self.path)
+            retrying(lambda: self.filesystem.delete_file(self.path))
+
+    def _info(self, what: str | fs.FileSelector) -> Any:
+        return retrying(lambda: self.filesystem.get_file_info(what))
+
+    def _upload(self, whole: io.BytesIO) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as upload:
+            upload.write(whole.getbuffer())

@@ -110,11 +110,12 @@ class Shards:
         self._tokens, self._vectors, self.labels, self.given = tokens, vectors, labels, given
         self._tokeniser, folder = tokeniser, tokens or vectors
         assert folder is not None
+        names = shard_names(folder, split)
+        names = [name for name in names if not (labels and split == "train" and name.endswith(UNLABELLED))]
         self._groups = [
             Group(shard, number, 2 * rows if given == "pooled" else rows)
-            for shard in shard_names(folder, split)
-            if not (labels and split == "train" and shard.endswith(UNLABELLED))
-            for number, rows in enumerate(group_sizes(folder / shard))
+            for shard, sizes in zip(names, group_sizes(folder, names), strict=True)
+            for number, rows in enumerate(sizes)
         ]
         self.rows = sum(group.rows for group in self._groups)
 
@@ -150,11 +151,13 @@ class Shards:
         return [sorted(self._groups[index] for index in window) for window in np.array_split(order, count)]
 
     def _read(self, groups: list[Group]) -> Window:
+        wanted = [
+            (shard, [group.number for group in members])
+            for shard, members in itertools.groupby(groups, key=lambda group: group.shard)
+        ]
+
         def column(folder: Location, *names: str) -> pa.ChunkedArray:
-            tables = [
-                read_shard(folder / shard, list(names), [group.number for group in members])
-                for shard, members in itertools.groupby(groups, key=lambda group: group.shard)
-            ]
+            tables = folder.each(lambda shard: read_shard(folder / shard[0], list(names), shard[1]), wanted)
             return pa.chunked_array([chunk for name in names for table in tables for chunk in table[name].chunks])
 
         def side(*prefixes: str) -> Window:

@@ -153,8 +153,9 @@ def test_the_named_data_sets_load_from_the_hubs_cache(tmp_path):
     def store(name, path, table):
         repository = tmp_path / f"datasets--{name.replace('/', '--')}"
         (file := repository / "snapshots" / ("0" * 40) / path).parent.mkdir(parents=True, exist_ok=True)
-        (repository / "refs").mkdir(exist_ok=True)
-        (repository / "refs/main").write_text("0" * 40)
+        (repository / "refs/refs/convert").mkdir(parents=True, exist_ok=True)
+        for branch in ("main", "refs/convert/parquet"):
+            (repository / "refs" / branch).write_text("0" * 40)
         pq.write_table(table, blob := tmp_path / f"blob{len(list(tmp_path.iterdir()))}")
         file.symlink_to(blob)
 
@@ -175,7 +176,9 @@ def test_the_named_data_sets_load_from_the_hubs_cache(tmp_path):
     assert found["examples"] == [{"text": "A cat sits.", "label": "contradiction", "given": "It runs."}]
     assert found["dropped"]["unlabelled"] == 1
     assert offline("wmt15", "--sentences").ok().lines == ["It is good 0.", "It is good 1."]
-    assert len(offline("hf://datasets/stanfordnlp/snli", "--sentences").ok().lines) == 8
+    whole, converted = "hf://datasets/stanfordnlp/snli", ("refs/convert/parquet", "refs%2Fconvert%2Fparquet")
+    parts = [f"{whole}@{branch}/plain_text/test-*" for branch in converted]
+    assert len(offline(whole, *parts, "--sentences").ok().lines) == 8 + 4 + 4
     offline("hf://datasets/nobody/nothing").refused("Cannot download hf://datasets/nobody/nothing")
 
 

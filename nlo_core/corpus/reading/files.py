@@ -118,4 +118,4 @@ class File:
 @lru_cache(maxsize=1)
 def _open_zip(file: File) -> zipfile.ZipFile:
     """Kept open, or an archive of many small files would have its directory parsed once for each."""
-    return zipfile.ZipFile(file.location.filesystem.open_input_file(file.location.path))
+    return zipfile.ZipFile(file.location.reading())

@@ -1,6 +1,7 @@
 """Data sets on the Hugging Face hub. Their files are downloaded into its cache, and read from there."""
 
 import re
+from urllib.parse import unquote
 
 from nlo_core.errors import NloError
 
@@ -9,7 +10,11 @@ NAMED = {
     "wmt15": "hf://datasets/wmt/wmt15/de-en/train-*.parquet",
 }
 
-_ADDRESS = re.compile(r"hf://(?:datasets/)?(?P<name>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*?))?/?")
+_ADDRESS = re.compile(
+    r"hf://(?:datasets/)?(?P<name>[^/@]+/[^/@]+)"
+    r"(?:@(?P<revision>refs/(?:convert/\w+|pr/\d+)|[^/]+))?"  # the hub's own branches have slashes in their names
+    r"(?:/(?P<path>.*?))?/?"
+)
 
 
 def download(address: str) -> tuple[str, str]:
@@ -18,13 +23,11 @@ def download(address: str) -> tuple[str, str]:
 
     if not (match := _ADDRESS.fullmatch(address)):
         raise NloError(f"{address} names no data set. Write hf://datasets/OWNER/NAME, and then a path if need be.")
-    path = match["path"] or ""
+    path, revision = match["path"] or "", match["revision"] and unquote(match["revision"])
     # The hub's `*` spans folders, so its `**/` would not match the top one.
     wanted = [pattern.replace("**/", "*") for pattern in (path, f"{path}/*")] if path else None
     try:
-        folder = snapshot_download(
-            match["name"], repo_type="dataset", revision=match["revision"], allow_patterns=wanted
-        )
+        folder = snapshot_download(match["name"], repo_type="dataset", revision=revision, allow_patterns=wanted)
     except Exception as error:  # the hub's client lets its HTTP library's errors through
         reason = str(error).strip().partition("\n")[0]
         raise NloError(f"Cannot download {address}. Check its name, or name local files. ({reason})") from error

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nlo_core.corpus.shards import UNLABELLED, group_sizes, read_shard, shard_names
+from nlo_core.corpus.shards import UNLABELLED, read_shard, shard_names, shard_sizes
 from nlo_core.metrics.classifier import Classifier, VectorClassifier
 from nlo_core.metrics.intervals import Z, wilson
 from nlo_core.settings.seeds import choose, random_stream
@@ -30,7 +30,7 @@ Predict = Callable[[Sequence[Row]], list[str]]
 def labelled_rows(corpus: Location, split: str, most: int) -> list[Row]:
     """A seeded sample, read a shard at a time."""
     names = [name for name in shard_names(corpus, split) if not name.endswith(UNLABELLED)]
-    sizes = [sum(group_sizes(corpus / name)) for name in names]
+    sizes = shard_sizes(corpus, names)
     rows: list[Row] = []
     for name, size in zip(names, sizes, strict=True):
         chosen = choose(size, math.ceil(most * size / sum(sizes)), 0, name)
