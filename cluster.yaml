@@ -19,12 +19,15 @@ available_node_types:
     # Reads the corpus, drives jobs, runs the light Ray Data tasks and serves MLflow.
     node_config:
       InstanceType: m6i.2xlarge
+      # Ubuntu 24.04 with NVIDIA's driver. Ray's default image is Ubuntu 18.04, which is too old for PyTorch.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
     resources: {CPU: 4}
   gpu:
     node_config:
       InstanceType: g5.2xlarge
+      ImageId: *image
       # The profile that the launcher makes for the head. It gives workers the shared storage, S3.
       IamInstanceProfile: {Name: ray-autoscaler-v1}
       BlockDeviceMappings:
@@ -41,14 +44,11 @@ rsync_filter: [.gitignore]
 
 setup_commands:
   - >-
-    sudo apt-get update -q && sudo DEBIAN_FRONTEND=noninteractive apt-get install -qy build-essential cmake
-    libboost-program-options-dev libboost-system-dev libboost-thread-dev libboost-test-dev
-    zlib1g-dev libbz2-dev liblzma-dev
-  # The image's own Python may be too old, so uv brings one.
-  - test -x ~/uv/bin/uv || python3 -m pip install --target ~/uv uv
-  - test -d ~/nlo/.venv || ~/uv/bin/uv venv --seed --python 3.12 ~/nlo/.venv
+    sudo apt-get update -q && sudo DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qy
+    build-essential cmake libboost-program-options-dev libboost-system-dev libboost-thread-dev libboost-test-dev
+    zlib1g-dev libbz2-dev liblzma-dev python3-dev python3-venv
   - make -C ~/nlo install lmplz
-  - ~/nlo/.venv/bin/pip install --constraint ~/nlo/constraints.txt --editable "$HOME/nlo[hub]" boto3
+  - ~/nlo/.venv/bin/pip install --constraint ~/nlo/constraints.txt --editable "$HOME/nlo[hub]"
   - grep -q nlo/.venv ~/.bashrc || echo 'export PATH="$HOME/nlo/.venv/bin:$PATH"' >> ~/.bashrc
 
 head_start_ray_commands:

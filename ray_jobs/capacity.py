@@ -1,15 +1,18 @@
 """What the connected cluster has, and how work is laid out on it. Asking for more is an error, not a hang."""
 
 import math
+import time
 from dataclasses import dataclass, replace
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from nlo_core.errors import NloError
+from nlo_core.events import Listener, Notice, ignore
 from nlo_core.settings.run import ComputeSettings, Settings
 
 _ACTOR_BYTES = 2**30  # torch, a small model and the scorer's n-grams
+_FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5, 60
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Capacity:
     """False for a private Ray, where waiting is of no use."""
     takes_settings: bool = True
     """Whether the command has `--set` and `--workers`, which messages may then advise."""
+    listener: Listener = ignore
 
     @property
     def compute(self) -> ComputeSettings:
@@ -69,6 +73,11 @@ class Capacity:
         )
         return Layout(min(items, self.compute.actors or max(1, fitting)), 1, int(gpus))
 
+    def most_actors(self, items: int) -> int:
+        """A pool on a cluster's GPUs may grow, which is what asks an autoscaler for more of them."""
+        grows = self.can_grow and self.uses_gpus() and not self.compute.actors
+        return items if grows else self.for_actors(items).workers
+
     def for_trials(self, concurrent: int | None, gpus: float | None, trials: int) -> tuple[Layout, int]:
         """A trial's workers, and how many trials run at once. `gpus` is for a whole trial."""
         workers = self.compute.gan_workers or self.compute.workers or math.ceil(gpus or 1)
@@ -94,7 +103,7 @@ class Capacity:
         if self.can_grow:
             group = placement_group([layout.bundle] * layout.workers)
             try:
-                if ray.wait([group.ready()], timeout=max(1, self.compute.wait_seconds))[0]:
+                if self._await(group.ready(), layout):
                     return
             finally:
                 remove_placement_group(group)
@@ -106,6 +115,17 @@ class Capacity:
         if any(layout.workers * amount > total(resource) for resource, amount in layout.bundle.items()):
             fix = "Ask for no GPU" if layout.gpus and not total("GPU") else f"Lower {option}"
             raise NloError(f"This machine has {_totals()}, which is too few for {layout}. {fix}, or use a cluster.")
+
+    def _await(self, ready: "ray.ObjectRef[object]", layout: Layout) -> bool:
+        deadline, pause = time.monotonic() + max(1, self.compute.wait_seconds), _FIRST_NOTICE_SECONDS
+        while not ray.wait([ready], timeout=max(0, min(pause, deadline - time.monotonic())))[0]:
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            self.listener(
+                Notice(f"Waiting up to {left:.0f} s more for room for {layout}. The cluster has {_totals()}.")
+            )
+            pause = _NOTICE_SECONDS
+        return True
 
 
 def total(resource: str) -> int:

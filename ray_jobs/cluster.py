@@ -68,6 +68,11 @@ def _joined(address: str) -> Iterator[None]:
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise NloError(f"Cannot join the Ray cluster at {address}: {reason}") from error
+    except RuntimeError as error:
+        if not str(error).startswith("Version mismatch"):
+            raise
+        versions = " ".join(str(error).removeprefix("Version mismatch:").split())
+        raise NloError(f"{versions}. Run nlo with the cluster's versions, or use `ray job submit`.") from error
     try:
         _silence()
         yield
@@ -79,7 +84,7 @@ def _joined(address: str) -> Iterator[None]:
 def _private() -> Iterator[None]:
     if "ray" in sys.modules:
         raise RuntimeError("Ray was imported before its private environment was set.")
-    from nlo_core.kernels.devices import gpu_count
+    from nlo_core.kernels.devices import cpu_count, gpu_count
 
     home, before = os.path.expanduser("~"), set(psutil.Process().children(recursive=True))
     with scratch_folder() as scratch:
@@ -91,6 +96,8 @@ def _private() -> Iterator[None]:
         try:
             ray.init(
                 "local",
+                # Ray heeds a container's quota, but not the affinity that a scheduler such as Slurm sets.
+                num_cpus=cpu_count() if cpu_count() < (os.cpu_count() or 1) else None,
                 num_gpus=gpu_count(),
                 object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().available // 8),
                 include_dashboard=False,

@@ -26,8 +26,9 @@ def on_tasks(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple
     return _results(_dataset(items).map(task, num_cpus=1))
 
 
-def on_actors(set_up: Callable[..., Any], items: Sequence[Any], layout: Layout) -> Iterator[tuple[int, Any]]:
-    pool = ray.data.ActorPoolStrategy(size=layout.workers, max_tasks_in_flight_per_actor=1)
+def on_actors(set_up: Callable[..., Any], items: Sequence[Any], layout: Layout, most: int) -> Iterator[tuple[int, Any]]:
+    """The pool starts with the layout's workers, and grows to `most` as the cluster finds room."""
+    pool = ray.data.ActorPoolStrategy(min_size=layout.workers, max_size=most, max_tasks_in_flight_per_actor=1)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*ray_remote_args")  # `max_restarts` has no other spelling yet
         mapped = _dataset(items).map(

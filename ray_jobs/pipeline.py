@@ -12,7 +12,7 @@ from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import NloError
 from nlo_core.evaluation.report.run import Metrics
 from nlo_core.events import Event, Listener, Notice, Started
-from nlo_core.kernels.devices import pick_device
+from nlo_core.kernels.devices import gpu_count, pick_device
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.local import runner_without_ray
 from nlo_core.pipeline.plan import Plan
@@ -70,6 +70,9 @@ def evaluate(plan: Plan, folder: RunFolder, uri: str, show: Listener) -> Results
     if folder.replaced_parts(plan) or not all(stage.finished() for stage in plan.training_stages()):
         raise NloError(f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command.")
     runner = LocalRunner(pick_device("cpu" if plan.settings.compute.device == "cpu" else "auto"), show)
+    if plan.settings.compute.device == "cuda" and not gpu_count() and not plan.evaluation.finished():
+        advice = "To score on a cluster's GPUs, repeat the run's `nlo train` command with the new settings."
+        show(Notice(f"compute.device is cuda, but this machine has no GPU, so its CPU scores. {advice}", warning=True))
     tracker = Tracker(uri, folder, plan, show)
     with folder.locked(), tracker.running():
         Builder(plan, runner, show).build(plan.evaluation)
@@ -93,7 +96,7 @@ def on_cluster(plan: Plan, networks: Iterable[Stage], address: str | None, show:
     with connected(address):
         from ray_jobs.capacity import Capacity
 
-        capacity = Capacity(plan.settings, can_grow=address is not None)
+        capacity = Capacity(plan.settings, can_grow=address is not None, listener=show)
         layouts = {stage.name: capacity.for_training(stage.name) for stage in networks if not stage.finished()}
         for layout in set(layouts.values()):
             capacity.require(layout)

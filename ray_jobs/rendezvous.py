@@ -1,46 +1,74 @@
-"""Forming a process group without opening a port to the network.
+"""Forming the workers' process group. Ray Train's `TorchConfig` does not suit, for three reasons.
 
-PyTorch's TCP store listens on every interface, whatever address it is given. Workers of a cluster on loopback
-share a disk, so they meet through a file instead.
+- PyTorch's TCP store listens on every interface, whatever address it is given. Workers of a cluster on loopback share
+  a disk, so they meet through a file instead, and open no port to the network.
+- Gloo listens on the address that the host's name resolves to, which on Debian and Ubuntu is 127.0.1.1.
+- A group on GPUs needs Gloo too, for the stages whose tensors are on the CPU.
 """
 
+import os
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
 from typing import Any
 
+import psutil
 import ray
 from ray.train.backend import Backend, BackendConfig
 
+_TIMEOUT = timedelta(minutes=30)  # the other workers wait while the leader validates and saves
+
 
 @dataclass
-class FileRendezvous(BackendConfig):
-    """Stands in for a `TorchConfig`. It is not one, as Ray Train's controller would then wait to import torch."""
+class Rendezvous(BackendConfig):
+    """It is no subclass of `TorchConfig`, as Ray Train's controller would then wait to import torch."""
 
-    file: str
-    backend: str = "chosen by each worker's device"
+    file: str | None
+    """With none, the workers meet at a port of the leader's."""
+    backend: str = "chosen by the workers' devices"
 
     @property
     def backend_cls(self) -> type[Backend]:
-        return _FileBackend
+        return _Backend
 
 
-class _FileBackend(Backend):
+class _Backend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         if (size := len(worker_group)) > 1:
+            backend = "cpu:gloo,cuda:nccl" if all(worker_group.execute(_has_gpu)) else "gloo"
+            place = backend_config.file or worker_group.execute_single(0, _listen)
             ray.get(
-                [
-                    worker_group.execute_single_async(rank, _join, backend_config.file, rank, size)
-                    for rank in range(size)
-                ]
+                [worker_group.execute_single_async(rank, _join, place, backend, rank, size) for rank in range(size)]
             )
 
 
-def _join(file: str, rank: int, size: int) -> None:
+def _has_gpu() -> bool:
     import ray.train.torch
-    import torch.distributed as dist
 
     from nlo_core.kernels.devices import gpu_count
 
-    backend = "nccl" if gpu_count() and ray.train.torch.get_device().type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=dist.FileStore(file, size), rank=rank, world_size=size)
+    return bool(gpu_count()) and ray.train.torch.get_device().type == "cuda"
+
+
+@cache
+def _leaders_store() -> Any:
+    import torch.distributed as dist
+
+    return dist.TCPStore(ray.util.get_node_ip_address(), 0, is_master=True, wait_for_workers=False)
+
+
+def _listen() -> tuple[str, int]:
+    return ray.util.get_node_ip_address(), _leaders_store().port
+
+
+def _join(place: str | tuple[str, int], backend: str, rank: int, size: int) -> None:
+    import torch.distributed as dist
+
+    own = ray.util.get_node_ip_address()  # the other nodes reach this one there
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == own for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    store = dist.FileStore(place, size) if isinstance(place, str) else dist.TCPStore(*place)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)

@@ -60,7 +60,7 @@ class RayRunner:
         def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
             layout = self.capacity.for_actors(len(remaining))
             self.capacity.require(replace(layout, workers=1))  # a pool works with whichever actors have started
-            return data.on_actors(set_up, remaining, layout)
+            return data.on_actors(set_up, remaining, layout, self.capacity.most_actors(len(remaining)))
 
         return self._in_order(spread, items)
 

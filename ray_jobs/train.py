@@ -25,7 +25,7 @@ from nlo_core.events import Event, Listener, Notice, ignore
 from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.capacity import Layout
 from ray_jobs.private import LOOPBACK
-from ray_jobs.rendezvous import FileRendezvous
+from ray_jobs.rendezvous import Rendezvous
 
 if TYPE_CHECKING:
     from nlo_core.training.workers import WorkerGroup
@@ -132,11 +132,11 @@ class Dispatcher:
         return messages
 
     def _fit(self, dispatcher: Any, layout: Layout, resources: dict[str, float], scratch: str) -> None:
-        failure = None
+        failure, on_loopback = None, ray.util.get_node_ip_address() == LOOPBACK
         try:
             DataParallelTrainer(
                 lambda: _run_tasks(dispatcher),
-                backend_config=_rendezvous(scratch),
+                backend_config=Rendezvous(f"{scratch}/rendezvous" if on_loopback else None),
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=resources
                 ),
@@ -150,14 +150,6 @@ class Dispatcher:
             causes = error.worker_failures.values() if isinstance(error, ray.train.WorkerGroupError) else ()
             failure = next((cause for cause in causes if isinstance(cause, NloError | OSError)), error)
         dispatcher.put.remote(_Ended(failure))
-
-
-def _rendezvous(scratch: str) -> Any:
-    if ray.util.get_node_ip_address() == LOOPBACK:
-        return FileRendezvous(f"{scratch}/rendezvous")
-    from ray.train.torch import TorchConfig
-
-    return TorchConfig()
 
 
 def _run_tasks(dispatcher: Any) -> None:

@@ -9,8 +9,18 @@ from nlo_core.errors import NloError
 
 
 def gpu_count() -> int:
-    """Those that PyTorch can use: `device_count` alone also counts a card whose driver is too old."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    """Those that PyTorch can use: `device_count` alone also counts a card whose driver is too old.
+
+    None, if any card is older than all that this PyTorch was built for. CUDA_VISIBLE_DEVICES can hide that card.
+    """
+    if not torch.cuda.is_available():
+        return 0
+    count, built_for = (
+        torch.cuda.device_count(),
+        re.findall(r"(?:sm|compute)_(\d+)(\d)", str(torch.cuda.get_arch_list())),
+    )
+    oldest = min(((int(major), int(minor)) for major, minor in built_for), default=(0, 0))
+    return count if all(torch.cuda.get_device_capability(index) >= oldest for index in range(count)) else 0
 
 
 def pick_device(name: str) -> torch.device:

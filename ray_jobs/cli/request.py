@@ -44,7 +44,7 @@ def prepare(given: Training, reading: Reading, show: Listener) -> tuple[Plan, Co
         problem = f"{surveyed.unlabelled:,} sentences have no label, so the model takes none."
         show(Notice(f"{problem} Add --keep-unlabelled to use both kinds.", warning=True))
     if preset is None:
-        preset, reason = _by_hardware(settings, destination.address)
+        preset, reason = _by_hardware(settings, folder, destination.address)
         settings = resolve_settings(preset, overrides)
         show(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
     plan = Plan(settings, surveyed, identify_pretrained(settings.encoder.name, corpus.vectors), cache)
@@ -83,12 +83,15 @@ def _overrides(given: Training) -> Flat:
     return layered(written, parse_assignments(given.assignments or []) | named, steps=False)
 
 
-def _by_hardware(settings: Settings, address: str | None) -> tuple[str, str]:
+def _by_hardware(settings: Settings, folder: RunFolder, address: str | None) -> tuple[str, str]:
     if settings.compute.device != "auto":
         return (
             "gpu" if settings.compute.device == "cuda" else "cpu",
             f"compute.device is {settings.compute.device}",
         )
+    # GPU nodes come and go, and another preset would train everything anew.
+    if folder.config.is_file() and (earlier := read_settings(folder.config).get("preset")) in ("cpu", "gpu"):
+        return earlier, "this run began with it"
     if address:
         with connected(address):
             from ray_jobs.capacity import total

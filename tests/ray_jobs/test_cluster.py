@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -131,9 +132,17 @@ def test_a_place_that_one_node_cannot_see_is_refused_before_training(site, corpu
 
 
 def test_a_cluster_that_makes_no_room_is_an_error_after_the_wait(site, corpus, tmp_path):
-    options = [*flags({"compute.wait_seconds": 2}), "--workers", 3, "--address", site.cluster.address]
+    options = [*flags({"compute.wait_seconds": 6}), "--workers", 3, "--address", site.cluster.address]
     outcome = run_nlo("train", corpus, "--out", tmp_path, *options, env=site.cluster.environment)
-    outcome.refused("3 workers with 1 GPU each within 2 s")
+    outcome.refused("3 workers with 1 GPU each within 6 s")
+    assert "s more for room for 3 workers with 1 GPU each. The cluster has 2 CPUs and 2 GPUs." in outcome.err
+
+
+def test_another_version_of_ray_than_the_clusters_is_one_message(site, corpus, tmp_path):
+    older = "import ray; ray.__version__ = '2.0.0'; from ray_jobs.cli import main; main()"
+    command = [sys.executable, "-c", older, "train", corpus, "--out", tmp_path, "--address", site.cluster.address]
+    done = subprocess.run(command, env=site.cluster.environment, capture_output=True, text=True, timeout=120)
+    Outcome(done.returncode, done.stdout, done.stderr).refused("Ray: 2.0.0", "the cluster's versions")
 
 
 def test_an_interrupted_upload_publishes_nothing(site):

@@ -22,3 +22,8 @@ def test_its_commands_are_valid_shell(section):
     for command in CONFIG[section]:
         assert "\n" not in command
         subprocess.run(["bash", "-n", "-c", command], check=True)  # -n parses, and runs nothing
+
+
+def test_every_node_has_the_same_image_and_not_rays_default():
+    (image,) = {kind["node_config"]["ImageId"] for kind in CONFIG["available_node_types"].values()}
+    assert "ubuntu-24.04" in image

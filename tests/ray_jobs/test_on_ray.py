@@ -81,5 +81,9 @@ def test_ctrl_c_leaves_no_process_and_no_finished_stage(corpus, run, tmp_path):
     assert store.open_store(tracking.uri).get_run(tracking.run_id).info.status == "KILLED"
 
 
-def test_more_workers_than_the_machine_has_is_an_error(corpus, tmp_path):
-    run_nlo("train", corpus, "--out", tmp_path, *flags(), "--workers", 9999).refused("too few for 9999 workers")
+def test_more_workers_than_the_cpus_that_the_process_may_use_is_an_error(corpus, tmp_path):
+    def keep_to_one_cpu():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+    outcome = run_nlo("train", corpus, "--out", tmp_path, *flags(), "--workers", 2, preexec_fn=keep_to_one_cpu)
+    outcome.refused("has 1 CPUs", "too few for 2 workers")

@@ -53,13 +53,34 @@ def test_a_runs_config_reproduces_it(nlo, corpus, trained):
     assert "would run" not in outcome.out
 
 
-@pytest.mark.parametrize(("usable", "preset"), [(False, "cpu"), (True, "gpu")])
-def test_with_no_preset_the_hardware_decides(nlo, corpus, tmp_path, monkeypatch, usable, preset):
+def pretend_gpu(monkeypatch, driver_works=True, capability=(8, 6)):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: usable)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: driver_works)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_100", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: capability)
+
+
+@pytest.mark.parametrize(
+    ("driver_works", "capability", "preset"), [(True, (7, 5), "gpu"), (False, (8, 6), "cpu"), (True, (7, 0), "cpu")]
+)
+def test_with_no_preset_the_hardware_decides(nlo, corpus, tmp_path, monkeypatch, driver_works, capability, preset):
+    pretend_gpu(monkeypatch, driver_works, capability)
     outcome = nlo("train", corpus, "--out", tmp_path, "--dry-run").ok()
     assert f"Using the {preset} preset" in outcome.err
     assert yaml.safe_load(outcome.out)["preset"] == preset
+
+
+def test_a_run_keeps_its_preset_when_the_hardware_changes(nlo, corpus, run, monkeypatch):
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    (run / "config.yaml").write_text(yaml.safe_dump(config | {"preset": "cpu"}))
+    pretend_gpu(monkeypatch)
+    assert "Using the cpu preset, as this run began with it" in nlo("train", corpus, "--out", run, "--dry-run").ok().err
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_scoring_says_so_when_it_lacks_the_gpu_that_was_asked_for(nlo, run):
+    outcome = nlo("evaluate", run, "--set", "compute.device=cuda", "--set", "evaluation.samples=50").ok()
+    assert "this machine has no GPU, so its CPU scores" in outcome.err
 
 
 def test_the_paper_preset_has_the_published_settings():

@@ -99,6 +99,19 @@ def test_a_version_2_model_writes_what_it_wrote(tmp_path):
         assert model.sample(5, seed=0, system=system) == samples
 
 
+@pytest.mark.parametrize("decoder", ["gru", "lstm", "transformer", "pretrained"])
+def test_a_version_3_model_writes_what_it_wrote(tmp_path, decoder):
+    """Each has the lexical term, whitening, a fitted noise and constraints. The first has a corrector too."""
+    shutil.unpack_archive(DATA / "models-v3.zip", tmp_path)
+    expected, model = json.loads((tmp_path / "expected.json").read_text()), OutlineModel.load(tmp_path / decoder)
+    vectors = model.encode(expected["sentences"])
+    assert expected["models"][decoder] == {
+        "samples": model.sample(3, seed=0),
+        "decoded": model.decode(vectors),
+        "searched": model.decode(vectors, candidates=5, seed=0),
+    }
+
+
 def test_a_stored_gated_decoder_gives_the_loss_that_it_gave(tmp_path):
     shutil.unpack_archive(DATA / "decoder-v2.zip", tmp_path)
     expected = json.loads((tmp_path / "expected.json").read_text())

@@ -1,0 +1,68 @@
+"""Training across two hosts. Each is a network namespace whose one link leads to the other, so nothing gets out.
+
+A host's own name resolves to 127.0.1.1, as Debian and Ubuntu install it.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+
+import pytest
+from harness import NLO, flags
+from processes import watched
+from safetensors.torch import load_file
+
+from ray_jobs.private import private_environment
+
+pytestmark = [pytest.mark.ray, pytest.mark.fault]
+
+ADDRESSES = ("10.77.0.1", "10.77.0.2")
+FOR_LOOPBACK = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+
+
+def start_host(stack, folder, name):
+    """Returns its process id."""
+    (hosts := folder / f"{name}.hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {name}\n")
+    boot = f"hostname {name}; mount --bind {hosts} /etc/hosts; ip link set lo up; echo ready; exec sleep 3600"
+    host = stack.enter_context(watched(["unshare", "--net", "--uts", "--mount", "sh", "-ec", boot], folder / name))
+    host.until(lambda: host.out)
+    return str(host.process.pid)
+
+
+def on(host, *command):
+    return ["nsenter", "--target", host, "--net", "--uts", "--mount", f"--wd={os.getcwd()}", *map(str, command)]
+
+
+@pytest.fixture
+def on_head(tmp_path):
+    """Runs a command on the first host of a cluster with one CPU on each."""
+    if os.geteuid() or not shutil.which("ip") or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+        pytest.skip("needs root, iproute2 and network namespaces")
+    variables = os.environ | private_environment(tmp_path)
+    variables = {name: value for name, value in variables.items() if name not in FOR_LOOPBACK}
+    with ExitStack() as stack:
+        hosts = first, second = [start_host(stack, tmp_path, name) for name in ("first", "second")]
+        link = ["ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", second]
+        subprocess.run(on(first, *link), check=True)
+        session = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp"))  # short, for sockets
+        roles = [["--head", "--include-dashboard=false", f"--temp-dir={session}"], [f"--address={ADDRESSES[0]}:6379"]]
+        for host, address in zip(hosts, ADDRESSES, strict=True):
+            subprocess.run(on(host, "sh", "-ec", f"ip addr add {address}/24 dev wire; ip link set wire up"), check=True)
+        for host, address, role in zip(hosts, ADDRESSES, roles, strict=True):
+            command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", *role, "--num-cpus=1"]
+            command += ["--num-gpus=0", f"--node-ip-address={address}", "--object-store-memory=200000000"]
+            node = stack.enter_context(watched(on(host, *command), tmp_path / address, env=variables))
+            node.until(lambda node=node: "--block" in node.out, timeout=180)
+        yield lambda *command: stack.enter_context(watched(on(first, *command), tmp_path / "job", env=variables))
+
+
+def test_two_hosts_train_the_weights_of_one(on_head, corpus, trained, tmp_path):
+    options = [*flags(), "--workers", 2, "--address", f"{ADDRESSES[0]}:6379"]
+    outcome = on_head(*NLO, "train", corpus, "--out", tmp_path / "run", *options).finish().ok()
+    assert "decoder: 2 workers with 1 CPU each" in outcome.err
+    assert "A worker failed" not in outcome.err
+    ours, alone = (load_file(run / "model/decoder/weights.safetensors") for run in (tmp_path / "run", trained))
+    assert all((ours[name] - alone[name]).abs().max() < 0.01 for name in alone)
