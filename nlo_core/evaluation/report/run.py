@@ -78,7 +78,7 @@ def _decoding_rows(evaluation: Summary) -> list[Summary]:
 
 def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, title: str) -> Metrics:
     metrics, panels = collect_metrics(run, stages), []
-    metrics["verdict"] = verdict(run, metrics)
+    metrics["verdict"] = verdict(run, metrics, stages["decoder"].curve)
     for _, curve, kind in stages.values():
         if curve and kind:
             own = kind.panels or [Panel(kind.title, "nats a token", ("loss", "valid_loss"))]

@@ -1,12 +1,13 @@
 """A run's scores in plain words: what is good, what is not, and what to try next."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders.kind import PretrainedKind
 from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.events import Point
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE
 
 _HARD_TEXT = 100
@@ -23,7 +24,7 @@ class Finding(NamedTuple):
     reason: str
 
 
-def verdict(run: TrainedRun, metrics: Mapping[str, Any]) -> dict[str, Any]:
+def verdict(run: TrainedRun, metrics: Mapping[str, Any], decoder_curve: Sequence[Point]) -> dict[str, Any]:
     """`findings`; the `decoding` that they are for; and the `command` to try next, with `why`."""
     real = next(row for row in metrics["rows"] if row["system"] == "real")
     sampled = [row for row in metrics["rows"] if row["system"] == "outlines" and row["decoding"].startswith("T=")]
@@ -34,7 +35,9 @@ def verdict(run: TrainedRun, metrics: Mapping[str, Any]) -> dict[str, Any]:
         "new": _new(usual),
         "in_charge": _in_charge(metrics),
     }
-    why, command = _advice(run, metrics, {name: finding.answer for name, finding in findings.items()})
+    losses = [point["valid_loss"] for point in decoder_curve if "valid_loss" in point]
+    overfits = bool(losses) and losses[-1] > min(losses)
+    why, command = _advice(run, {name: finding.answer for name, finding in findings.items()}, overfits)
     rows = [finding._asdict() for finding in findings.values()]
     return {"decoding": usual["decoding"], "findings": rows, "why": why, "command": command}
 
@@ -85,7 +88,7 @@ def _in_charge(metrics: Mapping[str, Any]) -> Finding:
     return Finding("Is the outline in charge?", answer, reason)
 
 
-def _advice(run: TrainedRun, metrics: Mapping[str, Any], answers: Mapping[str, str]) -> tuple[str, str]:
+def _advice(run: TrainedRun, answers: Mapping[str, str], overfits: bool) -> tuple[str, str]:
     """The first that applies. CORPUS and RUN stand for the user's own."""
     settings, sentences = run.settings, run.corpus_summary["sentences"]["train"]
     pretrained = decoder_kind(settings.decoder.name).outside_data
@@ -107,6 +110,9 @@ def _advice(run: TrainedRun, metrics: Mapping[str, Any], answers: Mapping[str, s
         hub = f" --encoder {shlex.quote(settings.encoder.name)}" * isinstance(run.encoder, PretrainedKind)
         return "This preset trains the decoder to follow its vector.", again(f"--preset embeddings{hub}")
     if answers["fluent"] != "Yes" or answers["in_charge"] != "Yes":
+        if overfits:
+            more = f"nlo train CORPUS MORE_TEXT --preset {settings.preset} --out NEW_RUN"
+            return "The decoder has learnt all that this much text can teach it, so give it more.", more
         longer = f"--preset {settings.preset} --set decoder.epochs={2 * settings.decoder.epochs:g}"
         return "The decoder is the limit, and gains from training for longer.", again(longer)
     sweep = f"nlo sweep CORPUS --preset {settings.preset} --space noise --out NEW_RUN"
