@@ -260,7 +260,7 @@ class OutlineModel:
         if name not in self.systems:
             raise NloError(
                 f"This model has no system {name!r}; it has {', '.join(self.systems)}. Add baselines by repeating "
-                "its `nlo train` command with --systems."
+                "its `nlo train` command with --systems. A prior is chosen with --prior."
             )
         if name not in self._opened:
             self._opened[name] = Baseline(name, self._folder, self._device)
