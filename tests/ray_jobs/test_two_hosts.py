@@ -64,5 +64,5 @@ def test_two_hosts_train_the_weights_of_one(on_head, corpus, trained, tmp_path):
     outcome = on_head(*NLO, "train", corpus, "--out", tmp_path / "run", *options).finish().ok()
     assert "decoder: 2 workers with 1 CPU each" in outcome.err
     assert "A worker failed" not in outcome.err
-    ours, alone = (load_file(run / "model/decoder/weights.safetensors") for run in (tmp_path / "run", trained))
-    assert all((ours[name] - alone[name]).abs().max() < 0.01 for name in alone)
+    ours, alone = (load_file(*run.glob("model/decoder-*/*.safetensors")) for run in (tmp_path / "run", trained))
+    assert all((ours[name] - alone[name]).abs().max() < 1e-3 for name in alone)
