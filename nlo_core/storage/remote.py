@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from pyarrow import fs
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 RETRY_SECONDS = 90.0
 _LONGEST_PAUSE = 2.0  # under the shortest time for which a lease is watched, so its holder renews it in time
