@@ -2,13 +2,14 @@
 
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import DivergedError, NloError, RunFailedError
-from nlo_core.events import Event, Finished, Listener, Notice, Started
+from nlo_core.events import Event, Finished, Listener, Notice, Started, ignore
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
@@ -60,7 +61,8 @@ def run_sweep(
 
                 began = time.monotonic()
                 show(Started("Trials"))
-                shared_config = TrialConfig(plan, sweep.target, journal.objective, sweep.rungs, capacity, layout)
+                silent = replace(capacity, listener=ignore)  # the terminal cannot be sent to a trial
+                shared_config = TrialConfig(plan, sweep.target, journal.objective, sweep.rungs, silent, layout)
                 run_trials(TrialScheduler(sweep, show, tracker.log_trial), shared_config, concurrent)
                 show(Finished("Trials", time.monotonic() - began, reused=False))
                 if sweep.has_trials_left():
