@@ -104,7 +104,8 @@ def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site, job):
     }
     Location.parse("s3://bucket/space.yaml").write_bytes(yaml.safe_dump(space).encode())
     options = ["--space", "s3://bucket/space.yaml", "--gpus-per-trial", 2, "--cache", "s3://bucket/cache"]
-    tiny = flags(LEARNS | {"compute.workers": "null"})
+    free = {"sampling.real_words": "false", "sampling.no_loops": "false"}  # so that only the vectors decide the text
+    tiny = flags(LEARNS | free | {"compute.workers": "null"})
     outcome = submit(site, "sweep", "s3://bucket/sweep", *tiny, *options).ok()
     assert "trials: 1 at a time, each on 2 workers with 1 GPU each" in outcome.out
     rows = json.loads(Location.parse("s3://bucket/sweep/sweep/leaderboard.json").read_bytes())["rows"]

@@ -172,7 +172,7 @@ def test_a_full_disk_harms_no_finished_stage(corpus, trained, tmp_path):
         assert finished == {file: file.read_bytes() for file in finished}
         assert not list(run.rglob("*.partial"))
         ballast.unlink()
-        assert run_nlo(*command).ok().err.count("reused") == 7
+        assert run_nlo(*command).ok().err.count("reused") == 8
 
 
 def test_mlflow_goes_down_during_training(nlo, corpus, run, tmp_path):
