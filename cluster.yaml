@@ -65,4 +65,4 @@ head_start_ray_commands:
 
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076
+  - ulimit -n 65536; NLO_CACHE_GB=80 ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

@@ -17,7 +17,7 @@ from nlo_core.encoders.external import FunctionEncoder
 from nlo_core.errors import NloError
 from nlo_core.evaluation.search import nearest_training
 from nlo_core.generation.interpolation import PATH_POINTS, sentences_along
-from nlo_core.generation.inversion import check_candidates, rank_candidates
+from nlo_core.generation.inversion import check_candidates, closest_sentences
 from nlo_core.generation.paraphrasing import Variation, paraphrase
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.generation.systems import Baseline, Outlines
@@ -154,7 +154,7 @@ class OutlineModel:
         targets = self._outlines.transform(rows)
         if candidates == 1:
             return self._outlines.writer.write(targets, strategy, generator)
-        return [ranking[0] for ranking in rank_candidates(self._outlines, targets, candidates, strategy, generator)]
+        return closest_sentences(self._outlines, targets, candidates, strategy, generator)
 
     def recover(
         self, vectors: npt.ArrayLike, *, beam: int | None = None, seed: int | None = None, candidates: int = 1
@@ -181,9 +181,7 @@ class OutlineModel:
         from nlo_core.pipeline.run_folder import RunFolder  # a served model lacks what reading settings needs
 
         if self._run and (plan := RunFolder(self._run).plan_with_text()):
-            nearest = nearest_training(
-                plan.corpus.folder, plan.vectors.folder, rows, lambda work, names: [*map(work, names)]
-            )
+            nearest = nearest_training(plan.corpus.folder, plan.vectors.folder, rows)
             columns |= {"nearest": nearest.texts.tolist(), "nearest_similarity": (1 - nearest.distances).tolist()}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 

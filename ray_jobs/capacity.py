@@ -11,7 +11,7 @@ from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice, ignore
 from nlo_core.settings.run import ComputeSettings, Settings
 
-_ACTOR_BYTES = 2**30  # torch, a small model and the scorer's n-grams
+_SMALL_BYTES = 2**30  # torch, a small model and a small scorer
 _FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5, 60
 
 
@@ -21,13 +21,16 @@ class Layout:
     threads: int
     gpus: float
     """For each worker."""
+    memory: int = 0
+    """For each worker, in bytes."""
 
     @property
     def bundle(self) -> dict[str, float]:
-        return {"CPU": self.threads} | ({"GPU": self.gpus} if self.gpus else {})
+        return {"CPU": self.threads} | {name: n for name, n in (("GPU", self.gpus), ("memory", self.memory)) if n}
 
     def __str__(self) -> str:
         each = f"{self.gpus:g} GPU" if self.gpus else f"{self.threads} CPU{'s' * (self.threads > 1)}"
+        each += f" and {self.memory / 1e9:.1f} GB" * bool(self.memory)
         return f"{self.workers} worker{'s' * (self.workers > 1)} with {each}{' each' * (self.workers > 1)}"
 
 
@@ -65,20 +68,23 @@ class Capacity:
         fitting = [threads for threads in range(1, useful + 1) if sum(n // threads for n in cpus) >= workers]
         return Layout(workers, self.compute.threads or max(fitting, default=1), 0)
 
-    def for_actors(self, items: int) -> Layout:
+    def for_actors(self, items: int, memory: int) -> Layout:
         """One for each GPU, or each CPU. Always one thread, so that a shard's result does not depend on the pool."""
-        gpus = self.uses_gpus()
-        fitting = (
-            max(total("GPU"), self.compute.workers or 1) if gpus else min(total("CPU"), total("memory") // _ACTOR_BYTES)
-        )
-        return Layout(min(items, self.compute.actors or max(1, fitting)), 1, int(gpus))
+        layout = Layout(1, 1, int(self.uses_gpus()), self._declared(memory))
+        fitting = max(_places(layout), (self.compute.workers or 1) if layout.gpus else 1)
+        return replace(layout, workers=min(items, self.compute.actors or fitting))
 
-    def most_actors(self, items: int) -> int:
-        """A pool on a cluster's GPUs may grow, which is what asks an autoscaler for more of them."""
-        grows = self.can_grow and self.uses_gpus() and not self.compute.actors
-        return items if grows else self.for_actors(items).workers
+    @property
+    def pool_grows(self) -> bool:
+        """A pool on a cluster's GPUs may, which is what asks an autoscaler for more of them."""
+        return self.can_grow and self.uses_gpus() and not self.compute.actors
 
-    def for_trials(self, concurrent: int | None, gpus: float | None, trials: int) -> tuple[Layout, int]:
+    def _declared(self, memory: int) -> int:
+        """It is an estimate, so it never rules out the largest node that there is."""
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        return int(min(memory or _SMALL_BYTES, max((node.get("memory", 0) for node in nodes), default=math.inf)))
+
+    def for_trials(self, concurrent: int | None, gpus: float | None, trials: int, memory: int) -> tuple[Layout, int]:
         """A trial's workers, and how many trials run at once. `gpus` is for a whole trial."""
         workers = self.compute.gan_workers or self.compute.workers or math.ceil(gpus or 1)
         if gpus is None:
@@ -88,13 +94,9 @@ class Capacity:
                 f"--gpus-per-trial {gpus:g} does not suit a trial of {workers} worker{'s' * (workers > 1)}: several "
                 "workers need one whole GPU each."
             )
-        layout = Layout(workers, self.compute.threads or 1, gpus / workers)
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        # 1e-6, because 1 // 0.1 is 9.
-        places = sum(
-            min(int(node.get(name, 0) / each + 1e-6) for name, each in layout.bundle.items()) for node in nodes
-        )
-        concurrent = min(trials, concurrent or max(1, min(places, total("memory") // _ACTOR_BYTES) // workers))
+        # Only a trial of one worker scores in the process that holds its resources.
+        layout = Layout(workers, self.compute.threads or 1, gpus / workers, self._declared(memory * (workers == 1)))
+        concurrent = min(trials, concurrent or max(1, _places(layout) // workers))
         self.require(replace(layout, workers=workers * concurrent), "--concurrent or --workers")
         return layout, concurrent
 
@@ -128,9 +130,15 @@ class Capacity:
         return True
 
 
+def _places(layout: Layout) -> int:
+    """How many of its workers the nodes have room for. The 1e-6 is because 1 // 0.1 is 9."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return sum(min(int(node.get(name, 0) / each + 1e-6) for name, each in layout.bundle.items()) for node in nodes)
+
+
 def total(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
 
 
 def _totals() -> str:
-    return f"{total('CPU')} CPUs and {total('GPU')} GPUs"
+    return f"{total('CPU')} CPUs and {total('GPU')} GPUs, with {total('memory') / 1e9:.0f} GB free for work"

@@ -1,83 +1,133 @@
-"""Spreading a stage's shards over Ray Data: tasks for light work, and a pool of actors for work with a model.
+"""Spreading a stage's work over Ray Data: tasks for light work, and a pool of actors for work with a model.
 
-A row of the dataset names one item of work. The work reads and writes its own Parquet shard, so a repeated
-task writes the same file again, and no row is ever there twice.
+A dataset starts as the positions of the work's items. In a `Stream`, each then becomes a block of Arrow rows, which
+flows through the actors to tasks that write it. Ray's `write_parquet` does not suit, since a shard must keep its name
+and its row groups, and a repeated task must write the same file again.
 """
 
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 import ray.data
 
 from nlo_core.errors import NloError
 from ray_jobs.capacity import Layout
 
-_Row = dict[str, Any]
+if TYPE_CHECKING:  # which imports torch
+    from nlo_core.pipeline.runner import Stream
+
+_POSITION, _RESULT, _ERROR = "id", "result", "error"
+_BY_BLOCK: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
+Results = Iterator[tuple[int, Any]]
+"""Each item's position and result, as they finish."""
 
 
-def on_tasks(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-    """Each item's position and result, as they finish."""
+def on_tasks(work: Callable[[Any], Any], items: Sequence[Any]) -> Results:
+    def task(block: pa.Table) -> pa.Table:
+        return _attempt(lambda position, _: _result(work(items[position])), block)
 
-    def task(row: _Row) -> _Row:
-        return _attempt(work, row)
-
-    return _results(_dataset(items).map(task, num_cpus=1))
+    return _results(_positions(items).map_batches(task, num_cpus=1, **_BY_BLOCK))
 
 
-def on_actors(set_up: Callable[..., Any], items: Sequence[Any], layout: Layout, most: int) -> Iterator[tuple[int, Any]]:
+def on_actors(set_up: Callable[..., Any], items: Sequence[Any], layout: Layout, most: int) -> Results:
     """The pool starts with the layout's workers, and grows to `most` as the cluster finds room."""
-    pool = ray.data.ActorPoolStrategy(min_size=layout.workers, max_size=most, max_tasks_in_flight_per_actor=1)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*ray_remote_args")  # `max_restarts` has no other spelling yet
-        mapped = _dataset(items).map(
-            ModelActor,
-            fn_constructor_args=(set_up, layout),
-            compute=pool,
-            num_cpus=layout.threads,
-            num_gpus=layout.gpus,
-            max_restarts=0,  # or Ray Data would restart for ever an actor that always dies
-        )
-    return _results(mapped)
+
+    def step(work: Callable[[Any], Any], position: int, _: pa.Table) -> pa.Table:
+        return _result(work(items[position]))
+
+    return _results(_through_actors(_positions(items), set_up, step, layout, most, in_flight=1))
+
+
+def streamed(stream: "Stream", items: Sequence[Any], layout: Layout, most: int) -> Results:
+    """The tasks that read and write reserve no CPU, as the actors may hold every one. So their number is capped."""
+    read, set_up, write = stream
+
+    def read_sentences(block: pa.Table) -> pa.Table:
+        return _attempt(lambda position, _: read(items[position]), block)
+
+    def write_vectors(block: pa.Table) -> pa.Table:
+        return _attempt(lambda position, rows: _result(write(items[position], rows)), block)
+
+    def on_some_tasks(dataset: ray.data.Dataset, task: Callable[[pa.Table], pa.Table]) -> ray.data.Dataset:
+        pool = ray.data.TaskPoolStrategy(4 * layout.workers if layout.gpus else -(-layout.workers // 2))
+        return dataset.map_batches(task, num_cpus=0, compute=pool, **_BY_BLOCK)
+
+    sentences = on_some_tasks(_positions(items), read_sentences)
+    vectors = _through_actors(sentences, set_up, lambda model, _, rows: model(rows), layout, most, in_flight=2)
+    return _results(on_some_tasks(vectors, write_vectors))
 
 
 class ModelActor:
-    def __init__(self, set_up: Callable[..., Any], layout: Layout) -> None:
-        self._set_up, self._layout = set_up, layout
-        self._work: Callable[[Any], Any] | None = None
+    def __init__(self, set_up: Callable[..., Any], step: Callable[..., pa.Table], layout: Layout) -> None:
+        self._set_up, self._step, self._layout = set_up, step, layout
+        self._model: Any = None
 
-    def __call__(self, row: _Row) -> _Row:
-        return _attempt(self._do, row)
+    def __call__(self, block: pa.Table) -> pa.Table:
+        return _attempt(self._do, block)
 
-    def _do(self, item: Any) -> Any:
-        if self._work is None:  # not in the constructor, whose errors Ray Data reports as a dead actor
+    def _do(self, position: int, rows: pa.Table) -> pa.Table:
+        if self._model is None:  # not in the constructor, whose errors Ray Data reports as a dead actor
             import torch
 
             from nlo_core.kernels.devices import pick_device
 
             torch.set_num_threads(self._layout.threads)
-            self._work = self._set_up(pick_device("auto" if self._layout.gpus else "cpu"))
-        return self._work(item)
+            self._model = self._set_up(pick_device("auto" if self._layout.gpus else "cpu"))
+        return self._step(self._model, position, rows)
 
 
-def _dataset(items: Sequence[Any]) -> ray.data.Dataset:
-    rows = [{"position": position, "item": pickle.dumps(item)} for position, item in enumerate(items)]
-    return ray.data.from_items(rows, override_num_blocks=len(rows))
+def _through_actors(
+    dataset: ray.data.Dataset,
+    set_up: Callable[..., Any],
+    step: Callable[..., pa.Table],
+    layout: Layout,
+    most: int,
+    in_flight: int,
+) -> ray.data.Dataset:
+    pool = ray.data.ActorPoolStrategy(min_size=layout.workers, max_size=most, max_tasks_in_flight_per_actor=in_flight)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*ray_remote_args")  # `max_restarts` has no other spelling yet
+        return dataset.map_batches(
+            ModelActor,
+            fn_constructor_args=(set_up, step, layout),
+            compute=pool,
+            num_cpus=layout.threads,
+            num_gpus=layout.gpus,
+            memory=layout.memory,
+            max_restarts=0,  # or Ray Data would restart for ever an actor that always dies
+            **_BY_BLOCK,
+        )
 
 
-def _attempt(work: Callable[[Any], Any], row: _Row) -> _Row:
+def _positions(items: Sequence[Any]) -> ray.data.Dataset:
+    """A block for each item, which Ray is told never to cut up."""
+    dataset = ray.data.from_arrow([pa.table({_POSITION: [position]}) for position in range(len(items))])
+    dataset.context.target_max_block_size = None
+    return dataset
+
+
+def _result(value: object, column: str = _RESULT) -> pa.Table:
+    return pa.table({column: [pickle.dumps(value)]})
+
+
+def _attempt(step: Callable[[int, pa.Table], pa.Table], block: pa.Table) -> pa.Table:
+    """An error with a message for the user travels on as a value, so that it arrives unwrapped."""
+    if _ERROR in block.column_names:
+        return block
+    position = block[_POSITION][0]
     try:
-        outcome = work(pickle.loads(row["item"]))
-    except (NloError, OSError) as error:  # carried as a value, so that its message reaches the user unwrapped
-        outcome = error
-    return {"position": row["position"], "outcome": pickle.dumps(outcome)}
+        rows = step(position.as_py(), block.drop_columns(_POSITION))
+    except (NloError, OSError) as error:
+        rows = _result(error, _ERROR)
+    return rows.append_column(_POSITION, pa.repeat(position, len(rows)))
 
 
-def _results(dataset: ray.data.Dataset) -> Iterator[tuple[int, Any]]:
-    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+def _results(dataset: ray.data.Dataset) -> Results:
+    for block in dataset.iter_batches(prefetch_batches=0, **_BY_BLOCK):
         for row in block.to_pylist():  # type: ignore[union-attr]
-            outcome = pickle.loads(row["outcome"])
-            if isinstance(outcome, Exception):
-                raise outcome
-            yield row["position"], outcome
+            if _ERROR in row:
+                raise pickle.loads(row[_ERROR])
+            yield row[_POSITION], pickle.loads(row[_RESULT])

@@ -108,7 +108,8 @@ def on_cluster(plan: Plan, networks: Iterable[Stage], address: str | None, show:
 def ray_runner(capacity: "Capacity", listener: Listener) -> "RayRunner":
     from ray_jobs.runner import RayRunner
 
-    return RayRunner(capacity, listener)
+    on_this_machines_cpus = not (capacity.can_grow or capacity.uses_gpus() or capacity.compute.actors)
+    return RayRunner(capacity, listener, starts_here=on_this_machines_cpus)
 
 
 def build(builder: Builder, stages: Iterable[Stage]) -> None:
@@ -131,6 +132,6 @@ def _describe_corpus(plan: Plan) -> str:
     kept, dropped = summary["sentences"], plan.survey.dropped | summary["dropped"]
     return (
         f"  {kept['train']:,} sentences for training, {kept['valid']:,} for validation, {kept['reference']:,} for "
-        f"reference ({summary['duplicates']:,} duplicates kept)\n"
+        f"reference ({'about ' * ('duplicates_estimated' in summary)}{summary['duplicates']:,} duplicates kept)\n"
         f"  dropped {describe_dropped(dropped.items())}"
     )

@@ -1,24 +1,31 @@
 """The `Runner` that spreads stages over the connected Ray cluster."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import ray.train
 import torch
 
 from nlo_core.errors import RunFailedError, last_line
 from nlo_core.events import Advanced, Listener, Notice
-from nlo_core.pipeline.runner import Item, Result
+from nlo_core.pipeline.runner import Item, Result, Stream, torch_threads
 from nlo_core.pipeline.stage import Stage
 from ray_jobs import data
-from ray_jobs.capacity import Capacity, Layout
+from ray_jobs.capacity import Capacity, Layout, total
 from ray_jobs.train import TrainerPool, Work
 
 ATTEMPTS = 4
 _FEW_ITEMS = 2
 """So little light work is done sooner by the driver than Ray could start a task for it."""
+_START_SECONDS = 10
+"""About what it costs a private Ray to start Ray Data's processes."""
+
+_SetUp = Callable[[torch.device], Callable[[Any], Any]]
 
 
 @dataclass
@@ -27,6 +34,8 @@ class RayRunner:
     listener: Listener
     layout: Layout | None = None
     """For training, in place of the layout that `capacity` would choose."""
+    starts_here: bool = False
+    """Whether this process begins each piece of work itself, and gives Ray Data the rest only if that would pay."""
     _pool: TrainerPool | None = field(default=None, init=False)
     _keeps_workers: bool = field(default=False, init=False)
 
@@ -52,17 +61,29 @@ class RayRunner:
             self.capacity.require(Layout(1, 1, 0))
             return data.on_tasks(work, remaining)
 
-        return self._in_order(spread, items)
+        return self._in_order(spread, items, lambda _: work)
+
+    @property
+    def uses_gpus(self) -> bool:
+        return self.capacity.uses_gpus()
 
     def map_with(
-        self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item]
+        self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item], memory: int = 0
     ) -> list[Result]:
-        def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
-            layout = self.capacity.for_actors(len(remaining))
-            self.capacity.require(replace(layout, workers=1))  # a pool works with whichever actors have started
-            return data.on_actors(set_up, remaining, layout, self.capacity.most_actors(len(remaining)))
+        return self._on_pool(partial(data.on_actors, set_up), items, memory, set_up)
 
-        return self._in_order(spread, items)
+    def stream(self, stream: Stream, items: Sequence[Any], memory: int = 0) -> None:
+        self._on_pool(partial(data.streamed, stream), items, memory, stream.joined)
+
+    def _on_pool(
+        self, run: Callable[..., data.Results], items: Sequence[Any], memory: int, set_up: _SetUp
+    ) -> list[Any]:
+        def spread(remaining: Sequence[Any]) -> data.Results:
+            layout = self.capacity.for_actors(len(remaining), memory)
+            self.capacity.require(replace(layout, workers=1))  # a pool works with whichever actors have started
+            return run(remaining, layout, len(remaining) if self.capacity.pool_grows else layout.workers)
+
+        return self._in_order(spread, items, set_up)
 
     def train(self, stage: str, work: Work) -> None:
         layout = self.layout or self.capacity.for_training(stage)
@@ -101,9 +122,9 @@ class RayRunner:
             pool.kill()
 
     def _in_order(
-        self, spread: Callable[[Sequence[Item]], Iterable[tuple[int, Result]]], items: Sequence[Item]
+        self, spread: Callable[[Sequence[Item]], Iterable[tuple[int, Result]]], items: Sequence[Item], set_up: _SetUp
     ) -> list[Result]:
-        results: dict[int, Result] = {}
+        results: dict[int, Result] = dict(enumerate(self._while_short(set_up, items)))
         if self._pool and self._pool.reserves:
             self._stop_workers()
 
@@ -116,6 +137,18 @@ class RayRunner:
 
         self._retrying(attempt)
         return [results[position] for position in range(len(items))]
+
+    def _while_short(self, set_up: _SetUp, items: Sequence[Any]) -> Iterator[Any]:
+        """The first results, made here on one thread as an actor would make them."""
+        if not (self.starts_here and items):
+            return
+        with torch_threads(1):
+            work, began, saved_share = set_up(torch.device("cpu")), time.monotonic(), 1 - 1 / max(1, total("CPU"))
+            for done, item in enumerate(items, 1):
+                yield work(item)
+                self.listener(Advanced(done, len(items)))
+                if (time.monotonic() - began) / done * (len(items) - done) * saved_share > _START_SECONDS:
+                    return
 
     def _retrying(self, attempt: Callable[[], None]) -> None:
         """Ray's own retries would also repeat work that diverged or filled the disk, so these stand in for them."""

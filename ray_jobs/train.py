@@ -1,13 +1,17 @@
 """A pool of Ray Train workers that trains one network after another.
 
 A `fit` starts five processes that import Ray, two of them torch as well, which takes as long as a small network's
-training. So the workers of one `fit` stay alive, and poll a dispatcher actor for tasks. That actor also carries their
-events back to the driver. Neither it nor Ray Train's controller imports torch.
+training. On a cluster it also waits for its nodes anew. So one `fit` serves all of a run's networks.
+
+Ray Train has no means for that. It gives a worker its configuration once, at the start, and a later network's inputs
+do not exist then. Nor does `ray.train.report` suit progress: it makes every worker wait for the controller's next
+poll, and its results reach the driver only when the `fit` ends. So the workers await their tasks from a dispatcher
+actor, which also carries their events to the driver. Neither it nor Ray Train's controller imports torch.
 """
 
+import asyncio
 import itertools
 import threading
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -31,8 +35,6 @@ if TYPE_CHECKING:
     from nlo_core.training.workers import WorkerGroup
 
 Work = Callable[["WorkerGroup", Listener], None]
-
-_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -102,34 +104,38 @@ class TrainerPool:
         self._cleanup.close()
 
     def _collect(self) -> list[Event | _Done | _Ended]:
-        time.sleep(_POLL_SECONDS)
         messages: list[Event | _Done | _Ended] = ray.get(self._dispatcher.take.remote())
         return messages
 
 
 class Dispatcher:
-    """An actor. Sending it an event never makes training wait, as `ray.train.report` would."""
+    """An asynchronous actor: a call that waits for something holds up no other."""
 
     def __init__(self) -> None:
         self._tasks: list[_Task] = []
-        self._messages: list[Event | _Done | _Ended] = []
+        self._submitted = asyncio.Condition()
+        self._messages = asyncio.Queue[Event | _Done | _Ended]()
 
-    def start(self, layout: Layout, resources: dict[str, float], scratch: str) -> None:
+    async def start(self, layout: Layout, resources: dict[str, float], scratch: str) -> None:
         dispatcher = ray.get_runtime_context().current_actor
         threading.Thread(target=self._fit, args=(dispatcher, layout, resources, scratch), daemon=True).start()
 
-    def submit(self, task: _Task) -> None:
-        self._tasks.append(task)
+    async def submit(self, task: _Task) -> None:
+        async with self._submitted:
+            self._tasks.append(task)
+            self._submitted.notify_all()
 
-    def task(self, number: int) -> _Task | None:
-        return self._tasks[number] if number < len(self._tasks) else None
+    async def task(self, number: int) -> _Task:
+        async with self._submitted:
+            await self._submitted.wait_for(lambda: number < len(self._tasks))
+        return self._tasks[number]
 
-    def put(self, message: Event | _Done | _Ended) -> None:
-        self._messages.append(message)
+    async def put(self, message: Event | _Done | _Ended) -> None:
+        self._messages.put_nowait(message)
 
-    def take(self) -> list[Event | _Done | _Ended]:
-        messages, self._messages = self._messages, []
-        return messages
+    async def take(self) -> list[Event | _Done | _Ended]:
+        first = await self._messages.get()
+        return [first, *(self._messages.get_nowait() for _ in range(self._messages.qsize()))]
 
     def _fit(self, dispatcher: Any, layout: Layout, resources: dict[str, float], scratch: str) -> None:
         failure, on_loopback = None, ray.util.get_node_ip_address() == LOOPBACK
@@ -165,9 +171,7 @@ def _run_tasks(dispatcher: Any) -> None:
 
     rank = ray.train.get_context().get_world_rank()
     for number in itertools.count():
-        while (task := ray.get(dispatcher.task.remote(number))) is None:
-            time.sleep(_POLL_SECONDS)
-        if task == _STOP:
+        if (task := ray.get(dispatcher.task.remote(number))) == _STOP:
             return
         if rank >= task.layout.workers:
             continue

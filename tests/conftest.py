@@ -11,7 +11,9 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.reading import Record
 from nlo_core.corpus.reading.source import Source
+from nlo_core.storage import memo
 from ray_jobs.cli import main
 from ray_jobs.tracking import store
 
@@ -27,6 +29,7 @@ def _own_surroundings(tmp_path_factory):
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
         os.environ.pop(name, None)
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("user-data"))
+    os.environ[memo.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("user-cache"))
     os.environ.update(store.ENVIRONMENT)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 
@@ -98,7 +101,8 @@ def read(tmp_path):
     def call(name, content, **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         call.source = Source(str(tmp_path / name), options=ReadOptions(**options))
-        return [record for _, record, _ in call.source.positioned()]
+        rows = (row for _, batch in call.source.batches() for row in batch.select(Record._fields).to_pylist())
+        return [Record(**row) for row in rows]
 
     return call
 

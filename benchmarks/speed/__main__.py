@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import training, writing
+from benchmarks.speed import pretrained, search, training, writing
 from benchmarks.speed.timing import HEADER, Row
 from benchmarks.speed.workload import Workload
 from nlo_core.errors import NloError
@@ -23,13 +23,14 @@ Benchmark = Callable[[Workload], Iterator[Row]]
 def benchmarks(device: torch.device) -> list[Benchmark]:
     """Those for a GPU need no Ray, MLflow or KenLM."""
     networks: list[Benchmark] = [training.decoder, training.gan, writing.sampling, writing.beam]
+    hub: list[Benchmark] = [pretrained.pretrained, search.search]
     if device.type == "cuda":
-        from benchmarks.speed.full_width import full_width
+        from benchmarks.speed.full_width import full_width, loader
 
-        return [*networks, full_width]
+        return [*networks, loader, full_width, *hub]
     from benchmarks.speed import commands, on_ray
 
-    return [*networks, writing.scoring, commands.start_up, commands.overhead, on_ray.workers, on_ray.encoding]
+    return [*networks, *hub, writing.scoring, commands.start_up, commands.overhead, on_ray.workers, on_ray.encoding]
 
 
 def main() -> None:
@@ -38,9 +39,10 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="cpu or cuda")
     parser.add_argument("--only", metavar="NAMES", help="some of the benchmarks, such as decoder,gan")
     parser.add_argument("--folder", type=Path, default=Path("runs/speed"), help="keeps the model that is timed")
+    parser.add_argument("--embeddings-run", type=Path, metavar="RUN", help="for `search`, in place of training one")
     options = parser.parse_args()
     keep_freed_memory()  # as the training loop does; it serves the baselines too
-    workload = Workload(options.corpus, options.folder, pick_device(options.device))
+    workload = Workload(options.corpus, options.folder, pick_device(options.device), options.embeddings_run)
     known = {benchmark.__name__: benchmark for benchmark in benchmarks(workload.device)}
     chosen = options.only.split(",") if options.only else list(known)
     if unknown := set(chosen) - set(known):

@@ -1,29 +1,22 @@
 """Whole commands: how long they take to start, and what Ray and MLflow add to a run."""
 
+import compileall
+import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.speed import on_ray
-from benchmarks.speed.timing import SECONDS, Row, Work, race, rate
+from benchmarks.speed.timing import SECONDS, SHARE, Row, Work, race
 from benchmarks.speed.workload import Workload
+from nlo_core.errors import NloError
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
 
 _NLO = ("-m", "ray_jobs")
-# Every stage on the whole corpus, with so little training that its noise does not hide the difference.
-_SHORT = {
-    "encoder.steps": 25,
-    "decoder.steps": 25,
-    "gan.steps": 25,
-    "evaluation.samples": 200,
-    "evaluation.reconstructions": 200,
-    "evaluation.interpolations": 0,
-    "evaluation.neighbours": 0,
-}
+_EARLIER = "d539dde"
+"""The release that Ray's cost is held against."""
 
 
 def start_up(workload: Workload) -> Iterator[Row]:
@@ -39,29 +32,30 @@ def start_up(workload: Workload) -> Iterator[Row]:
 
 
 def overhead(workload: Workload) -> Iterator[Row]:
-    """`nlo train`, less the same stages in this process, where nothing is imported, started or logged."""
-    with tempfile.TemporaryDirectory(prefix="nlo-speed-") as scratch:
-        options = ["--preset", "cpu", "--address", "local", "--tracking-uri", f"sqlite:///{scratch}/mlflow.db"]
-        options += [f"--set={key}={value}" for key, value in _SHORT.items()]
-        whole = 1 / rate(_python(*_NLO, "train", *workload.files, "--out", f"{scratch}/run", *options))
-        began = time.perf_counter()
-        builder = workload.builder(_SHORT, cache=Path(scratch) / "stages")
-        for stage in [*builder.plan.training_stages(), builder.plan.evaluation]:
-            builder.build(stage)
-        RunFolder(Location.parse(scratch)).publish_report(builder.plan)
-        work = time.perf_counter() - began
-    starting, runner, began = on_ray.start(), on_ray.runner(builder.plan), time.perf_counter()
-    runner.train("decoder", lambda workers, listener: None)
-    measured = f"{whole:.0f} s less {work:.0f} s; Ray's start is {starting:.0f} s, an empty `fit` "
-    measured += f"{time.perf_counter() - began:.0f} s"
-    yield Row("Ray, hand-overs and logging in a run", measured, whole - work, "{:.0f} s", 75, at_most=True)
+    """Both releases start a private Ray, and run the same script."""
+    root, script = Path(__file__).parents[2], Path(__file__).with_name("short_run.py")
+    archive = subprocess.run(["git", "-C", root, "archive", _EARLIER], capture_output=True)
+    if archive.returncode:
+        raise NloError(f"The row for Ray's cost needs a git checkout that has the commit {_EARLIER}.")
+    with tempfile.TemporaryDirectory(prefix="nlo-speed-") as earlier:
+        subprocess.run(["tar", "-x", "-C", earlier], input=archive.stdout, check=True)
+        compileall.compile_dir(earlier, quiet=1)
+        now, before = (float(_output(["-P", str(script)], folder)) for folder in (str(root), earlier))
+    measured = f"{now:.0f} against {before:.0f} s at {_EARLIER}"
+    yield Row("Ray's fixed cost on the demo", measured, now / before, SHARE, 0.5, at_most=True)
+
+
+def _output(arguments: Sequence[str], checkout: str = ".") -> str:
+    environment = os.environ | {"PYTHONPATH": checkout}
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=checkout, env=environment)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
 
 
 def _python(*arguments: str) -> Work:
     def work() -> float:
-        done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
+        _output(arguments)
         return 1
 
     return work

@@ -2,9 +2,9 @@
 
 import atexit
 import itertools
+import os
 import statistics
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -21,8 +21,10 @@ from nlo_core.corpus.shards import read_shard, shard_names
 from nlo_core.events import Listener, Measured, ignore
 from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.kernels.products import fastest_products
-from nlo_core.pipeline.encode import Piece, ShardEncoder, pieces
+from nlo_core.pipeline.encode import BatchEncoder, pieces
+from nlo_core.pipeline.pieces import PieceFiles
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.runner import Stream
 from nlo_core.training.batching import Batch
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
@@ -31,19 +33,18 @@ from ray_jobs.cluster import connected
 if TYPE_CHECKING:
     from ray_jobs.runner import RayRunner
 
-_STEPS, _ROUNDS = 30, 7
-_ENCODER, _SENTENCES, _REPEATS = "sentence-transformers/all-MiniLM-L6-v2", 50_000, 3
+_STEPS, _ROUNDS = 20, 5
+_ENCODER, _SENTENCES, _REPEATS = "sentence-transformers/all-MiniLM-L6-v2", 15_000, 3
 # The rival has no start to spread and merges no repeats, so a share of the sentences gives its rate.
 _RIVALS_STRIDE = 4
 
 
 @cache
-def start() -> float:
-    """Ray can start once in a process. Returns the seconds that it took."""
-    began, cluster = time.perf_counter(), ExitStack()
+def start() -> None:
+    """Ray can start once in a process."""
+    cluster = ExitStack()
     cluster.enter_context(connected(None))
     atexit.register(cluster.close)
-    return time.perf_counter() - began
 
 
 def runner(plan: Plan, workers: int = 1, listener: Listener = ignore) -> "RayRunner":
@@ -69,17 +70,21 @@ def workers(workload: Workload) -> Iterator[Row]:
     events: list[object] = []
     on_ray = runner(plan, 2, events.append)
 
-    def under_ray(count: int, together: bool = True) -> float:
+    def under_ray(count: int, together: bool = True, batches: int = 1) -> float:
         on_ray.layout = replace(on_ray.layout or on_ray.capacity.for_training("decoder"), workers=count)
-        on_ray.train("decoder", partial(_time_worker, plan, together))
+        on_ray.train("decoder", partial(_time_worker, plan, together, batches))
         return next(event.curve[0]["rate"] for event in reversed(events) if isinstance(event, Measured))
 
     with on_ray.keeping_workers([]):
         under_ray(2)  # starts the workers, and warms them up
-        rounds = [(from_memory(), under_ray(1), under_ray(2), under_ray(2, together=False)) for _ in range(_ROUNDS)]
-    memory, one, two, apart = map(statistics.median, zip(*rounds, strict=True))
-    yield Row("two 1-thread workers against one", f"{two:,.0f} against {one:,.0f} tokens/s", two / one, TIMES, 1.6)
-    yield Row("its ceiling: two unrelated trainings", f"{apart:,.0f} tokens/s between them", apart / one, TIMES, None)
+        rounds = [
+            (from_memory(), under_ray(1), under_ray(2), under_ray(2, batches=2), under_ray(2, together=False))
+            for _ in range(_ROUNDS)
+        ]
+    memory, one, two, doubled, apart = map(statistics.median, zip(*rounds, strict=True))
+    measured = f"{doubled:,.0f} against {apart:,.0f} tokens/s from two independent processes"
+    yield Row("two workers, with the batch doubled", measured, doubled / apart, SHARE, 0.85)
+    yield Row("two workers, with one batch", f"{two:,.0f} against {one:,.0f} tokens/s from one", two / one, TIMES, None)
     measured = f"{one:,.0f} against {memory:,.0f} tokens/s from memory"
     yield Row("a step fed from Parquet under Ray Train", measured, one / memory, SHARE, 0.9)
 
@@ -93,10 +98,10 @@ def _train(objective: Objective, batches: Iterable[Batch]) -> float:
     return tokens
 
 
-def _time_worker(plan: Plan, together: bool, workers: WorkerGroup, listener: Listener) -> None:
+def _time_worker(plan: Plan, together: bool, batches: int, workers: WorkerGroup, listener: Listener) -> None:
     """Apart, each worker trains a decoder of its own, and their rates are added."""
     keep_freed_memory()
-    objective = decoder_training(plan, workers if together else workers.single())
+    objective = decoder_training(plan, workers if together else workers.single(), batches)
     workers.barrier()
     own = rate(partial(_train, objective, objective.batches(0)))
     listener(Measured("decoder", [{"rate": own if together else float(workers.all_reduce([], torch.tensor([own])))}]))
@@ -124,17 +129,15 @@ def _encode(lines: list[str], folder: Path) -> tuple[float, float]:
         builder.build(stage)
     names = shard_names(plan.corpus.folder, "train", "valid")
     texts = [text for name in names for text in read_shard(plan.corpus.folder / name, ["text"])["text"].to_pylist()]
-    spans = runner(plan).map_with(partial(_TimedEncoder, plan), pieces(plan))
+    files = PieceFiles(plan.corpus.folder, plan.vectors.folder, paired=False)
+    runner(plan).stream(Stream(files.read, partial(_marking_start, plan, folder), files.write), pieces(plan))
+    ended = max(file.stat().st_mtime for file in Path(files.vectors.path).rglob("*.parquet"))
     model = SentenceTransformer(_ENCODER, device="cpu")
-    seconds = max(end for _, end in spans) - min(began for began, _ in spans)
+    seconds = ended - min(file.stat().st_mtime for file in folder.glob("began-*"))
     return len(texts) / seconds, rate(lambda: len(model.encode(texts[::_RIVALS_STRIDE], show_progress_bar=False)))
 
 
-class _TimedEncoder:
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self._encode = ShardEncoder(plan, device)
-
-    def __call__(self, piece: Piece) -> tuple[float, float]:
-        began = time.time()
-        self._encode(piece)
-        return began, time.time()
+def _marking_start(plan: Plan, folder: Path, device: torch.device) -> BatchEncoder:
+    encoder = BatchEncoder(plan.encoder.part, device)
+    (folder / f"began-{os.getpid()}").touch()
+    return encoder

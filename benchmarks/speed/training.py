@@ -61,7 +61,7 @@ def decoder(workload: Workload) -> Iterator[Row]:
     useful = fast * useful_operations(workload.decoder().shape, float(rows.lengths.float().mean()))
     yield Row("decoder training", f"{fast:,.0f} against {slow:,.0f} tokens/s", fast / slow, TIMES, 3 if on_gpu else 3.5)
     measured = f"{useful / 1e9:,.0f} of {limit / 1e9:,.0f} GFLOP/s"
-    yield Row("decoder training, share of the limit", measured, useful / limit, SHARE, None if on_gpu else 0.55)
+    yield Row("decoder training, share of the limit", measured, useful / limit, SHARE, None if on_gpu else 0.6)
 
 
 def gan(workload: Workload) -> Iterator[Row]:

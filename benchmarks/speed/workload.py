@@ -16,6 +16,7 @@ from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderSettings
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.fit import training_data
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner
 from nlo_core.pipeline.settings import change_settings, resolve_settings
 from nlo_core.settings.flat import Flat
@@ -34,6 +35,8 @@ class Workload:
     folder: Path
     """Keeps finished stages from one benchmark to the next."""
     device: torch.device
+    embeddings_run: Path | None = None
+    """A finished run of the `embeddings` preset, which saves training one."""
 
     def builder(self, changes: Flat, preset: str = "cpu", cache: Path | None = None) -> Builder:
         settings, corpus = resolve_settings(preset, changes), Corpus(Source(*self.files))
@@ -43,22 +46,33 @@ class Workload:
 
     @cached_property
     def plan(self) -> Plan:
-        builder = self.builder(_BRIEFLY)
-        for stage in builder.plan.training_stages():
-            builder.build(stage)
-        return builder.plan
+        return _trained(self.builder(_BRIEFLY))
+
+    @cached_property
+    def embeddings_plan(self) -> Plan:
+        if self.embeddings_run:
+            return RunFolder(Location.parse(self.embeddings_run)).plan({})
+        return _trained(self.builder({"corpus.limit": 10_000}, "embeddings"))
 
     def decoder(self) -> GruDecoder:
         return GruDecoder.load(Part.open(self.plan.decoder.part), load_tokeniser(self.plan.tokens.part)).to(self.device)
+
+
+def _trained(builder: Builder) -> Plan:
+    for stage in builder.plan.training_stages():
+        builder.build(stage)
+    return builder.plan
 
 
 def splits(plan: Plan) -> list[Shards]:
     return [Shards(split, tokens=plan.tokens.folder, vectors=plan.vectors.folder) for split in ("train", "valid")]
 
 
-def decoder_training(plan: Plan, workers: WorkerGroup) -> Objective:
+def decoder_training(plan: Plan, workers: WorkerGroup, batches: int = 1) -> Objective:
+    """A step takes so many of the preset's `batches`."""
     data = training_data(plan, plan.decoder)
     decoder = GruDecoder.load(Part.open(plan.decoder.part), data.tokeniser).train().requires_grad_()
     decoder.dropout = plan.settings.of(GruDecoderSettings).dropout
-    unending = change_settings(plan.settings, {"decoder.steps": 10**6})  # the schedule must outlast any benchmark
-    return Denoising(decoder, unending, data, workers)
+    # The schedule must outlast any benchmark.
+    changes = {"decoder.steps": 10**6, "decoder.batch_size": batches * plan.settings.decoder.batch_size}
+    return Denoising(decoder, change_settings(plan.settings, changes), data, workers)

@@ -21,8 +21,8 @@ UNLABELLED = "-unlabelled.parquet"
 LARGEST_VALUE = float(np.finfo(np.float16).max)
 """In a vector, as those are stored in half precision."""
 
-MapShards = Callable[[Callable[[str], Any], Sequence[str]], list[Any]]
-"""Calls a function on each shard's name, perhaps in other processes, and returns the results in order."""
+MapShards = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+"""Calls a function on each shard's name or group of names, perhaps in other processes. Results come in order."""
 
 ROWS = pa.schema(
     [
@@ -42,6 +42,13 @@ def shard_names(stage: Location, *splits: str) -> list[str]:
     """Such as `train/00000.parquet`."""
     files = ((split, file.name) for split in splits for file in (stage / split).children())
     return [f"{split}/{name}" for split, name in files if name.endswith(".parquet")]
+
+
+def training_groups(stage: Location) -> list[list[str]]:
+    """The training shards, in so few groups that a result for each stays small, however large the corpus."""
+    names = shard_names(stage, "train")
+    size = max(4, -(-len(names) // 64))
+    return [names[start : start + size] for start in range(0, len(names), size)]
 
 
 def write_shard(file: Location, table: pa.Table) -> None:
@@ -67,6 +74,10 @@ def group_sizes(stage: Location, names: Sequence[str]) -> list[list[int]]:
         return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
     return stage.each(sizes, names)
+
+
+def vector_width(file: Location) -> int:
+    return int(retrying(lambda: pq.read_schema(file.path, filesystem=file.filesystem)).field("vector").type.list_size)
 
 
 def shard_sizes(stage: Location, names: Sequence[str]) -> list[int]:

@@ -4,6 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from nlo_core.settings.run import CorpusSettings
 
 SPLITS = ("train", "valid", "reference")
@@ -14,6 +18,15 @@ def too_long(sentence: str, settings: CorpusSettings, given: str | None = None) 
     if len(sentence) > settings.max_characters or sentence.count(" ") >= settings.max_words:
         return True
     return given is not None and too_long(given, settings)
+
+
+def too_long_rows(rows: pa.Table, settings: CorpusSettings) -> np.ndarray:
+    """`too_long` of each row's `text` and `given`."""
+    found = np.zeros(len(rows), bool)
+    for side in (rows["text"], rows["given"].fill_null("")):
+        found |= pc.utf8_length(side).to_numpy() > settings.max_characters
+        found |= pc.count_substring(side, " ").to_numpy() >= settings.max_words
+    return found
 
 
 @dataclass(frozen=True)
@@ -33,9 +46,8 @@ class Splitter:
             share("reference", settings.reference_share, settings.max_reference),
         )
 
-    def split(self, identity: int) -> str:
+    def split(self, identities: np.ndarray) -> np.ndarray:
         # The held-out splits grow from opposite ends, so resizing one moves nothing into the other.
-        position = identity / 2**64
-        if position < self.reference_share:
-            return "reference"
-        return "valid" if position > 1 - self.valid_share else "train"
+        positions = identities / 2.0**64
+        others = np.where(positions > 1 - self.valid_share, "valid", "train")
+        return np.where(positions < self.reference_share, "reference", others)

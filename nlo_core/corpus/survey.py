@@ -3,15 +3,21 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from nlo_core.corpus.reading.source import DEMO, Source, describe_dropped
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.corpus.shards import LARGEST_VALUE
-from nlo_core.corpus.splits import too_long
-from nlo_core.corpus.text import identity
+from nlo_core.corpus.splits import too_long_rows
+from nlo_core.corpus.text_arrays import identities
 from nlo_core.errors import NloError
 from nlo_core.settings.run import CorpusSettings
+from nlo_core.storage.memo import memoised
 
 MIN_SENTENCES = 200
 
@@ -65,36 +71,58 @@ class Survey:
 
 
 def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
+    """Large files are read only if they have changed since they were last surveyed."""
+    if settings.limit is not None and settings.limit < MIN_SENTENCES:
+        raise NloError(f"--limit {settings.limit} is too small: training needs {MIN_SENTENCES} sentences.")
+    sources = {split or "text": source for source, split in corpus.with_splits()}
+    for source in sources.values():
+        source.require_files()
+
+    def read() -> dict[str, Any]:
+        surveyed, rows = _survey(corpus, settings)
+        return {"survey": asdict(surveyed), "rows": rows, "warnings": [each.warnings for each in sources.values()]}
+
+    files = [file.location for source in sources.values() for file in source.files]
+    asked = [(split, own.addresses, own.options, [file.shown for file in own.files]) for split, own in sources.items()]
+    found = memoised(files, (asked, settings.max_words, settings.max_characters), read)
+    for source, warnings in zip(sources.values(), found["warnings"], strict=True):
+        for topic, text in warnings.items():
+            source.warn(topic, text)
+    surveyed = Survey(**found["survey"])
+    if corpus.vectors is not None:
+        _check_vectors(corpus.vectors, found["rows"], Counter(surveyed.dropped), surveyed.paired)
+    return surveyed
+
+
+def _survey(corpus: Corpus, settings: CorpusSettings) -> tuple[Survey, int]:
+    """With the number of rows in all its files."""
     digest, sentences, dropped = hashlib.sha256(), 0, Counter[str]()
     usable, rows, ordered = set[int](), 0, False
     labels, paired = Counter[str | None](), bool(corpus.text.options.given_column)
     for source, split in corpus.with_splits():
-        source.require_files()
         if split:
             digest.update(f"\0{split}\0".encode())
-        for file, (text, label, given, _), position in source.positioned():
-            if paired and given is None:
+        for file, batch in source.batches():
+            if paired and batch["given"].null_count:
                 raise NloError(f"{file.shown} is not a table, so it has no column for --given-column.")
-            extras = f"\t{given or ''}\t{position}" if given or position is not None else ""
-            digest.update(f"{text}\t{label or ''}{extras}\n".encode())
-            rows += 1
-            ordered |= bool(position) and not split
-            sentences += not split
-            labels[label] += not split
-            if not split and len(usable) < MIN_SENTENCES and not too_long(text, settings, given):
-                usable.add(identity(text))
+            digest.update(_hashed_bytes(batch))
+            rows += len(batch)
+            if split:
+                continue
+            ordered |= bool(pc.max(batch["position"]).as_py())
+            sentences += len(batch)
+            labels.update({each["values"]: each["counts"] for each in batch["label"].value_counts().to_pylist()})
+            if len(usable) < MIN_SENTENCES:
+                fitting = batch["text"].filter(~too_long_rows(batch, settings))
+                usable.update(identities(fitting.combine_chunks()).tolist())
         dropped += source.dropped
     corpus.text.require_columns()
-    if corpus.vectors is not None:
-        _check_vectors(corpus.vectors, rows, dropped, paired)
     if len(usable) < MIN_SENTENCES:
         raise NloError(
             f"The corpus is too small: of its {sentences:,} sentences, {len(usable)} are distinct and within "
             f"corpus.max_words ({settings.max_words}) and corpus.max_characters ({settings.max_characters}). "
             f"Training needs at least {MIN_SENTENCES}, and does better with thousands."
         )
-    if settings.limit is not None and settings.limit < MIN_SENTENCES:
-        raise NloError(f"--limit {settings.limit} is too small: training needs {MIN_SENTENCES} sentences.")
     synthetic = set(corpus.text.addresses) == {DEMO}
     empty = dropped.pop("empty", 0)
     found = sorted(label for label, count in labels.items() if label and count)
@@ -103,7 +131,20 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     if keeps := corpus.text.options.keep_unlabelled and bool(labels[None]):
         digest.update(b"\0unlabelled\0")
     described = (found if len(found) > 1 else [], labels[None], paired, ordered, keeps)
-    return Survey(digest.hexdigest(), sentences, empty, corpus.text.names, synthetic, dict(dropped), *described)
+    return Survey(digest.hexdigest(), sentences, empty, corpus.text.names, synthetic, dict(dropped), *described), rows
+
+
+def _hashed_bytes(batch: pa.Table) -> pa.Buffer:
+    """A line for each row: its text and label, then its given sentence and position if it has either.
+
+    Every stage's key rests on these bytes, so they never change.
+    """
+    join, fields = pc.binary_join_element_wise, [batch["text"], "\t", batch["label"].fill_null("")]
+    if min(batch["given"].null_count, batch["position"].null_count) < len(batch):
+        extras = join("", batch["given"].fill_null(""), batch["position"].cast(pa.string()).fill_null("None"), "\t")
+        fields.append(pc.if_else(pc.or_(batch["given"].is_valid(), batch["position"].is_valid()), extras, ""))
+    lines = join(*fields, "\n", "").combine_chunks()
+    return pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(lines)], np.int32), lines), "")[0].as_buffer()
 
 
 def _check_vectors(vectors: Vectors, rows: int, dropped: Counter[str], paired: bool) -> None:
@@ -115,5 +156,5 @@ def _check_vectors(vectors: Vectors, rows: int, dropped: Counter[str], paired: b
             f"{vectors.name} has {len(vectors):,} rows, and there are {rows:,} sentences{left_out}. It needs a row for "
             "each sentence that is read, in order: the corpus's, then those of --valid and of --reference."
         )
-    if max(float(abs(block).max()) for block in vectors.blocks()) > LARGEST_VALUE:
+    if vectors.facts.largest > LARGEST_VALUE:
         raise NloError(f"{vectors.name} has values beyond {LARGEST_VALUE:,.0f}, which cannot be stored. Scale it down.")

@@ -39,7 +39,7 @@ class Denoising(Reconstruction):
         self._own, self.valid_rows = settings.decoder, valid_rows
 
     def outlines(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
-        vectors: Tensor = self._transform(workers.scatter(batch.vectors))
+        vectors: Tensor = self._transform(workers.to_device(batch.vectors))
         if self._own.keep_bleu is None:
             return vectors + self._own.noise * draws.normal(vectors.shape[1])
         noise = self._own.largest_noise * draws.uniform(1)

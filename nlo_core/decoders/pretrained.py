@@ -135,16 +135,28 @@ class PretrainedDecoder(CausalLm):
         return shifts.unflatten(1, (len(self._layers), 1, -1))
 
     def _conditioned(self, shifts: Tensor, tokens: Tensor, cache: Any) -> Tensor:
-        with ExitStack() as hooks:
-            for layer, shift in zip(self._layers, shifts.unbind(1), strict=True):
-                hooks.enter_context(layer.register_forward_pre_hook(partial(_shifted, shift)))
+        with self._shifted_by(shifts):
             return self._hidden_states(tokens, cache)
 
+    def given(self, vectors: Tensor) -> ExitStack:
+        """Inside it, the library's own `model` is conditioned on `vectors`, however it is called."""
+        return self._shifted_by(self._shifts(vectors))
+
+    def _shifted_by(self, shifts: Tensor) -> ExitStack:
+        hooks = ExitStack()
+        for layer, shift in zip(self._layers, shifts.unbind(1), strict=True):
+            hooks.enter_context(layer.register_forward_pre_hook(partial(_shifted, shift)))
+        return hooks
+
+    def merge(self) -> None:
+        """Adds LoRA's weights into the model's own, which ends its training."""
+        if self._adapted:
+            self._adapted.pop().merge_and_unload()
+
     def save(self, folder: Location) -> None:
-        model = self._adapted[0].merge_and_unload() if self._adapted else self.model
-        self._adapted = None
+        self.merge()
         with saving_to(folder / "model") as local:
-            model.save_pretrained(local)
+            self.model.save_pretrained(local)
             self._pieces.save_pretrained(local)
         save_part(folder, self.kind, asdict(self.shape), self.projection, version=3)
 

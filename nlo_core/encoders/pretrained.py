@@ -63,8 +63,11 @@ class HubEncoder:
 
     @classmethod
     def named(cls, name: str, device: torch.device) -> Self:
-        """Straight from the hub, for measuring with. It is stored nowhere."""
+        """For measuring with, from the hub or a folder."""
         return cls(_configured(name, HubEncoderSettings()).to(device))
+
+    def save(self, folder: str) -> None:
+        self._model.save(folder, create_model_card=False, safe_serialization=True)
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         texts = [self._prefix + sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
@@ -87,7 +90,7 @@ class Pretrained(PretrainedKind):
     def copy_in(self, settings: Settings, identity: Identity, folder: Location) -> None:
         model = _configured(hub_name_or_path(settings.encoder.name), settings.of(HubEncoderSettings))
         with saving_to(folder / "model") as local:
-            model.save(local, create_model_card=False, safe_serialization=True)
+            HubEncoder(model).save(local)
         config: dict[str, Any] = {"width": HubEncoder(model).encode(["a"]).shape[1]}
         prefix = settings.of(HubEncoderSettings).prefix
         save_part(folder, self.name, config | ({"prefix": prefix} if prefix else {}), version=3 if prefix else 1)

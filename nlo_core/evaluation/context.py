@@ -1,24 +1,19 @@
 """What a process needs to measure a trained run: its systems, its text and the scorer."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 
 from nlo_core.corpus.shards import sample_rows, sample_texts
-from nlo_core.corpus.survey import Survey
-from nlo_core.encoders.kind import Identity
-from nlo_core.encoders.loading import identify_pretrained
-from nlo_core.encoders.pretrained import HubEncoder
-from nlo_core.errors import NloError
 from nlo_core.evaluation.frechet import FrechetScorer
+from nlo_core.evaluation.judges import Judges
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.generation.systems import Baseline, Outlines
 from nlo_core.metrics.classifier import Classifier
-from nlo_core.metrics.nli import require_labels
 from nlo_core.metrics.scorer import Scorer
-from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import random_stream
 
 SHOWN = 10
@@ -31,8 +26,8 @@ Item = TypeVar("Item")
 class EvaluationContext:
     """Each process builds one, and keeps the models that it loads from one task to the next."""
 
-    def __init__(self, run: TrainedRun, device: torch.device) -> None:
-        self.run, self.device = run, device
+    def __init__(self, run: TrainedRun, judges: Judges, device: torch.device) -> None:
+        self.run, self.judges, self.device = run, judges, device
         self.settings, self.seed = run.settings.evaluation, run.settings.seed
         self.outlines = Outlines(self.run, run.settings.prior, run.sampling_radius, device)
 
@@ -48,7 +43,8 @@ class EvaluationContext:
     @cached_property
     def frechet_scorer(self) -> FrechetScorer:
         reference = shuffled(sample_texts(self.run.corpus, "reference", self.settings.max_reference))
-        return FrechetScorer(reference, self.settings.frechet_encoder, self.device)
+        with self.judges.frechet.as_local_folder() if self.judges.frechet else nullcontext() as model:
+            return FrechetScorer(reference, model, self.device)
 
     @cached_property
     def classifier(self) -> Classifier | None:
@@ -72,15 +68,3 @@ class EvaluationContext:
 def shuffled(items: list[Item]) -> list[Item]:
     """So that the first few, which are shown, do not all come from the start of the corpus."""
     return [items[index] for index in random_stream(0, "shown").permutation(len(items))]
-
-
-def check_judges(settings: Settings, survey: Survey, pretrained: Identity | None) -> None:
-    """Before any work, that the hub models which measure the run can be had, and suit it."""
-    if name := settings.evaluation.frechet_encoder:
-        if identify_pretrained(name) == pretrained:
-            raise NloError("evaluation.frechet_encoder takes a hub model other than the run's own encoder.")
-        HubEncoder.named(name, torch.device("cpu"))
-    if name := settings.evaluation.judge:
-        if not survey.paired:
-            raise NloError("evaluation.judge is for pairs. Train with --given-column, or leave it out.")
-        require_labels(name, survey.labels if survey.labelled else [])

@@ -1,19 +1,25 @@
-"""Searching the training split, a shard at a time, for what samples copy and for their nearest sentences."""
+"""Searching the training split's vectors, a shard at a time, for the nearest sentences."""
 
-from functools import partial, reduce
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
-from nlo_core.corpus.shards import MapShards, read_shard, shard_names, vector_column, vector_matrix, write_shard
-from nlo_core.corpus.text import protocol_words
-from nlo_core.metrics.overlap import copied_from, union
-from nlo_core.settings.run import TEXT_VERSION
+from nlo_core.corpus.shards import read_shard, shard_names, vector_matrix
 from nlo_core.storage.location import Location
 
-_WANTED, _QUERIES = "wanted.parquet", "queries.parquet"
-_QUERIES_AT_ONCE = 512
+# How many cosines are held at once: about a cache's worth on a CPU.
+_CPU_COSINES, _GPU_COSINES = 2**21, 2**27
+
+
+class Search(NamedTuple):
+    queries: np.ndarray
+    centre: np.ndarray | None = None
+    """The point about which angles are measured. With none it is the origin, as in a vector database."""
 
 
 class Nearest(NamedTuple):
@@ -22,63 +28,46 @@ class Nearest(NamedTuple):
     texts: np.ndarray
 
 
-def search_training(
-    corpus: Location,
-    vectors: Location,
-    scratch: Location,
-    wanted: np.ndarray,
-    queries: np.ndarray,
-    centre: np.ndarray,
-    map_shards: MapShards,
-    version: int = TEXT_VERSION,
-) -> tuple[np.ndarray, Nearest]:
-    """Which sorted hashes of `wanted` are of a training sentence or 4-gram, and each query's nearest sentence.
+class NearestSearch:
+    """Answers several searches in one pass over the shards that it is called with."""
 
-    Of a pair, both sides can be copied.
-    The tasks read both from files in `scratch`. They import no torch, so they start quickly.
-    """
-    write_shard(scratch / _WANTED, pa.table({"hash": wanted}))
-    write_shard(scratch / _QUERIES, pa.table({"vector": vector_column(queries)}))
-    found = map_shards(partial(_search_shard, corpus, vectors, scratch, centre, version), shard_names(corpus, "train"))
-    for name in (_WANTED, _QUERIES):
-        (scratch / name).delete()
-    return union(copied for copied, _ in found), reduce(_nearer, (nearest for _, nearest in found))
+    def __init__(self, corpus: Location, vectors: Location, searches: Sequence[Search], device: torch.device) -> None:
+        self._corpus, self._vectors, self._searches, self._device = corpus, vectors, searches, device
 
+    def __call__(self, names: Sequence[str]) -> list[Nearest]:
+        return nearest_of(map(self._search_shard, names))
 
-def nearest_training(corpus: Location, vectors: Location, queries: np.ndarray, map_shards: MapShards) -> Nearest:
-    """By the plain cosine, as a vector database would look them up."""
-    nearest = partial(_nearest_in, corpus, vectors, queries.astype(np.float32), np.zeros(queries.shape[1], np.float32))
-    return reduce(_nearer, map_shards(nearest, shard_names(corpus, "train")))
+    def _search_shard(self, name: str) -> list[Nearest]:
+        texts = read_shard(self._corpus / name, ["text"])["text"]
+        stored, found = vector_matrix(read_shard(self._vectors / name, ["vector"])["vector"]), []
+        at_once = max(1, (_CPU_COSINES if self._device.type == "cpu" else _GPU_COSINES) // len(stored))
+        for queries, centre in self._searches:
+            asked, known = (self._directions(each, centre) for each in (queries, stored))
+            rows = torch.cat([_argmax(piece @ known.T) for piece in asked.split(at_once)])
+            distances = (1 - (asked * known[rows]).sum(1)).clamp(min=0)
+            found.append(Nearest(distances.cpu().numpy(), texts.take(rows.cpu().numpy()).to_numpy()))
+        return found
+
+    def _directions(self, vectors: np.ndarray, centre: np.ndarray | None) -> Tensor:
+        values = torch.tensor(vectors, device=self._device).float()
+        return F.normalize(values if centre is None else values - torch.tensor(centre).to(values))
 
 
-def _search_shard(
-    corpus: Location, vectors: Location, scratch: Location, centre: np.ndarray, version: int, name: str
-) -> tuple[np.ndarray, Nearest]:
-    texts = [
-        text for side in read_shard(corpus / name, ["text", "given"]).columns for text in side.drop_null().to_pylist()
-    ]
-    wanted, queries = (read_shard(scratch / file).column(0) for file in (_WANTED, _QUERIES))
-    copied = copied_from([protocol_words(text, version=version) for text in texts], wanted.to_numpy())
-    if not len(queries):
-        return copied, Nearest(np.empty(0), np.empty(0, object))
-    return copied, _nearest_in(corpus, vectors, vector_matrix(queries), centre, name)
+def nearest_of(found: Iterable[list[Nearest]]) -> list[Nearest]:
+    """Joins what was found in different shards. Of two that are as near, the earlier stays."""
+
+    def nearer(first: Nearest, second: Nearest) -> Nearest:
+        stays = first.distances <= second.distances
+        return Nearest(*(np.where(stays, *pair) for pair in zip(first, second, strict=True)))
+
+    return reduce(lambda firsts, seconds: [*map(nearer, firsts, seconds)], found)
 
 
-def _nearest_in(corpus: Location, vectors: Location, queries: np.ndarray, centre: np.ndarray, name: str) -> Nearest:
-    texts = read_shard(corpus / name, ["text"])["text"].to_numpy()
-    asked, known = (
-        _directions(each, centre) for each in (queries, vector_matrix(read_shard(vectors / name)["vector"]))
-    )
-    starts = range(0, len(asked), _QUERIES_AT_ONCE)
-    rows = np.concatenate([(asked[start : start + _QUERIES_AT_ONCE] @ known.T).argmax(1) for start in starts])
-    return Nearest((1 - (asked * known[rows]).sum(1)).clip(min=0), texts[rows])
+def nearest_training(corpus: Location, vectors: Location, queries: np.ndarray) -> Nearest:
+    """By the plain cosine, in this process."""
+    return NearestSearch(corpus, vectors, [Search(queries)], torch.device("cpu"))(shard_names(corpus, "train"))[0]
 
 
-def _directions(vectors: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    centred: np.ndarray = vectors.astype(np.float32) - centre
-    centred /= np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12)
-    return centred
-
-
-def _nearer(first: Nearest, second: Nearest) -> Nearest:
-    return Nearest(*(np.where(first.distances <= second.distances, *pair) for pair in zip(first, second, strict=True)))
+def _argmax(cosines: Tensor) -> Tensor:
+    """On a CPU, NumPy's is several times as fast as PyTorch's."""
+    return cosines.argmax(1) if cosines.is_cuda else torch.from_numpy(cosines.numpy().argmax(1))

@@ -15,6 +15,8 @@ TEMPERATURE = 0.7
 _CANDIDATES_A_ROUND = 4
 _CORRECTION = 0.5
 _ROWS_AT_ONCE = 1024
+_EXACT = 0.005
+"""A sentence this near, as a share of the target's length, has the target's vector up to rounding."""
 
 
 def check_candidates(count: int) -> None:
@@ -22,8 +24,15 @@ def check_candidates(count: int) -> None:
         raise NloError(f"The number of candidates must be from 1 to {MAX_CANDIDATES:,}; got {count}.")
 
 
-def rank_candidates(
+def closest_sentences(
     outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator
+) -> list[str]:
+    """The best of each ranking. The search for a target ends once a sentence has its very vector."""
+    return [ranking[0] for ranking in rank_candidates(outlines, targets, count, first, generator, _EXACT)]
+
+
+def rank_candidates(
+    outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator, enough: float = -1
 ) -> list[list[str]]:
     """For each of `targets`, in the decoder's units, up to `count` distinct sentences, the closest first.
 
@@ -34,18 +43,19 @@ def rank_candidates(
     return [
         ranking
         for start in range(0, len(targets), _ROWS_AT_ONCE)
-        for ranking in _rank(outlines, targets[start : start + _ROWS_AT_ONCE].cpu(), count, first, generator)
+        for ranking in _rank(outlines, targets[start : start + _ROWS_AT_ONCE].cpu(), count, first, generator, enough)
     ]
 
 
 def _rank(
-    outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator
+    outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator, enough: float
 ) -> list[list[str]]:
     distances: list[dict[str, float]] = [{} for _ in targets]
     best, least = targets.clone(), [torch.inf] * len(targets)
+    open_rows, near_enough = list(range(len(targets))), (enough * targets.norm(dim=1)).tolist()
 
     def measure(sentences: Sequence[str]) -> None:
-        tried = ((place % len(targets), sentence) for place, sentence in enumerate(sentences))
+        tried = ((open_rows[place % len(open_rows)], sentence) for place, sentence in enumerate(sentences))
         if not (new := [(row, sentence) for row, sentence in dict.fromkeys(tried) if sentence not in distances[row]]):
             return
         vectors = outlines.vectors([sentence for _, sentence in new])
@@ -59,9 +69,14 @@ def _rank(
     corrector = outlines.corrector
     writer = outlines.writer if corrector is None else Writer(corrector)
     for tried in range(1, count, _CANDIDATES_A_ROUND):
+        if not (open_rows := [row for row in open_rows if least[row] > near_enough[row]]):
+            break
+        wanted, reached = targets[open_rows], best[open_rows]
         if corrector is None:
-            rows = targets + _CORRECTION * (targets - best)
+            rows = wanted + _CORRECTION * (wanted - reached)
         else:
-            rows = corrector.pack(targets, best, [min(found, key=found.__getitem__) for found in distances])
+            rows = corrector.pack(
+                wanted, reached, [min(distances[row], key=distances[row].__getitem__) for row in open_rows]
+            )
         measure(writer.write(rows.repeat(min(_CANDIDATES_A_ROUND, count - tried), 1), Strategy(TEMPERATURE), generator))
     return [sorted(found, key=found.__getitem__) for found in distances]

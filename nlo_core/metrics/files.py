@@ -1,16 +1,21 @@
 """Scoring users' files. The reference and the training text are streamed, so they may be of any size."""
 
 import itertools
+import os
 import random
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
 
 from nlo_core.corpus.reading.source import Source
 from nlo_core.errors import NloError
-from nlo_core.metrics.overlap import Hashes, copied_from, copy_rates, union
+from nlo_core.metrics.overlap import Hashes, copy_rates
 from nlo_core.metrics.scorer import Scorer, Scores
 
 MAX_SAMPLES = 1_000_000
-_CHUNK = 20_000
+_THREADS = min(8, os.cpu_count() or 1)
 
 
 def read_samples(source: Source, count: int | None, seed: int) -> list[str]:
@@ -36,13 +41,18 @@ def read_reference(source: Source, cap: int) -> list[str]:
 def score_text(scorer: Scorer, samples: Sequence[str], training: Source | None) -> Scores:
     words = scorer.words(samples)
     hashes = Hashes.of(words)
-    copying: Scores = {}
-    if training:
-        wanted, sentences, copied = hashes.copyable(), training.sentences(), union([])
-        while chunk := list(itertools.islice(sentences, _CHUNK)):
-            copied = union([copied, copied_from(scorer.words(chunk), wanted)])
-        copying = copy_rates(hashes, copied)
+    copying = copy_rates(hashes, _copied(scorer, hashes.copyable(), training)) if training else {}
     return scorer.score(words, hashes) | copying
+
+
+def _copied(scorer: Scorer, wanted: np.ndarray, training: Source) -> np.ndarray:
+    """Arrow and NumPy do most of this work, and let other threads run meanwhile."""
+    found, batches = np.zeros(len(wanted), bool), training.arrays()
+    with ThreadPoolExecutor(_THREADS) as threads:
+        while some := list(itertools.islice(batches, 4 * _THREADS)):
+            for copied in threads.map(partial(scorer.copied_from, wanted=wanted), some):
+                found[np.searchsorted(wanted, copied)] = True
+    return wanted[found]
 
 
 def _reservoir(source: Source, count: int, seed: int) -> list[str]:

@@ -22,6 +22,11 @@ def require_labels(name: str, labels: Iterable[str]) -> None:
         )
 
 
+def save(name: str, folder: str) -> None:
+    for kind in ("AutoTokenizer", "AutoModelForSequenceClassification"):
+        _load(kind, name).save_pretrained(folder)
+
+
 @torch.inference_mode()
 @fastest_products()
 def judge(name: str, premises: Sequence[str], hypotheses: Sequence[str], device: torch.device) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from nlo_core.corpus.text import hash_text
 from nlo_core.metrics.kneser_ney import Words
@@ -21,21 +22,27 @@ class Hashes:
     ngrams: dict[int, np.ndarray]
 
     @classmethod
-    def of(cls, sentences: Sequence[Words]) -> Self:
-        flat = [word for words in sentences for word in words]
-        known = {word: hash_text(word) for word in set(flat)}
-        words = np.array([known[word] for word in flat], np.uint64)
-        owner = np.repeat(np.arange(len(sentences)), [len(sentence) for sentence in sentences])
+    def of(cls, sentences: Sequence[Words] | pa.ListArray) -> Self:
+        lists = sentences if isinstance(sentences, pa.ListArray) else pa.array(sentences, pa.list_(pa.string()))
+        coded, offsets = lists.values.dictionary_encode(), lists.offsets.to_numpy()
+        words = np.fromiter(map(hash_text, coded.dictionary.to_pylist()), np.uint64)[coded.indices.to_numpy()]
+        owner = np.repeat(np.arange(len(lists)), np.diff(offsets))
         ngrams, running = {1: words}, words
         for order in ORDERS[1:]:
-            running = (running[:-1] ^ (running[:-1] >> np.uint64(29))) * _MIX + words[order - 1 :]
+            running = _mixed(running[:-1]) + words[order - 1 :]
             ngrams[order] = running[owner[: len(running)] == owner[order - 1 :]]
-        # The line's end keeps a one-word sentence's hash apart from the word's.
-        return cls(np.array([hash_text(" ".join(sentence) + "\n") for sentence in sentences], np.uint64), ngrams)
+        places = (np.arange(len(words)) - offsets[owner]).astype(np.uint64)
+        sums = np.cumsum(np.append(np.uint64(0), _mixed(_mixed(words + places))), dtype=np.uint64)
+        return cls(np.diff(sums[offsets]), ngrams)
 
     def copyable(self) -> np.ndarray:
         """The sorted, distinct hashes that count as copied if the training text has them too."""
         return union([self.sentences, self.ngrams[4]])
+
+
+def _mixed(hashes: np.ndarray) -> np.ndarray:
+    mixed: np.ndarray = (hashes ^ (hashes >> np.uint64(29))) * _MIX
+    return mixed
 
 
 def union(hashes: Iterable[np.ndarray]) -> np.ndarray:
@@ -57,7 +64,7 @@ def share(flags: np.ndarray) -> float | None:
     return float(flags.mean()) if len(flags) else None
 
 
-def copied_from(training: Sequence[Words], wanted: np.ndarray) -> np.ndarray:
+def copied_from(training: pa.ListArray, wanted: np.ndarray) -> np.ndarray:
     """Those of the sorted hashes `wanted` that a piece of the training text has. `union` joins the pieces."""
     hashes = Hashes.of(training).copyable()
     found: np.ndarray = hashes[among(hashes, wanted)]

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nlo_core.corpus.text import protocol_words
+from nlo_core.corpus.text_arrays import words_of
 from nlo_core.metrics import language_model
 from nlo_core.metrics.kneser_ney import Words
 from nlo_core.metrics.language_model import Route
-from nlo_core.metrics.overlap import ORDERS, Hashes, among, share, union
+from nlo_core.metrics.overlap import ORDERS, Hashes, among, copied_from, share, union
 from nlo_core.metrics.self_bleu import self_bleu
 from nlo_core.settings.run import TEXT_VERSION
 
@@ -41,6 +43,10 @@ class Scorer:
 
     def words(self, sentences: Sequence[str]) -> list[list[str]]:
         return [protocol_words(sentence, tokenized=self._tokenized, version=self._version) for sentence in sentences]
+
+    def copied_from(self, training: pa.Array, wanted: np.ndarray) -> np.ndarray:
+        """Those of the sorted hashes `wanted` that these sentences have."""
+        return copied_from(words_of(training, tokenized=self._tokenized, version=self._version), wanted)
 
     def protocol(self, samples: int) -> dict[str, Any]:
         return {

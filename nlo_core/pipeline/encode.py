@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,6 @@ from nlo_core.corpus.shards import (
     shard_names,
     shard_sizes,
     vector_column,
-    vector_matrix,
     write_shard,
 )
 from nlo_core.corpus.splits import SPLITS
@@ -24,22 +22,17 @@ from nlo_core.errors import DivergedError, RunFailedError
 from nlo_core.metrics.moments import Moments
 from nlo_core.networks.gaussian import Gaussian
 from nlo_core.networks.transform import Transform
+from nlo_core.pipeline.memory import encoding_bytes
+from nlo_core.pipeline.pieces import Piece, PieceFiles
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.prepare import limited
-from nlo_core.pipeline.runner import Runner
+from nlo_core.pipeline.runner import Runner, Stream
+from nlo_core.storage.location import Location
 from nlo_core.training.batching import Shards
 from nlo_core.training.component import Summary
 
 _MOMENT_ROWS = 131_072
-_PIECES, _PIECE_ROWS, _ENOUGH_PIECES = "pieces", 1024, 256
-
-
-class Piece(NamedTuple):
-    """A shard's distinct sentences are cut into `of` equal pieces, and this is the one at `number`."""
-
-    shard: str
-    number: int
-    of: int
+_PIECE_ROWS, _ENOUGH_PIECES = 1024, 256
 
 
 def pieces(plan: Plan) -> list[Piece]:
@@ -51,58 +44,38 @@ def pieces(plan: Plan) -> list[Piece]:
     return [Piece(name, number, count) for name, count in counts.items() for number in range(count)]
 
 
-class ShardEncoder:
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self._plan = plan
-        self._encoder = load_encoder(plan.encoder.part, device)
+class BatchEncoder:
+    """From a table of `text` to one of `vector`."""
 
-    def __call__(self, piece: Piece) -> None:
-        """Whichever worker finds all of a shard's pieces finished writes the shard."""
-        target = self._plan.vectors.folder / piece.shard
-        if target.exists():  # finished by a worker that died before it could say so
-            return
-        sides = {"text": "vector"} | ({"given": "given_vector"} if self._plan.survey.paired else {})
-        rows = read_shard(self._plan.corpus.folder / piece.shard, ["id", *sides])
-        # A repeated sentence is encoded once.
-        texts = pa.concat_arrays([rows[side].combine_chunks() for side in sides]).dictionary_encode()
-        if (vectors := self._distinct_vectors(piece, texts.dictionary.to_pylist())) is not None:
-            columns = map(vector_column, np.split(vectors[texts.indices.to_numpy()], len(sides)))
-            write_shard(target, pa.table({"id": rows["id"]} | dict(zip(sides.values(), columns, strict=True))))
+    def __init__(self, part: Location, device: torch.device) -> None:
+        self._encoder = load_encoder(part, device)
 
-    def _distinct_vectors(self, piece: Piece, texts: list[str]) -> np.ndarray | None:
-        """`None` while other pieces are unfinished."""
-        if piece.of == 1:
-            return self._encode(texts)
-        shares = np.array_split(np.arange(len(texts)), min(piece.of, len(texts)))
-        files = [self._plan.vectors.folder / _PIECES / f"{piece.shard}.{number}" for number in range(len(shares))]
-        if piece.number < len(shares) and not files[piece.number].exists():
-            vectors = self._encode([texts[place] for place in shares[piece.number]])
-            write_shard(files[piece.number], pa.table({"vector": vector_column(vectors)}))
-        if not all(file.exists() for file in files):
-            return None
-        return np.concatenate([vector_matrix(read_shard(file)["vector"]) for file in files])
-
-    def _encode(self, texts: list[str]) -> np.ndarray:
-        vectors = self._encoder.encode(texts)
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        vectors = self._encoder.encode(batch["text"].to_pylist())
         if not (np.abs(vectors) <= LARGEST_VALUE).all():
             raise RunFailedError("The encoder gave values that half precision cannot hold. Choose another.")
-        return vectors
+        return pa.table({"vector": vector_column(vectors)})
 
 
 def build_vectors(plan: Plan, runner: Runner) -> Summary:
+    files = PieceFiles(plan.corpus.folder, plan.vectors.folder, plan.survey.paired)
     done = set(shard_names(plan.vectors.folder, "train", "valid"))
-    runner.map_with(partial(ShardEncoder, plan), [piece for piece in pieces(plan) if piece.shard not in done])
-    (plan.vectors.folder / _PIECES).delete()
+    # A shard's first piece is always encoded again, so that some worker comes to write the shard.
+    left = [each for each in pieces(plan) if each.shard not in done and not (each.number and files.file(each).exists())]
+    runner.stream(Stream(files.read, partial(BatchEncoder, plan.encoder.part), files.write), left, encoding_bytes(plan))
+    files.unfinished.delete()
     return {"width": plan.encoder.summary()["width"]}
 
 
 def copy_vectors(plan: Plan, corpus: Corpus) -> Summary:
     """The user's own, into shards. The reference's are kept too, as nothing can encode them later."""
     assert corpus.vectors is not None
-    rows = np.concatenate([limited(plan), np.arange(plan.survey.sentences, len(corpus.vectors))])  # of each id
+    rows: np.ndarray | None = None  # of each id, where the two differ
+    if plan.settings.corpus.limit:
+        rows = np.concatenate([limited(plan), np.arange(plan.survey.sentences, len(corpus.vectors))])
     for name in shard_names(plan.corpus.folder, *SPLITS):
         ids = read_shard(plan.corpus.folder / name, ["id"])["id"]
-        vectors = corpus.vectors.matrix[rows[ids.to_numpy()]].astype(np.float32)
+        vectors = corpus.vectors.matrix[ids.to_numpy() if rows is None else rows[ids.to_numpy()]].astype(np.float32)
         write_shard(plan.vectors.folder / name, pa.table({"id": ids, "vector": vector_column(vectors)}))
     return {"width": corpus.vectors.width}
 

@@ -1,15 +1,38 @@
-"""Refusing a network that this machine could not hold, before any work is done."""
+"""How much memory a run's work needs: to tell Ray, and to refuse a network that this machine could not hold."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
 
 from nlo_core.errors import NloError
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.prepare import SHARD_ROWS
+from nlo_core.pipeline.stage import Stage
 from nlo_core.settings.fields import Section
 
 _BYTES_A_WEIGHT = 20  # in float32: itself, its gradient, Adam's two moments, and the best or the averaged copy
 _SIZES = ("hidden", "embedding", "bottleneck", "width", "noise_size", "layers", "blocks", "batch_size")
+
+_PROCESS_BYTES = 700_000_000  # Python, torch and one batch
+_BYTES_A_SCORED_SENTENCE = 5000  # its words, its hashes and its share of the n-gram tables
+
+
+def encoding_bytes(plan: Plan) -> int:
+    """A shard's vectors are held in several forms, at up to 12 bytes a value in all."""
+    width: int = plan.encoder.summary()["width"]
+    return _model_bytes([plan.encoder]) + 12 * SHARD_ROWS * width * (1 + plan.survey.paired)
+
+
+def scoring_bytes(plan: Plan, samples: int) -> int:
+    reference = plan.corpus.summary()["sentences"]["reference"] if plan.corpus.intact() else plan.survey.sentences
+    reference = min(reference, plan.settings.evaluation.max_reference)
+    return _model_bytes(plan.parts().values()) + _BYTES_A_SCORED_SENTENCE * int(samples + reference)
+
+
+def _model_bytes(stages: Iterable[Stage]) -> int:
+    """Weights are held twice while they are loaded."""
+    return _PROCESS_BYTES + 2 * sum(sum(stage.part.sizes().values()) for stage in stages)
 
 
 def check_memory(plan: Plan) -> None:

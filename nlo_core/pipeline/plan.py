@@ -4,7 +4,7 @@ from nlo_core.baselines import BASELINES
 from nlo_core.corpus.survey import Survey
 from nlo_core.encoders.kind import Identity
 from nlo_core.encoders.loading import encoder_kind, identify_pretrained
-from nlo_core.evaluation.context import check_judges
+from nlo_core.evaluation.judges import check_judges
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.pipeline.graph import stage_graph
 from nlo_core.pipeline.settings import change_settings

@@ -132,24 +132,23 @@ class FlowMatching(PriorObjective):
         self.optimisers = [torch.optim.Adam(flow.parameters(), fused=True)]
 
     def batches(self, start: int) -> Iterator[Batch]:
-        return self._train.batches(self._settings.batch_size, self._seed, start)
+        return self._train.batches(self._settings.batch_size, self._seed, start, self._workers.local_rows)
 
     def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
         settings, workers, flow, optimiser = self._settings, self._workers, self._flow, self.optimisers[0]
         draws, real = (
             Draws(workers, settings.batch_size, self._seed, step),
-            self._transform(workers.scatter(batch.vectors)),
+            self._transform(workers.to_device(batch.vectors)),
         )
         start, time = flow.base.mean + draws.normal(real.shape[1]) @ flow.base.root, draws.uniform(1)
         condition = Condition(
             workers.scatter(batch.labels) if self._train.labels else real.new_zeros(len(real), dtype=torch.long),
-            self._transform(workers.scatter(batch.given.vectors)) if batch.given else None,
+            self._transform(workers.to_device(batch.given.vectors)) if batch.given else None,
         )
         errors = (flow(start.lerp(real, time), time, condition) - (real - start)) / flow.scale
         loss = errors.square().mean(1).sum() / settings.batch_size
         optimiser.zero_grad()
-        loss.backward()
-        (total,) = workers.all_reduce(flow.parameters(), loss.unsqueeze(0))
+        total = workers.backward(loss, flow.parameters())
         optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, step / _WARMUP_STEPS)
         optimiser.step()
         decay = min(settings.average, step / (step + 9))  # lower at first, to forget the untrained weights

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,14 +38,21 @@ class WganObjective(PriorObjective):
         self.optimisers, self.average = self.gan.optimisers, self.gan.average
 
     def batches(self, start: int) -> Iterator[Batch]:
-        return self._train.batches(self._settings.batch_size * self._settings.critic_steps, self._seed, start)
+        rows, turns = self._settings.batch_size, self._settings.critic_steps
+
+        def share(batch: np.ndarray) -> np.ndarray:
+            return self._workers.local_rows(batch.reshape(rows, turns)).ravel()
+
+        return self._train.batches(rows * turns, self._seed, start, share)
 
     def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
+        workers, turns = self._workers, self._settings.critic_steps
+
         def by_update(rows: Tensor) -> Tensor:
-            return self._workers.scatter(rows.unflatten(0, (self._settings.batch_size, self._settings.critic_steps)))
+            return workers.to_device(rows.unflatten(0, (len(rows) // turns, turns)))
 
         condition = Condition(
-            by_update(batch.labels) if self._train.labels else None,
+            workers.local_rows(by_update(batch.labels)) if self._train.labels else None,
             self._transform(by_update(batch.given.vectors)) if batch.given else None,
         )
         draws = Draws(self._workers, self._settings.batch_size, self._seed, step)

@@ -85,6 +85,11 @@ class Location:
         """In bytes; 0 for a folder or a pipe."""
         return int(self._info(self.path).size or 0)
 
+    def stamp(self) -> tuple[int, int | None]:
+        """Its size, and when it last changed, if the store says."""
+        info = self._info(self.path)
+        return info.size or 0, info.mtime_ns
+
     def children(self) -> list["Location"]:
         """What this folder holds, by name; nothing if it does not exist."""
         found = self._info(fs.FileSelector(self.path, allow_not_found=True))

@@ -1,12 +1,14 @@
 """Batches from Parquet shards. A step's batch is a pure function of the seed and the step.
 
 An epoch shuffles the shards' row groups and divides them into windows. One window is in memory at a time.
+A large split's vectors are mapped from the node's cache instead.
 """
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,12 +17,25 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from nlo_core.corpus.shards import UNLABELLED, group_sizes, read_shard, shard_names, token_column, vector_matrix
+from nlo_core.corpus.shards import (
+    UNLABELLED,
+    group_sizes,
+    read_shard,
+    shard_names,
+    token_column,
+    vector_matrix,
+    vector_width,
+)
 from nlo_core.corpus.tokenisers import END, Tokeniser
 from nlo_core.settings.seeds import random_stream
 from nlo_core.storage.location import Location
+from nlo_core.training.vector_cache import Block, StackedRows, VectorCache
 
 WINDOW_ROWS = 32_768
+CACHED_FROM_BYTES = 2**28
+
+Share = Callable[[np.ndarray], np.ndarray]
+"""Picks one worker's rows from those of a global batch."""
 
 
 class Batch(NamedTuple):
@@ -30,6 +45,7 @@ class Batch(NamedTuple):
     """[B, T]: sentences that end in END and are then padded."""
     lengths: Tensor
     vectors: Tensor
+    """Only of one worker's rows, if its `Share` was given. All else is small, and is there for every row."""
     labels: Tensor
     given: "Batch | None" = None
     """The other side of each pair."""
@@ -54,7 +70,7 @@ class Window:
     rows: int
     flat_tokens: np.ndarray | None
     offsets: np.ndarray | None
-    vectors: np.ndarray | None
+    vectors: np.ndarray | StackedRows | None
     labels: np.ndarray | None = None
     given: "Window | None" = None
 
@@ -76,7 +92,7 @@ class Window:
         batches = np.split(order, cuts)
         return [batches[index] for index in rng.permutation(count)]
 
-    def take(self, rows: np.ndarray) -> Batch:
+    def take(self, rows: np.ndarray, share: Share | None = None) -> Batch:
         tokens = lengths = vectors = labels = torch.empty(0)
         if self.flat_tokens is not None and self.offsets is not None:
             starts, ends = self.offsets[rows], self.offsets[rows + 1]
@@ -84,10 +100,10 @@ class Window:
             padded = np.where(positions < ends[:, None], self.flat_tokens.take(positions, mode="clip"), END)
             tokens, lengths = torch.from_numpy(padded).long(), torch.from_numpy(ends - starts).long()
         if self.vectors is not None:
-            vectors = torch.from_numpy(self.vectors[rows])
+            vectors = torch.from_numpy(self.vectors[share(rows) if share else rows])
         if self.labels is not None:
             labels = torch.from_numpy(self.labels[rows]).long()
-        return Batch(tokens, lengths, vectors, labels, self.given.take(rows) if self.given else None)
+        return Batch(tokens, lengths, vectors, labels, self.given.take(rows, share) if self.given else None)
 
 
 class Shards:
@@ -119,7 +135,7 @@ class Shards:
         ]
         self.rows = sum(group.rows for group in self._groups)
 
-    def batches(self, size: int, seed: int, start: int = 0) -> Iterator[Batch]:
+    def batches(self, size: int, seed: int, start: int = 0, share: Share | None = None) -> Iterator[Batch]:
         """Endless batches of `size` rows on average, from that of step `start`."""
         loaded: list[Group] = []
         for epoch in itertools.count():
@@ -129,7 +145,7 @@ class Shards:
                     if groups != loaded:
                         loaded, window = groups, self._read(groups)
                     for rows in window.cut(count, size, random_stream(seed, "batches", epoch, number))[start:]:
-                        yield window.take(rows)
+                        yield window.take(rows, share)
                 start = max(0, start - count)
 
     def sample(self, rows: int, size: int) -> list[Batch]:
@@ -144,6 +160,13 @@ class Shards:
         for groups in self._windows(0, 0)[: math.ceil(rows / WINDOW_ROWS)]:
             window = self._read(groups)
             yield window.take(np.arange(window.rows))
+
+    @cached_property
+    def _cache(self) -> VectorCache | None:
+        """None for a split that is read once, or that is small enough to read again and again."""
+        assert self._vectors is not None
+        width = vector_width(self._vectors / self._groups[0].shard)
+        return VectorCache(width) if self.rows > WINDOW_ROWS and 2 * self.rows * width > CACHED_FROM_BYTES else None
 
     def _windows(self, seed: int, epoch: int, rows: int | None = None) -> list[list[Group]]:
         order = random_stream(seed, "windows", epoch).permutation(len(self._groups))
@@ -161,7 +184,8 @@ class Shards:
             return pa.chunked_array([chunk for name in names for table in tables for chunk in table[name].chunks])
 
         def side(*prefixes: str) -> Window:
-            flat = offsets = vectors = None
+            flat = offsets = None
+            vectors: np.ndarray | StackedRows | None = None
             if self._tokens is not None:
                 if self._tokeniser is None:
                     lists = column(self._tokens, *(f"{prefix}tokens" for prefix in prefixes)).combine_chunks()
@@ -169,7 +193,15 @@ class Shards:
                     texts = column(self._tokens, *("given" if prefix else "text" for prefix in prefixes)).to_pylist()
                     lists = token_column(self._tokeniser.encode(texts))
                 flat, offsets = lists.values.to_numpy(), lists.offsets.to_numpy()
-            if self._vectors is not None:
+            if self._vectors is not None and self._cache:
+                vectors = self._cache.open(
+                    [
+                        Block(self._vectors / shard, f"{prefix}vector", number, rows // len(prefixes))
+                        for prefix in prefixes
+                        for shard, number, rows in groups
+                    ]
+                )
+            elif self._vectors is not None:
                 vectors = vector_matrix(column(self._vectors, *(f"{prefix}vector" for prefix in prefixes)))
             return Window(sum(group.rows for group in groups), flat, offsets, vectors)
 
@@ -189,13 +221,13 @@ class Interleaved(Shards):
         self._first, self._second, self.rows = first, second, first.rows + second.rows
         self._share = max(least_share, first.rows / self.rows)
 
-    def batches(self, size: int, seed: int, start: int = 0) -> Iterator[Batch]:
+    def batches(self, size: int, seed: int, start: int = 0, share: Share | None = None) -> Iterator[Batch]:
         def taken(steps: int) -> int:
             return math.floor(steps * self._share)
 
         first, second = (
-            self._first.batches(size, seed, taken(start)),
-            self._second.batches(size, seed, start - taken(start)),
+            self._first.batches(size, seed, taken(start), share),
+            self._second.batches(size, seed, start - taken(start), share),
         )
         for step in itertools.count(start):
             yield next(first if taken(step + 1) > taken(step) else second)

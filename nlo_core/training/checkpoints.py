@@ -7,7 +7,7 @@ point are named without the length, and a run with more steps carries on from th
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -29,17 +29,23 @@ class Checkpoints:
     steady_steps: int
     """The steps before the learning rate starts to decay."""
 
-    def save(self, step: int, networks: nn.Module, optimisers: Sequence[Optimizer], curve: list[Point]) -> None:
+    def snapshot(
+        self, step: int, networks: nn.Module, optimisers: Sequence[Optimizer], curve: list[Point]
+    ) -> Callable[[], None]:
+        """Copies the state, and returns what writes that copy. Training may go on meanwhile."""
         tensors = {f"network/{name}": value for name, value in networks.state_dict().items()}
         for number, optimiser in enumerate(optimisers):
             for parameter, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"optimiser{number}/{parameter}/{name}": value for name, value in state.items()}
         tensors["curve"] = torch.frombuffer(bytearray(json.dumps(curve).encode()), dtype=torch.uint8)
         length = f"-of-{self.steps}" if step > self.steady_steps else ""
-        # Copies, because safetensors refuses tied weights.
-        data = save({name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()})
-        (self.folder / f"v1-step-{step}{length}.safetensors").write_bytes(data)
-        self.prune(keep=2)
+        copies = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
+
+        def write() -> None:
+            (self.folder / f"v1-step-{step}{length}.safetensors").write_bytes(save(copies))
+            self.prune(keep=2)
+
+        return write
 
     def restore(self, networks: nn.Module, optimisers: Sequence[Optimizer]) -> tuple[int, list[Point]]:
         """Load the latest whole checkpoint. Returns its step and curve, which are 0 and empty with none."""

@@ -65,7 +65,7 @@ class Likelihood(ABC):
         """Store the networks, as they are now, as a part of the model."""
 
     def batches(self, start: int) -> Iterator[Batch]:
-        return self._train.batches(self._batch_size, self._seed, start)
+        return self._train.batches(self._batch_size, self._seed, start, self._workers.local_rows)
 
     def learning_rate(self, step: int) -> float:
         """A linear warm-up, a plateau, then a linear decay."""
@@ -77,8 +77,7 @@ class Likelihood(ABC):
         workers, optimiser = self._workers, self.optimisers[0]
         loss = self.loss(batch, workers, Draws(workers, len(batch.tokens), self._seed, step)) / int(batch.lengths.sum())
         optimiser.zero_grad()
-        loss.backward()
-        (total,) = workers.all_reduce(self._trained.parameters(), loss.unsqueeze(0))
+        total = workers.backward(loss, self._trained.parameters())
         if self._optimisation.clip:
             nn.utils.clip_grad_norm_(self._trained.parameters(), self._optimisation.clip)
         optimiser.param_groups[0]["lr"] = self.learning_rate(step)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import torch
@@ -79,23 +80,27 @@ def train(
 
     listener(Advanced(start, objective.steps))
     batches = prefetched(objective.batches(start), workers.device)
-    for step, batch in zip(range(start + 1, objective.steps + 1), batches, strict=False):
-        recent.append(objective.step(step, batch))
-        if time.monotonic() - shown_at > 0.5:
-            shown_at = time.monotonic()
-            listener(Advanced(step, objective.steps))
-        if step % LOG_STEPS and step < objective.steps:
-            continue
-        means = {name: torch.stack([losses[name] for losses in recent]).mean().item() for name in recent[0]}
-        curve.append({"step": step, **means})
-        recent.clear()
-        _require_finite(curve[-1], objective.name)
-        if workers.is_leader and step % LOG_STEPS == 0:
-            if step % objective.validate_steps == 0:
-                validate(curve[-1])
-            if step == branch or time.monotonic() - saved_at >= checkpoint_seconds:
-                checkpoints.save(step, objective.networks, objective.optimisers, curve)
-                saved_at = time.monotonic()
+    with ThreadPoolExecutor(1) as writer:
+        writing = writer.submit(lambda: None)
+        for step, batch in zip(range(start + 1, objective.steps + 1), batches, strict=False):
+            recent.append(objective.step(step, batch))
+            if time.monotonic() - shown_at > 0.5:
+                shown_at = time.monotonic()
+                listener(Advanced(step, objective.steps))
+            if step % LOG_STEPS and step < objective.steps:
+                continue
+            means = {name: torch.stack([losses[name] for losses in recent]).mean().item() for name in recent[0]}
+            curve.append({"step": step, **means})
+            recent.clear()
+            _require_finite(curve[-1], objective.name)
+            if workers.is_leader and step % LOG_STEPS == 0:
+                if step % objective.validate_steps == 0:
+                    validate(curve[-1])
+                if step == branch or time.monotonic() - saved_at >= checkpoint_seconds:
+                    writing.result()  # raises what stopped the last one, such as a full disk
+                    writing = writer.submit(checkpoints.snapshot(step, objective.networks, objective.optimisers, curve))
+                    saved_at = time.monotonic()
+    writing.result()
 
     if workers.is_leader and objective.steps % objective.validate_steps:
         validate(curve[-1])

@@ -5,14 +5,19 @@ are sums divided by a global count, so the workers' gradients add up to those of
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from nlo_core.settings.seeds import derive_seed
+
+Rows = TypeVar("Rows", Tensor, np.ndarray)
+BUCKET_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -31,25 +36,49 @@ class WorkerGroup:
         """A group of this worker alone, which gets every row."""
         return WorkerGroup(device=self.device)
 
-    def local_rows(self, rows: Tensor) -> Tensor:
+    def local_rows(self, rows: Rows) -> Rows:
         """This worker's rows of a global batch, not moved to its device."""
         return rows[self.rank :: self.size]
 
+    def to_device(self, rows: Tensor) -> Tensor:
+        return rows.to(self.device, non_blocking=True)
+
     def scatter(self, rows: Tensor) -> Tensor:
         """This worker's rows, on its device. Slicing first would make the copy from pinned memory block."""
-        return self.local_rows(rows.to(self.device, non_blocking=True))
+        return self.local_rows(self.to_device(rows))
 
     def all_reduce(self, parameters: Iterable[nn.Parameter], values: Tensor) -> Tensor:
         """Sum the parameters' gradients over the workers. Returns the sum of `values` [N]."""
         if self.size == 1:
             return values.detach()
-        learning = [(parameter, parameter.grad) for parameter in parameters if parameter.grad is not None]
-        flat = torch.cat([*(gradient.flatten() for _, gradient in learning), values.detach()])
-        dist.all_reduce(flat)
-        *pieces, total = flat.split([*(gradient.numel() for _, gradient in learning), len(values)])
-        for (parameter, _), piece in zip(learning, pieces, strict=True):
-            parameter.grad = piece.view_as(parameter)
-        return total.clone()
+        return _Exchange(parameters, values.detach()).finish().clone()
+
+    def backward(self, loss: Tensor, parameters: Iterable[nn.Parameter]) -> Tensor:
+        """`loss.backward()` and `all_reduce` at once: a bucket of gradients travels while the next is computed.
+
+        PyTorch's `DistributedDataParallel` would need each network to be called through one `forward`, and would
+        average where these losses are sums. The parameters must have no gradients yet.
+        """
+        if self.size == 1:
+            loss.backward()
+            return loss.detach()
+        *waiting, last = _buckets([each for each in parameters if each.requires_grad][::-1])
+        started, ready = [], set[Tensor]()
+
+        def arrived(parameter: Tensor) -> None:
+            ready.add(parameter)
+            while waiting and ready.issuperset(waiting[0]):  # in order, as every worker must start them alike
+                started.append(_Exchange(waiting.pop(0), loss.new_empty(0)))
+
+        with ExitStack() as hooks:
+            for parameter in (each for bucket in waiting for each in bucket):
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(arrived))
+            loss.backward()
+        started += [_Exchange(bucket, loss.new_empty(0)) for bucket in waiting]
+        total = self.all_reduce(last, loss.unsqueeze(0))[0]
+        for exchange in started:
+            exchange.finish()
+        return total
 
     def all_gather(self, local: Tensor, rows: int) -> Tensor:
         """The inverse of `scatter`: every worker gets all the rows, with no gradient."""
@@ -62,6 +91,36 @@ class WorkerGroup:
     def barrier(self) -> None:
         if self.size > 1:
             dist.barrier()
+
+
+class _Exchange:
+    """An all-reduce under way, of some parameters' gradients and of `values` [N]."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], values: Tensor) -> None:
+        self._learning = [parameter for parameter in parameters if parameter.grad is not None]
+        pieces = [*(each.grad.flatten() for each in self._learning if each.grad is not None), values]
+        self._flat, self._sizes = torch.cat(pieces), [len(piece) for piece in pieces]
+        self._work: Any = dist.all_reduce(self._flat, async_op=True)
+
+    def finish(self) -> Tensor:
+        """Sets the gradients to their sums, and returns that of the values."""
+        self._work.wait()
+        *gradients, values = self._flat.split(self._sizes)
+        for parameter, gradient in zip(self._learning, gradients, strict=True):
+            parameter.grad = gradient.view_as(parameter)
+        return values
+
+
+def _buckets(parameters: list[nn.Parameter]) -> list[list[nn.Parameter]]:
+    buckets: list[list[nn.Parameter]] = [[]]
+    size = 0
+    for parameter in parameters:
+        if size >= BUCKET_BYTES:
+            buckets.append([])
+            size = 0
+        buckets[-1].append(parameter)
+        size += parameter.nbytes
+    return buckets
 
 
 class Draws:

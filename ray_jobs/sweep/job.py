@@ -11,6 +11,7 @@ from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import DivergedError, NloError, RunFailedError
 from nlo_core.events import Event, Finished, Listener, Notice, Started, ignore
 from nlo_core.pipeline.builder import Builder
+from nlo_core.pipeline.memory import scoring_bytes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner, Runner
@@ -43,7 +44,10 @@ def run_sweep(
                 shared = () if sweep.target.is_baseline else ("encoder", "draft", "decoder", "corrector")
                 networks = [stage for each in plans for stage in each.networks() if stage.name in shared]
                 capacity = cluster.enter_context(pipeline.on_cluster(plan, networks, to.address, show))
-                layout, concurrent = capacity.for_trials(request.concurrent, request.gpus_per_trial, sweep.wanted)
+                memory = scoring_bytes(plan, sweep.space.objective.samples)
+                layout, concurrent = capacity.for_trials(
+                    request.concurrent, request.gpus_per_trial, sweep.wanted, memory
+                )
                 show(Notice(f"  trials: {concurrent} at a time, each on {layout}"))
                 to.check_shared(plan)
                 runner = on_ray = pipeline.ray_runner(capacity, show)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from nlo_core.pipeline.memory import scoring_bytes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import Runner
 from nlo_core.pipeline.stage import Stage
@@ -39,7 +40,7 @@ def conclude(plan: Plan, stage: Stage, best: int, journal: Journal, runner: Runn
 
 
 def _run(plan: Plan, objective: Objective, runner: Runner, tasks: Sequence[Callable[[TrialScorer], Any]]) -> list[Any]:
-    return runner.map_with(partial(TrialScorer, plan, objective), tasks)
+    return runner.map_with(partial(TrialScorer, plan, objective), tasks, scoring_bytes(plan, objective.samples))
 
 
 def _variant(settings: Flat, plan: Plan, scorer: TrialScorer) -> Variant:

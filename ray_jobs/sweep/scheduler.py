@@ -2,15 +2,18 @@
 
 Everything is decided from the journal, and Ray Tune's own pickled state is thrown away. So a sweep resumes on any
 storage, on another cluster and under a later Ray.
+
+That is also why Tune's `ASHAScheduler` is not used. It learns only from live trials, so after a resume it would have
+forgotten the scores that a new trial must beat. Nor can it spare the starting settings, or ignore a trial that is under
+the floor on BLEU. `survives` is its rule, and a test holds the two together.
 """
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ray.tune.schedulers import ASHAScheduler
+import numpy as np
 
 from nlo_core.errors import RunFailedError
 from nlo_core.events import Advanced, Listener, Notice
@@ -20,17 +23,16 @@ from tune_spaces import ranking
 from tune_spaces.journal import Rung, State, Trial
 
 
+def survives(rppl: float, earlier: Sequence[float], factor: int) -> bool:
+    """ASHA: a trial goes on if it is among the best one in `factor` of those that reached its rung before it."""
+    return not earlier or rppl <= float(np.quantile(earlier, 1 / factor))
+
+
 class TrialScheduler:
     def __init__(self, sweep: SweepState, listener: Listener, log: Callable[[Trial], None]) -> None:
         self._sweep, self._journal, self._listener, self._log = sweep, sweep.journal, listener, log
         self._resumed = deque(sweep.to_resume())
         self._failures = Counter[int]()
-        rungs, factor = sweep.rungs, sweep.space.halving.factor
-        self._asha = ASHAScheduler("steps", "rppl", "min", rungs[-1], rungs[0], factor)
-        for trial in self._journal.trials:
-            if trial.state != "low BLEU":
-                for rung in trial.rungs[: -1 if trial.state == "collapsed" else None]:
-                    self._survives(trial, rung)
         self._advance()
 
     def next_trial(self) -> Trial | None:
@@ -77,11 +79,14 @@ class TrialScheduler:
         return "unfinished" if self._survives(trial, rung) or trial.settings == self._sweep.start else "stopped"
 
     def _survives(self, trial: Trial, rung: Rung) -> bool:
-        # ASHA knows a trial by its id alone. Tune's ids change when a sweep is resumed, and numbers do not.
-        known: Any = SimpleNamespace(trial_id=trial.number)
-        controller: Any = None
-        self._asha.on_trial_add(controller, known)
-        return self._asha.on_trial_result(controller, known, rung.model_dump()) == ASHAScheduler.CONTINUE
+        earlier = [
+            each.rppl
+            for other in self._journal.trials
+            if other is not trial and other.state != "low BLEU"
+            for each in other.rungs[: -1 if other.state == "collapsed" else None]
+            if each.steps == rung.steps
+        ]
+        return survives(rung.rppl, earlier, self._sweep.space.halving.factor)
 
     def _out_of_time(self) -> bool:
         """Never before there is a model to end with."""

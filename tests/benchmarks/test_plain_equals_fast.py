@@ -2,12 +2,14 @@
 
 import pytest
 import torch
-from harness import gru_decoder
+from harness import demo_lines, gru_decoder
+from tiny_models import save_tiny
 from torch.testing import assert_close
 
-from benchmarks.speed import plain
+from benchmarks.speed import plain, pretrained
 from benchmarks.speed.timing import TIMES, Row
 from nlo_core.corpus.tokenisers import END, START
+from nlo_core.decoders.pretrained import PretrainedDecoder, PretrainedShape
 from nlo_core.generation.beam import beam_search
 from nlo_core.generation.sampling import sample_tokens
 from nlo_core.generation.strategy import Strategy
@@ -83,3 +85,18 @@ def test_samples_agree_in_distribution(decoder):
 def test_a_row_says_when_it_misses_its_target(value, target, at_most, missed):
     row = Row("work", "", value, TIMES, target, at_most)
     assert row.missed == ("missed" in str(row)) == missed
+
+
+def test_a_pretrained_decoders_loss_and_greedy_sentences_are_the_librarys(tmp_path):
+    decoder = PretrainedDecoder(save_tiny(tmp_path, "gpt2"), PretrainedShape(8, 4), "--decoder")
+    torch.nn.init.normal_(decoder.projection.weight, std=3)
+    ids, vectors = decoder.tokeniser.encode(demo_lines(5)), torch.randn(5, 4)
+    tokens = torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, ids)], batch_first=True, padding_value=END)
+    batch = vectors, tokens, torch.tensor([*map(len, ids)])
+    fast, slow = decoder.loss(*batch) / batch[2].sum(), pretrained.plain_loss(decoder, *batch)
+    assert_close(fast, slow)
+    assert_close(*(torch.autograd.grad(loss, decoder.projection.weight) for loss in (fast, slow)))
+    with torch.no_grad():
+        greedy = decoder.tokeniser.decode(sample_tokens(decoder, vectors, Strategy(), torch.zeros(5, 8)))
+    assert greedy == pretrained.plain_generate(decoder, vectors, do_sample=False)
+    assert len(set(greedy)) > 1

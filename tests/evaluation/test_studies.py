@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 import torch
 from harness import build_through, builder_for, demo_lines
@@ -11,13 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nlo_core import NloError, OutlineModel
-from nlo_core.corpus.shards import read_shard, shard_names
-from nlo_core.evaluation.search import search_training
+from nlo_core.corpus.shards import read_shard, shard_names, training_groups
+from nlo_core.evaluation.search import NearestSearch, Search, nearest_of
 from nlo_core.metrics import nli
 from nlo_core.metrics.classifier import Classifier
 from nlo_core.metrics.curves import rppl_at
 from nlo_core.metrics.intervals import wilson
-from nlo_core.pipeline.runner import LocalRunner
 
 JUDGE = "cross-encoder/nli-MiniLM2-L6-H768"
 
@@ -49,8 +47,8 @@ def test_the_search_over_shards_finds_the_nearest_training_sentence(corpus, run)
     known = [text for name in shard_names(folder, "train") for text in read_shard(folder / name)["text"].to_pylist()]
     asked = [known[-1], *demo_lines(20, seed=9)]
     centre = model.encode(known).mean(0)
-    folders = folder, plan.vectors.folder, plan.evaluation.folder
-    _, nearest = search_training(*folders, np.empty(0, np.uint64), model.encode(asked), centre, LocalRunner("cpu").map)
+    search = NearestSearch(folder, plan.vectors.folder, [Search(model.encode(asked), centre)], torch.device("cpu"))
+    (nearest,) = nearest_of(map(search, training_groups(folder)))
     first, second = (torch.from_numpy(model.encode(texts) - centre) for texts in (asked, known))
     plain = 1 - torch.cosine_similarity(first.unsqueeze(1), second, dim=2)
     assert nearest.distances == pytest.approx(plain.min(1).values.numpy(), abs=2e-3)

@@ -16,9 +16,13 @@ from harness import (
     objective_of,
     train_here,
 )
+from tiny_models import save_tiny
 from torch.testing import assert_close
 
 from nlo_core import OutlineModel
+from nlo_core.corpus.shards import shard_names
+from nlo_core.evaluation.search import NearestSearch, Search
+from nlo_core.training import batching
 from nlo_core.training.prefetch import prefetched
 from nlo_core.training.workers import WorkerGroup
 
@@ -87,3 +91,29 @@ def test_steering_baselines_and_interpolation_work_on_a_gpu(pairs, tmp_path):
         samples = (model.sample(50, seed=0, system=system, **how) for model in (gpu, cpu))
         assert sum(left == right for left, right in zip(*samples, strict=True)) >= 40
     assert gpu.interpolate(first, second)[0] == gpu.decode(gpu.encode([first]))[0]
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm", "transformer", "gpt2", "llama"])
+def test_every_decoder_trains_and_searches_on_a_gpu(corpus, tmp_path, kind):
+    changes = {"decoder.lexical": True, "decoder.keep_bleu": 0.65, "augmentation.copies": 0.5, "decoder.name": kind}
+    changes |= {"corrector.enabled": True, "corrector.steps": 5}
+    if kind in ("gpt2", "llama"):
+        changes |= {
+            "decoder.name": save_tiny(tmp_path / kind, kind),
+            "decoder.lora_rank": 2 if kind == "llama" else None,
+        }
+    train_here(corpus, tmp_path / "run", changes, device=GPU.device.type)
+    gpu, cpu = (OutlineModel.load(tmp_path / "run", device=device) for device in (GPU.device.type, "cpu"))
+    vectors = cpu.encode(demo_lines(30))
+    assert sum(left == right for left, right in zip(gpu.decode(vectors), cpu.decode(vectors), strict=True)) >= 24
+    assert len(gpu.decode(vectors, candidates=5, seed=0)) == len(gpu.sample(30, seed=0)) == 30
+
+
+def test_cached_vectors_reach_the_gpu_and_are_searched_there(plan, monkeypatch):
+    monkeypatch.setattr(batching, "WINDOW_ROWS", 100)
+    plain = next(batching.Shards("train", vectors=plan.vectors.folder).batches(8, 0)).vectors
+    monkeypatch.setattr(batching, "CACHED_FROM_BYTES", 0)
+    cached = next(prefetched(batching.Shards("train", vectors=plan.vectors.folder).batches(8, 0), GPU.device)).vectors
+    assert GPU.to_device(cached).cpu().equal(plain)
+    search = NearestSearch(plan.corpus.folder, plan.vectors.folder, [Search(plain.numpy())], GPU.device)
+    assert search(shard_names(plan.corpus.folder, "train"))[0].distances.max() < 1e-3

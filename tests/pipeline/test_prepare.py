@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from harness import build_through, builder_for, demo_lines, write_lines
 from hypothesis import given
@@ -68,11 +69,11 @@ def test_a_split_with_nothing_in_it_is_refused(corpus, tmp_path):
 
 def test_what_is_held_out_of_a_large_corpus_is_capped():
     splitter = Splitter.of(CorpusSettings(max_valid=100, max_reference=1000), 20_000, {})
-    splits = [splitter.split(identity(str(number))) for number in range(20_000)]
+    splits = splitter.split(np.array([identity(str(number)) for number in range(20_000)], np.uint64)).tolist()
     assert (splits.count("valid"), splits.count("reference")) == pytest.approx((100, 1000), rel=0.25)
 
 
 @given(st.integers(0, 2**64 - 1), st.floats(0, 0.45), st.floats(0, 0.45))
 def test_resizing_the_validation_split_leaves_the_reference_alone(position, before, after):
-    in_reference = [Splitter(share, 0.45).split(position) == "reference" for share in (before, after)]
+    in_reference = [Splitter(share, 0.45).split(np.uint64(position)) == "reference" for share in (before, after)]
     assert in_reference[0] == in_reference[1]

@@ -8,7 +8,8 @@ from harness import build_through, builder_for, write_lines
 
 from nlo_core.corpus.shards import read_shard, shard_names
 from nlo_core.events import Started
-from nlo_core.pipeline import encode, prepare
+from nlo_core.pipeline import prepare
+from nlo_core.pipeline.pieces import PieceFiles
 
 AFTER_VECTORS = {"transform", "decoder", "gan", "gaussian", "evaluation"}
 AFTER_TOKENS = {"encoder", "vectors"} | AFTER_VECTORS
@@ -67,15 +68,15 @@ def test_nothing_is_reused_from_an_input_that_came_out_differently(corpus, run):
 
 def test_encoding_resumes_with_every_row_once(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(prepare, "SHARD_ROWS", 200)
-    builder, encoded, encode_shard = builder_for(corpus, tmp_path), [], encode.ShardEncoder.__call__
+    builder, encoded, encode_shard = builder_for(corpus, tmp_path), [], PieceFiles.write
 
-    def stop_at_the_third(self, piece):
+    def stop_at_the_third(self, piece, vectors):
         encoded.append(piece.shard)
         if len(encoded) == 3:
             raise KeyboardInterrupt
-        encode_shard(self, piece)
+        encode_shard(self, piece, vectors)
 
-    monkeypatch.setattr(encode.ShardEncoder, "__call__", stop_at_the_third)
+    monkeypatch.setattr(PieceFiles, "write", stop_at_the_third)
     with pytest.raises(KeyboardInterrupt):
         build_through(builder, "vectors")
     plan = build_through(builder, "vectors")

@@ -136,7 +136,7 @@ def test_a_cluster_that_makes_no_room_is_an_error_after_the_wait(site, corpus, t
     options = [*flags({"compute.wait_seconds": 6}), "--workers", 3, "--address", site.cluster.address]
     outcome = run_nlo("train", corpus, "--out", tmp_path, *options, env=site.cluster.environment)
     outcome.refused("3 workers with 1 GPU each within 6 s")
-    assert "s more for room for 3 workers with 1 GPU each. The cluster has 2 CPUs and 2 GPUs." in outcome.err
+    assert "s more for room for 3 workers with 1 GPU each. The cluster has 2 CPUs and 2 GPUs, with" in outcome.err
 
 
 def test_another_version_of_ray_than_the_clusters_is_one_message(site, corpus, tmp_path):

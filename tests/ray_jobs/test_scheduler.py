@@ -1,15 +1,19 @@
 """Which trials go on and how they rank, given their scores. No Ray is started."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 from harness import builder_for
+from hypothesis import given
+from hypothesis import strategies as st
+from ray.tune.schedulers import ASHAScheduler
 
 from nlo_core.errors import RunFailedError
 from nlo_core.events import ignore
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
-from ray_jobs.sweep.scheduler import TrialScheduler
+from ray_jobs.sweep.scheduler import TrialScheduler, survives
 from ray_jobs.sweep.state import SweepRequest, SweepState
 from tune_spaces import ranking
 from tune_spaces.journal import Conclusion, Variant
@@ -99,3 +103,12 @@ def test_a_full_disk_ends_the_sweep(open_sweep):
     _, scheduler = open_sweep(trials=1)
     with pytest.raises(RunFailedError, match="disk is full"):
         scheduler.goes_on(scheduler.next_trial().number, {"halt": "The disk is full."})
+
+
+@given(st.lists(st.floats(1, 1000), max_size=12, unique_by=round), st.integers(2, 4))
+def test_the_rule_is_that_of_tunes_asha(scores, factor):
+    asha = ASHAScheduler("steps", "rppl", "min", 10 * factor, 10, factor)
+    for number, rppl in enumerate(scores):
+        asha.on_trial_add(None, trial := SimpleNamespace(trial_id=number))
+        theirs = asha.on_trial_result(None, trial, {"steps": 10, "rppl": rppl}) == asha.CONTINUE
+        assert survives(rppl, scores[:number], factor) == theirs

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from nlo_core.corpus import shards
 from nlo_core.corpus.tokenisers import END
 from nlo_core.storage.location import Location
-from nlo_core.training import batching
+from nlo_core.training import batching, vector_cache
 from nlo_core.training.batching import Shards, Window
+from nlo_core.training.workers import WorkerGroup
 
 
 @pytest.fixture
@@ -58,3 +59,37 @@ def test_no_batch_is_empty_however_uneven_the_lengths(lengths, size):
     assert len(batches) == count
     assert all(len(batch) for batch in batches)
     assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(batching, "CACHED_FROM_BYTES", 0)
+    monkeypatch.setenv("NLO_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache/vectors"
+
+
+def test_workers_shares_from_the_cache_make_up_the_same_global_batch(data, tmp_path, request, monkeypatch):
+    whole, cache = ids_of(data.batches(16, seed=0), 100), request.getfixturevalue("cache")
+    for rank in range(3):
+        cached = Shards("train", tokens=Location.parse(tmp_path), vectors=Location.parse(tmp_path))
+        own = ids_of(cached.batches(16, 0, share=WorkerGroup(rank, 3).local_rows), 100)
+        assert own == [rows[rank::3] for rows in whole]
+        monkeypatch.setattr(vector_cache, "read_shard", lambda *_: pytest.fail("it decoded a row group again"))
+    assert sum(file.stat().st_size for file in cache.iterdir()) == 700 * 2
+
+
+def test_the_cache_keeps_to_its_limit_and_outlives_damage_and_rewritten_shards(data, cache, tmp_path, monkeypatch):
+    def epoch():
+        return sorted(row for batch in data.scan(700) for row in batch.vectors[:, 0].tolist())
+
+    monkeypatch.setenv("NLO_CACHE_GB", "1e-6")
+    assert epoch() == list(range(700))
+    assert 0 < sum(file.stat().st_size for file in cache.iterdir()) <= 1000
+    for file in cache.iterdir():
+        file.write_bytes(file.read_bytes()[:-2])
+    assert epoch() == list(range(700))
+    for name in shards.shard_names(folder := Location.parse(tmp_path), "train"):
+        table = shards.read_shard(folder / name)
+        ones = shards.vector_column(np.ones((len(table), 1)))
+        shards.write_shard(folder / name, table.drop_columns("vector").append_column("vector", ones))
+    assert epoch() == [1] * 700

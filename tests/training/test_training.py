@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from nlo_core.errors import RunFailedError
 from nlo_core.events import Notice
 from nlo_core.networks import reconstruction
 from nlo_core.settings.run import DecoderSettings
+from nlo_core.training import checkpoints, workers
 from nlo_core.training.checkpoints import Checkpoints
 from nlo_core.training.workers import WorkerGroup
 
@@ -30,6 +32,7 @@ def notices(events):
 def as_worker(rank, plans, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     dist.init_process_group("gloo", store=dist.FileStore(str(folder / "meet"), 2), rank=rank, world_size=2)
+    workers.BUCKET_BYTES = 2000  # so that each network has several
     for number, plan in enumerate(plans):
         save_file(first_gradients(plan, WorkerGroup(rank, 2)), folder / f"{number}-{rank}.safetensors")
     dist.destroy_process_group()
@@ -57,15 +60,17 @@ def test_a_resumed_run_equals_an_unbroken_one(pairs, everything, tmp_path, monke
     changes = EVERYTHING | {f"{name}.steps": 110, f"{name}.batch_size": 8, "compute.checkpoint_seconds": 0}
     shutil.copytree(run / "stages", run / "unbroken")
     unbroken = build_through(builder_for(corpus, run / "unbroken", changes), name)
-    builder, save = builder_for(corpus, run / "stages", changes, listener=events.append), Checkpoints.save
+    builder, save = builder_for(corpus, run / "stages", changes, listener=events.append), Checkpoints.snapshot
 
     def save_and_stop(checkpoints, step, *state):
-        save(checkpoints, step, *state)
+        write = save(checkpoints, step, *state)
         if step == 75:
+            write()
             raise KeyboardInterrupt
+        return write
 
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "save", save_and_stop)
+        patch.setattr(Checkpoints, "snapshot", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
             build_through(builder, name)
     stage = builder.plan.stages[name]
@@ -118,3 +123,28 @@ def test_the_length_of_training_follows_the_corpus_within_bounds():
     settings = DecoderSettings(epochs=10, min_steps=700, max_steps=5000, batch_size=128)
     assert [settings.batch_for(rows) for rows in (100, 2048, 10**7)] == [16, 32, 128]
     assert [settings.steps_for(rows) for rows in (100, 12_800, 10**7)] == [700, 1000, 5000]
+
+
+def test_training_goes_on_while_a_checkpoint_is_written_and_the_copy_stays_as_it_was(corpus, run, monkeypatch):
+    changes = {"decoder.steps": 60, "compute.checkpoint_seconds": 0}
+    moved_on, written, at_25, step, save = threading.Event(), [], {}, Denoising.step, checkpoints.save
+
+    def watched_step(objective, number, batch):
+        losses = step(objective, number, batch)
+        if number == 25:
+            at_25.update({f"network/{name}": each.clone() for name, each in objective.networks.state_dict().items()})
+        if number == 30:
+            moved_on.set()
+        return losses
+
+    def slow_save(tensors):
+        assert moved_on.wait(60)
+        written.append(tensors)
+        return save(tensors)
+
+    builder = builder_for(corpus, run / "stages", changes | {"decoder.decay_share": 0.1, "decoder.clip": 2})
+    build_through(builder, "gaussian")
+    monkeypatch.setattr(Denoising, "step", watched_step)
+    monkeypatch.setattr(checkpoints, "save", slow_save)
+    builder.build(builder.plan.decoder)
+    assert_close({name: written[0][name] for name in at_25}, at_25, atol=0, rtol=0)

@@ -50,7 +50,8 @@ def by_turn(file: File, table: Table, options: ReadOptions) -> Table:
     note = [f"{file.shown} has turns by {' and '.join(kept)}. Keep one with --role."] * (len(kept) > 1)
     head = [turn for row in table.head for turn in spread(row)]
     described = f"{table.format}, turns by {' and '.join(kept)}"
-    return replace(table, format=described, names=names, head=head, rows=rows, warnings=table.warnings + note)
+    warnings = table.warnings + note
+    return replace(table, format=described, names=names, head=head, rows=rows, warnings=warnings, strings={})
 
 
 def _first(turn: dict[str, Any], keys: tuple[str, ...]) -> Any:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import IO
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from nlo_core.corpus.reading.table import HEAD_ROWS, Row, Table, key
 
 ARROW = (".arrow", ".feather")
+_STRINGS = (pa.string(), pa.large_string())
 
 
 def read_parquet(stream: IO[bytes]) -> Table:
@@ -29,9 +31,15 @@ def read_parquet(stream: IO[bytes]) -> Table:
             yield from enumerate(table.rename_columns([key(name) for name in names]).to_pylist(), number + 1)
             number += len(batch)
 
+    def strings(name: str) -> Iterator[pa.Array]:
+        for batch in parquet.iter_batches(8 * HEAD_ROWS, columns=[fields[name]], use_threads=False):
+            yield _flat(pa.Table.from_batches([batch]))[name].combine_chunks()
+
+    flat = _flat(parquet.schema_arrow.empty_table()).schema
+    texts = {key(each.name): partial(strings, each.name) for each in flat if each.type in _STRINGS}
     everything = rows([key(name) for name in fields])
     head = [row for _, (_, row) in zip(range(HEAD_ROWS), everything, strict=False)]
-    return Table("Parquet", list(fields), head, rows, "Row", _hub_classes(parquet.schema_arrow))
+    return Table("Parquet", list(fields), head, rows, "Row", _hub_classes(parquet.schema_arrow), strings=texts)
 
 
 def read_arrow(stream: IO[bytes]) -> Table:

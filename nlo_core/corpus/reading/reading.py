@@ -2,9 +2,13 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from nlo_core.corpus.reading import annotated, markup, prose
 from nlo_core.corpus.reading.chats import by_turn
@@ -16,10 +20,12 @@ from nlo_core.corpus.reading.labels import spell
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.parquet import ARROW, read_arrow, read_parquet
 from nlo_core.corpus.reading.sheets import SHEETS, read_sheet
-from nlo_core.corpus.reading.table import Row, Table, key
+from nlo_core.corpus.reading.table import HEAD_ROWS, Row, Table, key
 from nlo_core.corpus.text import clean, without_colours
+from nlo_core.corpus.text_arrays import clean_all
 
 _HEAD_LINES, _HEAD_CHARACTERS = 5000, 500_000
+_BATCH_ROWS, _BATCH_CHARACTERS = 8192, 4_000_000
 _NO_CONSENSUS = {"-": "", "-1": ""}
 """How SNLI and its like mark a pair that has no label."""
 
@@ -32,9 +38,17 @@ class Record(NamedTuple):
     """Where sentences follow one another, a number that those of one document share."""
 
 
+BATCH = pa.schema(
+    dict.fromkeys(("text", "label", "given"), pa.string()) | dict.fromkeys(("document", "position"), pa.int64())
+)
+"""The fields of `Record`, and a sentence's position in its document."""
+Parsed = Iterator[Record | pa.Array]
+"""A reader yields records, or else arrays of cleaned sentences that have nothing but the file's label."""
+
+
 @dataclass
 class Reading:
-    """One pass over a file. What it finds is filled in as `records` goes."""
+    """One pass over a file. What it finds is filled in as `batches` goes."""
 
     file: File
     options: ReadOptions
@@ -49,15 +63,29 @@ class Reading:
 
     warnings: list[str] = field(default_factory=list)
 
-    def records(self) -> Iterator[Record]:
-        """Cleaned, and never empty."""
-        for record in self._parse():
-            if record.text:
-                yield record
-            else:
-                self.dropped["empty"] += 1
+    def batches(self) -> Iterator[pa.Table]:
+        """Of `BATCH`. Their sentences are cleaned, and never empty."""
+        for are_records, parsed in itertools.groupby(self._parse(), lambda item: isinstance(item, Record)):
+            tables = self._from_records if are_records else partial(map, self._from_array)
+            yield from filter(len, tables(parsed))
 
-    def _parse(self) -> Iterator[Record]:
+    def _from_array(self, texts: pa.Array) -> pa.Table:
+        kept = texts.filter(pc.not_equal(texts, ""))
+        self.dropped["empty"] += len(texts) - len(kept)
+        labels = pa.repeat(pa.scalar(self.label, pa.string()), len(kept))
+        return pa.table([kept, labels, *(pa.nulls(len(kept), kind) for kind in BATCH.types[2:])], schema=BATCH)
+
+    def _from_records(self, records: Iterable[Record]) -> Iterator[pa.Table]:
+        def counted(record: Record) -> bool:
+            self.dropped["empty"] += not record.text
+            return bool(record.text)
+
+        documents = itertools.groupby(filter(counted, records), lambda record: record.document)
+        rows = ((*record, None if at is None else place) for at, own in documents for place, record in enumerate(own))
+        while batch := list(itertools.islice(rows, HEAD_ROWS)):
+            yield pa.table([list(column) for column in zip(*batch, strict=True)], schema=BATCH)
+
+    def _parse(self) -> Parsed:
         file, suffix = self.file, self.file.suffix
         if suffix in SHEETS:
             yield from self._from_table(read_sheet(file, self.options))
@@ -71,6 +99,7 @@ class Reading:
             file.lines(encoding, MAX_DOCUMENT_CHARACTERS) if suffix == ".json" else file.lines(encoding)
         )
         by_line, latest = suffix in (".jsonl", ".ndjson"), self.options.version > 1
+        raw = lines
         if latest:
             head, lines = [*map(without_colours, head)], map(without_colours, lines)
         if is_json_lines(head) or (by_line and not "".join(head).lstrip().startswith("[")):
@@ -91,8 +120,23 @@ class Reading:
                 yield Record(clean(text), self.label, None, document)
         elif latest and has_tab_columns(head):
             yield from self._from_table(read_delimited(file, lines, self.options, "\t"))
-        else:
+        elif self.options.prose:
             yield from self._from_lines(head, lines)
+        else:
+            yield from self._from_plain_lines(head, raw)
+
+    def _from_plain_lines(self, head: list[str], lines: Iterator[str]) -> Parsed:
+        moses = markup.is_moses(head)
+        self.format = "Moses-escaped text" if moses else self.format
+        size = min(_BATCH_ROWS, 1 + _BATCH_CHARACTERS * len(head) // (1 + sum(map(len, head))))
+        batches = iter(lambda: list(itertools.islice(lines, size)), [])
+        return self._cleaned((pa.array(batch, pa.string()) for batch in batches), markup.unescape if moses else str)
+
+    def _cleaned(self, batches: Iterable[pa.Array], unescape: Callable[[str], str] = str) -> Parsed:
+        plain = without_colours if self.options.version > 1 else str
+        for texts in batches:
+            self.rows += len(texts)
+            yield clean_all(texts, lambda text: clean(unescape(plain(text))))
 
     def _from_lines(self, head: list[str], lines: Iterable[str]) -> Iterator[Record]:
         def counted(lines: Iterable[str]) -> Iterator[str]:
@@ -107,7 +151,7 @@ class Reading:
         self.format = "prose"
         return (Record(text, self.label, None, 0) for text in prose.sentences(counted(lines), head))
 
-    def _from_table(self, table: Table) -> Iterator[Record]:
+    def _from_table(self, table: Table) -> Parsed:
         table = by_turn(self.file, table, self.options) if self.options.version > 1 else table
         self.format, self.warnings = table.format, table.warnings
         if not table.head:
@@ -117,6 +161,9 @@ class Reading:
         self.columns = {"found": table.names} | {role: [n for n in names if n] for role, names in roles.items()}
         texts, labels, givens = ([key(name) for name in self.columns[role]] for role in roles)
         classes = (_NO_CONSENSUS if chosen.pair else {}) | dict(table.classes.get(labels[0], {}) if labels else {})
+        if len(texts) == 1 and texts[0] in table.strings and not (labels or givens or self.options.prose):
+            yield from self._cleaned(table.strings[texts[0]]())
+            return
 
         for number, row in table.rows([*texts, *labels, *givens]):
             self.rows += 1

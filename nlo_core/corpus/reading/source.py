@@ -1,11 +1,12 @@
 """A corpus as the user names it: any number of files, read as one stream of sentences."""
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
+
+import pyarrow as pa
 
 from nlo_core.corpus import demo
 from nlo_core.corpus.reading import prose
@@ -14,8 +15,8 @@ from nlo_core.corpus.reading.doubts import doubt_about, kind_of
 from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.reading.labels import MAX_LABELS, file_labels
 from nlo_core.corpus.reading.options import ReadOptions
-from nlo_core.corpus.reading.reading import Reading, Record
-from nlo_core.corpus.splits import too_long
+from nlo_core.corpus.reading.reading import Parsed, Reading, Record
+from nlo_core.corpus.splits import too_long_rows
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice, ignore
 from nlo_core.settings.run import CorpusSettings
@@ -36,7 +37,7 @@ _PROSE_SAMPLE = 1000
 
 
 class _Demo(Reading):
-    def records(self) -> Iterator[Record]:
+    def _parse(self) -> Parsed:
         self.format = "built in, synthetic"
         for text, label in demo.corpus():
             self.rows += 1
@@ -53,7 +54,8 @@ class Source:
         self.readings: list[Reading] = []
         """Of the latest pass."""
         self._labels: set[str | None] = {None}
-        self._warned = {"prose"} if self.options.prose else set()
+        self.warnings: dict[str, str] = {}
+        """Those given so far, by topic."""
         self._kinds: dict[str, str] = {}
 
     def __str__(self) -> str:
@@ -87,65 +89,68 @@ class Source:
         return self.readings
 
     def read(self, reading: Reading) -> Iterator[Record]:
-        records = reading.records()
-        head = list(itertools.islice(records, _PROSE_SAMPLE))
-        self._warn_of_content(reading, [record.text for record in head])
-        for record in itertools.chain(head, records):
-            if record.label not in self._labels:
-                self._labels.add(record.label)
-                if len(self._labels) > MAX_LABELS + 1:
-                    raise NloError(
-                        f"With {reading.file.shown}, the corpus is over the limit of {MAX_LABELS:,} labels. Check "
-                        "that --label-column names a column of classes."
-                    )
-            yield record
+        for batch in self._checked(reading):
+            yield from map(Record, *(batch[name].to_pylist() for name in Record._fields))
+
+    def _checked(self, reading: Reading) -> Iterator[pa.Table]:
+        for number, batch in enumerate(reading.batches()):
+            if not number:
+                self._warn_of_content(reading, batch["text"][:_PROSE_SAMPLE].to_pylist())
+            self._labels.update(batch["label"].unique().to_pylist())
+            if len(self._labels) > MAX_LABELS + 1:
+                raise NloError(
+                    f"With {reading.file.shown}, the corpus is over the limit of {MAX_LABELS:,} labels. Check "
+                    "that --label-column names a column of classes."
+                )
+            yield batch
         for warning in reading.warnings:
-            self._warn("table", warning)
+            self.warn("table", warning)
 
     def _warn_of_content(self, reading: Reading, texts: list[str]) -> None:
         shown = reading.file.shown
-        if "prose" not in self._warned and prose.looks_like_prose(texts):
+        if not self.options.prose and "prose" not in self.warnings and prose.looks_like_prose(texts):
             advice = "Add --prose to cut it into sentences; without it, each line or cell is taken for one."
-            self._warn("prose", f"{shown} looks like running prose. {advice}")
+            self.warn("prose", f"{shown} looks like running prose. {advice}")
         if doubt := doubt_about(texts):
             advice = "That is read as part of the sentence. If it is not, save the file as CSV or TSV with a header."
-            self._warn("lines", f"The sentences of {shown} {doubt}. {advice}")
+            self.warn("lines", f"The sentences of {shown} {doubt}. {advice}")
         if kind := kind_of(reading.file, texts):
             self._kinds.setdefault(kind, shown)
         languages = sum(kind.startswith("sentences in") for kind in self._kinds)
         if languages > 1 or len({kind.split()[0] for kind in self._kinds}) > 1:
             held = ", and ".join(f"{name} holds {kind}" for kind, name in self._kinds.items())
-            self._warn(
+            self.warn(
                 "kinds", f"The files differ in kind: {held}. All are read as sentences, so name only those you mean."
             )
 
-    def _warn(self, topic: str, text: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
+    def warn(self, topic: str, text: str) -> None:
+        if topic not in self.warnings:
+            self.warnings[topic] = text
             self._listener(Notice(text, warning=True))
 
-    def positioned(self) -> Iterator[tuple[File, Record, int | None]]:
-        """Each record with its file, and its position if it is in a document. A corpus with none is an error."""
+    def batches(self) -> Iterator[tuple[File, pa.Table]]:
+        """Tables of `reading.BATCH`, each with its file. A corpus with none is an error."""
         empty = True
         for reading in self.begin():
-            for document, records in itertools.groupby(self.read(reading), lambda record: record.document):
+            for batch in self._checked(reading):
                 empty = False
-                for position, record in enumerate(records):
-                    yield reading.file, record, None if document is None else position
+                yield reading.file, batch
         if empty:
             raise self.empty_error()
 
     def sentences(self, limits: CorpusSettings | None = None) -> Iterator[str]:
+        return (text for texts in self.arrays(limits) for text in texts.to_pylist())
+
+    def arrays(self, limits: CorpusSettings | None = None) -> Iterator[pa.Array]:
         """For commands that have no other place to say what was left out. With no `limits`, none is too long."""
         lost = Counter[str]()
-        for _, record, _ in self.positioned():
-            if limits and too_long(record.text, limits, record.given):
-                lost["too_long"] += 1
-            else:
-                yield record.text
+        for _, batch in self.batches():
+            kept = batch.filter(~too_long_rows(batch, limits)) if limits else batch
+            lost["too_long"] += len(batch) - len(kept)
+            yield kept["text"].combine_chunks()
         # A text file's blank lines are no sentences, so they go unmentioned.
         lost = sum((reading.dropped for reading in self.readings if reading.columns), lost)
-        if lost:
+        if lost.total():
             self._listener(Notice(f"Left out of {self}: {describe_dropped(lost.items())}."))
 
     def require_columns(self) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+import pyarrow as pa
+
 from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.text import clean
 from nlo_core.errors import NloError
@@ -37,6 +39,8 @@ class Table:
     """The column that this format always has its labels in."""
     warnings: list[str] = field(default_factory=list)
     """What the user should know of it. Reading its rows may add more."""
+    strings: Mapping[str, Callable[[], Iterator[pa.Array]]] = field(default_factory=dict)
+    """By `key`, the columns of text that can be read in batches, with no need of `rows`."""
 
     @classmethod
     def of(cls, format: str, names: list[str], rows: Iterable[tuple[int, Row | None]], unit: str = "Line") -> Self:

@@ -7,9 +7,9 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 from tokenize import TokenError
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -21,26 +21,43 @@ from nlo_core.corpus.reading.vector_files import TENSORS, TEXT, read_tensors, te
 from nlo_core.errors import NloError
 from nlo_core.settings.table import one_of
 from nlo_core.storage.location import Location
+from nlo_core.storage.memo import memoised
 
 MAX_WIDTH = 16_384
 _ROWS_AT_ONCE = 4096
 _PANDAS_INDEX = "__index_level_"
 
 
-@dataclass(frozen=True)
+class Facts(NamedTuple):
+    rows: int
+    width: int
+    largest: float
+    """Of the values, without its sign."""
+    digest: str
+    """Of the values, so the same in any format."""
+
+
 class Vectors:
-    name: str
-    matrix: np.ndarray
-    """[rows, width], mapped from a disk, so it may be larger than memory."""
+    def __init__(self, name: str, matrix: np.ndarray | None = None, column: str | None = None) -> None:
+        """With no `matrix`, `name` is a file's address."""
+        self.name, self._given, self._column = name, matrix, column
 
     @classmethod
     def open(cls, address: str, column: str | None = None) -> Self:
-        """Reads the whole file once, so that a bad row is found before any work is done."""
-        file = Location.parse(address)
-        if not file.is_file():
+        """Reads a new or changed file once, so that a bad row is found before any work is done."""
+        if not (file := Location.parse(address)).is_file():
             raise NloError(f"There is no file of vectors at {address}.")
+        vectors = cls(address, column=column)
+        vectors.facts = Facts(*memoised([file], ("vectors", column), lambda: vectors.facts))
+        return vectors
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """[rows, width], mapped from a disk, so it may be larger than memory."""
+        if self._given is not None:
+            return self._given
         try:
-            matrix = _read(file, column)
+            matrix = _read(Location.parse(self.name), self._column)
         except (
             ValueError,
             EOFError,
@@ -50,42 +67,43 @@ class Vectors:
             SyntaxError,
             pa.ArrowException,
         ) as error:
-            raise NloError(f"Cannot read {address} as vectors: {str(error).rstrip('.')}.") from error
-        vectors = cls(address, matrix[None] if matrix.ndim == 1 else matrix)
-        vectors._check()
-        return vectors
+            raise NloError(f"Cannot read {self.name} as vectors: {str(error).rstrip('.')}.") from error
+        return matrix[None] if matrix.ndim == 1 else matrix
 
     def __len__(self) -> int:
-        return len(self.matrix)
+        return self.facts.rows
 
     @property
     def width(self) -> int:
-        return int(self.matrix.shape[1])
+        return self.facts.width
 
     def blocks(self) -> Iterator[np.ndarray]:
-        for start in range(0, len(self), _ROWS_AT_ONCE):
+        for start in range(0, len(self.matrix), _ROWS_AT_ONCE):
             with np.errstate(over="ignore"):
                 block = np.ascontiguousarray(self.matrix[start : start + _ROWS_AT_ONCE], np.float32)
             yield block
 
     def digest(self) -> str:
-        """Of the values, so the same in any format."""
-        digest = hashlib.sha256(str(self.matrix.shape).encode())
-        for block in self.blocks():
-            digest.update(block.tobytes())
-        return digest.hexdigest()
+        return self.facts.digest
 
-    def _check(self) -> None:
+    @cached_property
+    def facts(self) -> Facts:
+        """From one pass, which also refuses what is no matrix of vectors."""
         if self.matrix.dtype.kind not in "fiu":
             raise NloError(f"{self.name} holds {self.matrix.dtype.name}, and vectors must be numbers.")
         if self.matrix.ndim != 2 or not self.matrix.size:
             raise NloError(f"{self.name} has the shape {self.matrix.shape}. It must be (sentences, width), not empty.")
-        if self.width > MAX_WIDTH:
-            raise NloError(f"{self.name} is {self.width:,} wide, and the limit is {MAX_WIDTH:,}. Is it transposed?")
+        (rows, width), largest, digest = self.matrix.shape, 0.0, hashlib.sha256(str(self.matrix.shape).encode())
+        if width > MAX_WIDTH:
+            raise NloError(f"{self.name} is {width:,} wide, and the limit is {MAX_WIDTH:,}. Is it transposed?")
         for number, block in enumerate(self.blocks()):
-            if len(bad := np.flatnonzero(~np.isfinite(block).all(1))):
+            sizes = np.abs(block).max(1)
+            if len(bad := np.flatnonzero(~np.isfinite(sizes))):
                 row = number * _ROWS_AT_ONCE + int(bad[0])
                 raise NloError(f"Row {row:,} of {self.name}, counting from 0, has a missing or non-finite value.")
+            largest = max(largest, float(sizes.max()))
+            digest.update(block.data)
+        return Facts(rows, width, largest, digest.hexdigest())
 
 
 def _read(file: Location, column: str | None) -> np.ndarray:

@@ -4,7 +4,7 @@ import torch
 
 from nlo_core.evaluation.context import SHOWN, EvaluationContext
 from nlo_core.evaluation.reconstruction import HeldOut
-from nlo_core.generation.inversion import rank_candidates
+from nlo_core.generation.inversion import closest_sentences
 from nlo_core.generation.strategy import Strategy
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.training.component import Summary
@@ -16,5 +16,5 @@ def study_candidates(context: EvaluationContext) -> Summary:
     held_out = HeldOut.of(context.run, "reference", outlines.encoder)
     generator = torch.Generator().manual_seed(derive_seed(context.seed, "tokens"))
     targets = outlines.transform(torch.from_numpy(held_out.vectors))
-    outputs = [ranking[0] for ranking in rank_candidates(outlines, targets, count, Strategy(), generator)]
+    outputs = closest_sentences(outlines, targets, count, Strategy(), generator)
     return held_out.compare(outputs, outlines.encoder) | {"candidates": count, "examples": outputs[:SHOWN]}

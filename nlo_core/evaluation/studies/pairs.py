@@ -44,9 +44,10 @@ def study_pairs(system: str, context: EvaluationContext) -> Summary:
         "echoes": fmean(identity(text) == identity(given) for text, given in zip(written, givens, strict=True)),
         "examples": [pair | {"text": text} for pair, text in zip(pairs[:SHOWN], written, strict=False)],
     }
-    if context.settings.judge is None:
+    if context.judges.pairs is None:
         return row
-    verdicts = list(zip(labels, nli.judge(context.settings.judge, written, givens, context.device), strict=True))
+    with context.judges.pairs.as_local_folder() as judge:
+        verdicts = list(zip(labels, nli.judge(judge, written, givens, context.device), strict=True))
     accuracy = fmean(label == found for label, found in verdicts)
     each = {own: fmean(found == own for label, found in verdicts if label == own) for own in sorted(set(labels))}
     return row | {"accuracy": accuracy, "interval": wilson(accuracy, len(pairs)), "labels": each}

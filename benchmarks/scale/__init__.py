@@ -1,0 +1,1 @@
+"""Whether a hundred times the usual corpus costs only time."""

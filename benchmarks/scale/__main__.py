@@ -1,0 +1,100 @@
+"""Runs a generated corpus at two sizes as jobs, and times the loader. Exits with 1 if a target is missed.
+
+It needs Linux, an idle machine with two cores, and 12 GB of disk.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from benchmarks.scale.corpus import write_corpus
+from benchmarks.scale.job import SETTINGS, Job, Timed, private_cluster
+from benchmarks.scale.loader import feed
+from benchmarks.speed.timing import HEADER, TIMES, Row
+from benchmarks.speed.workload import Workload
+from nlo_core.events import ignore
+from nlo_core.pipeline.builder import Builder
+from nlo_core.storage.memo import FOLDER_VARIABLE
+
+_STAGES = {
+    "survey": "first reading",
+    "corpus": "split",
+    "tokens": "tokenise",
+    "encoder": "train the encoder",
+    "vectors": "encode",
+    "decoder": "train the decoder",
+    "gan": "train the GAN",
+    "evaluation": "evaluate",
+}
+_PREPARING, _ROLES, _SECONDS = ("corpus", "tokens"), ("driver", "worker"), "{:.0f} s"
+
+
+def measure(folder: Path, sentences: int) -> tuple[Job, Timed, dict[str, float]]:
+    job = Job(write_corpus(folder / f"corpus-{sentences}", sentences), folder / f"run-{sentences}")
+    reading, whole = job.submit("--dry-run"), job.submit()
+    peaks = whole.peaks | {("survey", "driver"): reading.peaks["survey", "driver"], ("survey", "worker"): 0}
+    return job, Timed(reading.seconds + whole.seconds, peaks), job.stage_seconds() | {"survey": reading.seconds}
+
+
+def prepare_with_one_worker(job: Job) -> float:
+    """The cluster's other CPUs are reserved meanwhile."""
+    from ray.util.placement_group import placement_group
+
+    from ray_jobs.capacity import Capacity, total
+    from ray_jobs.runner import RayRunner
+
+    placement_group([{"CPU": total("CPU") - 1}]).wait()
+    local = Workload([str(job.corpus)], job.out.with_name("alone"), torch.device("cpu")).builder(SETTINGS)
+    builder = Builder(local.plan, RayRunner(Capacity(local.plan.settings, can_grow=False), ignore), corpus=local.corpus)
+    began = time.monotonic()
+    for name in _PREPARING:
+        builder.build(local.plan.stages[name])
+    return time.monotonic() - began
+
+
+def jobs(folder: Path, size: int) -> Iterator[Row]:
+    """Prints the table of stages, and then yields the rows."""
+    (_, small, before), (job, large, after) = (measure(folder, each) for each in (size // 10, size))
+    print(f"| {size // 10:,} → {size:,} sentences | seconds | the driver, MB | the largest worker, MB |")
+    print("|---|--:|--:|--:|")
+    for stage, title in _STAGES.items():
+        peaks = [(small.peaks.get((stage, role), 0), large.peaks.get((stage, role), 0)) for role in _ROLES]
+        cells = (f"{low:,.0f} → {high:,.0f}" if high else "" for low, high in [(before[stage], after[stage]), *peaks])
+        print(f"| {title} | {' | '.join(cells)} |")
+    print(f"\n{HEADER}")
+    measured = f"{large.seconds:,.0f} against {small.seconds:,.0f} s"
+    yield Row("time, at ten times the sentences", measured, large.seconds / small.seconds, TIMES, 11, at_most=True)
+    for role in _ROLES:
+        low, high = (max(peak for (_, own), peak in run.peaks.items() if own == role) for run in (small, large))
+        measured = f"{high:,.0f} against {low:,.0f} MB"
+        yield Row(f"a {role}'s peak memory", measured, high / low, TIMES, 1.25, at_most=True)
+    for name, more in (("`--dry-run`", ["--dry-run"]), ("resuming", [])):
+        yield Row(f"{name}, as a job", "", job.submit(*more).seconds, _SECONDS, 30, at_most=True)
+    one, two = prepare_with_one_worker(job), sum(after[name] for name in _PREPARING)
+    yield Row(
+        "splitting and tokenising, two workers against one", f"{two:.0f} against {one:.0f} s", one / two, TIMES, 1.5
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
+    parser.add_argument("--sentences", type=int, default=12_000_000, help="the larger size; default: 12 million")
+    size, missed = parser.parse_args().sentences, False
+    with tempfile.TemporaryDirectory(prefix="nlo-scale-") as scratch:
+        os.environ[FOLDER_VARIABLE] = f"{scratch}/cache"
+        feeding = list(feed(Path(scratch) / "vectors", size // 12, torch.device("cpu")))
+        with private_cluster(Path(scratch) / "home"):
+            for row in [*jobs(Path(scratch), size), *feeding]:
+                print(row, flush=True)
+                missed |= row.missed
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The tables of the manual, and the runs that they are read from."""

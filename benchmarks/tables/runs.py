@@ -1,0 +1,74 @@
+"""The trained models that the tables share."""
+
+from pathlib import Path
+
+from benchmarks.tables.workspace import Run, Workspace
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SNLI = "snli/sentences.txt"
+_FEW_ROWS = ("evaluation.samples=2000", "evaluation.temperatures=[0.7,1.0]", "evaluation.reconstructions=500")
+_NO_STUDIES = ("evaluation.interpolations=0", "evaluation.neighbours=0")
+BRIEF_EVALUATION = (*_FEW_ROWS, *_NO_STUDIES)
+"""For runs of which only one study is published."""
+
+# On one thread, the LSTM then trains for at least as long as the encoder, the decoder and the GAN together.
+_COMPARED = ("lstm.epochs=10", "evaluation.temperatures=[0.5,0.7,0.85,1.0]")
+_PAPERS_SPLIT = ("corpus.reference_share=0.45", "corpus.max_valid=null", "corpus.max_reference=null")
+
+
+def snli(work: Workspace) -> Run:
+    options = "--preset=cpu", "--prior=wgan,gmm,flow", "--systems=ngram,lstm,arae"
+    return work.train("snli", work.corpus(SNLI), *options, changes=[*_PAPERS_SPLIT, *_COMPARED])
+
+
+def infogan(work: Workspace) -> Run:
+    """It shares its encoder and decoder with `snli`."""
+    changes = [*_PAPERS_SPLIT, *BRIEF_EVALUATION, "gan.codes=10"]
+    return work.train("infogan", work.corpus(SNLI), "--preset=cpu", changes=changes)
+
+
+def premises(work: Workspace) -> Run:
+    files = work.corpus("snli/train_pairs.jsonl"), f"--reference={work.corpus('snli/snli_1.0_dev.jsonl.gz')}"
+    options = "--given-column=sentence2", "--label-column=gold_label", f"--encoder={MINILM}", "--systems=seq2seq"
+    changes = [*BRIEF_EVALUATION, "evaluation.judge=cross-encoder/nli-MiniLM2-L6-H768"]
+    return work.train("premises", *files, *options, "--preset=cpu", changes=changes)
+
+
+def yelp(work: Workspace) -> Run:
+    changes = [*BRIEF_EVALUATION, "evaluation.shifts=1000"]
+    return work.train("yelp", work.corpus("yelp"), "--preset=cpu", changes=changes)
+
+
+def senticap(work: Workspace) -> Run:
+    return work.train("senticap", work.corpus("senticap"), "--preset=cpu", changes=BRIEF_EVALUATION)
+
+
+def bank(work: Workspace) -> Run:
+    return work.train("bank", work.corpus("banking77/train.csv"), "--label-column=category", "--preset=embeddings")
+
+
+def few_shot_files(work: Workspace) -> Path:
+    folder = work.folder / "few-shot"
+    work.python("few-shot", "benchmarks.few_shot", "split", work.corpus("banking77/train.csv"), folder)
+    return folder
+
+
+def few(work: Workspace) -> Run:
+    return work.train("few", few_shot_files(work) / "few.csv", "--label-column=label", "--preset=embeddings")
+
+
+def few_with_unlabelled(work: Workspace) -> Run:
+    options = "--label-column=label", "--keep-unlabelled", "--preset=embeddings"
+    changes = ["augmentation.copies=0", "decoder.epochs=8"]
+    return work.train("mixed", few_shot_files(work) / "mixed.csv", *options, changes=changes)
+
+
+def novel(work: Workspace) -> Run:
+    """The baseline is the decoder's language model with no vector, fine-tuned for about as long."""
+    options = "--prose", "--preset=pretrained", "--systems=gpt"
+    changes = ["gpt.max_steps=150"]
+    return work.train("novel", work.corpus("fiction/Stevenson_Treasure_1883.txt"), *options, changes=changes)
+
+
+def demo(work: Workspace) -> Run:
+    return work.train("demo", "demo", "--preset=demo")

@@ -1,0 +1,38 @@
+"""What `text.py` computes for one sentence, for an Arrow array of them. The results are the same, and come sooner."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nlo_core.corpus.text import hash_text, protocol_words
+from nlo_core.settings.run import TEXT_VERSION
+
+# Printable ASCII without the & of an escape, Latin letters and common punctuation. No normal form changes them.
+_PLAIN = r"[!-%'-~\x{a1}-\x{2ff}\x{2010}-\x{2027}]+"
+_CLEAN_LINE = rf"\A({_PLAIN}( {_PLAIN})*)?\z"
+_words_of_token = lru_cache(2**17)(protocol_words)
+
+
+def clean_all(texts: pa.Array, clean: Callable[[str], str]) -> pa.Array:
+    """Calls `clean` only on the texts that are not plainly clean already. A null becomes empty."""
+    texts = pc.ascii_trim(texts.fill_null("").cast(pa.string()), " \n")
+    doubtful = pc.invert(pc.match_substring_regex(texts, _CLEAN_LINE))
+    cleaned = pa.array([clean(text) for text in texts.filter(doubtful).to_pylist()], pa.string())
+    return pc.replace_with_mask(texts, doubtful, cleaned) if len(cleaned) else texts
+
+
+def words_of(sentences: pa.Array, *, tokenized: bool = False, version: int = TEXT_VERSION) -> pa.ListArray:
+    """`protocol_words` of each. No word holds a space, so each distinct run of other characters is cut up once."""
+    tokens = pc.split_pattern(sentences, " ")
+    coded = tokens.values.dictionary_encode()
+    distinct = [_words_of_token(token, tokenized=tokenized, version=version) for token in coded.dictionary.to_pylist()]
+    words = pa.array(distinct, pa.list_(pa.string())).take(coded.indices)
+    return pa.ListArray.from_arrays(words.offsets.take(tokens.offsets), words.values)
+
+
+def identities(sentences: pa.Array) -> np.ndarray:
+    """`identity` of each."""
+    return np.fromiter(map(hash_text, pc.binary_join(words_of(sentences, version=1), " ").to_pylist()), np.uint64)

@@ -1,0 +1,27 @@
+"""Searching the training split for the sentences and 4-grams that samples copy."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from nlo_core.corpus.shards import MapShards, read_shard, training_groups
+from nlo_core.corpus.text_arrays import words_of
+from nlo_core.metrics.overlap import copied_from
+from nlo_core.storage.location import Location
+
+
+def find_copies(corpus: Location, wanted: np.ndarray, version: int, map_shards: MapShards) -> np.ndarray:
+    """Those of the sorted hashes `wanted` that the training text has. Of a pair, both sides can be copied."""
+    bits = reduce(np.bitwise_or, map_shards(partial(_copied_bits, corpus, wanted, version), training_groups(corpus)))
+    copied: np.ndarray = wanted[np.unpackbits(bits, count=len(wanted)).astype(bool)]
+    return copied
+
+
+def _copied_bits(corpus: Location, wanted: np.ndarray, version: int, names: Sequence[str]) -> np.ndarray:
+    found = np.zeros(len(wanted), bool)
+    for name in names:
+        for side in read_shard(corpus / name, ["text", "given"]).columns:
+            copied = copied_from(words_of(side.drop_null().combine_chunks(), version=version), wanted)
+            found[np.searchsorted(wanted, copied)] = True
+    return np.packbits(found)
