@@ -6,11 +6,13 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 HUB_MODELS := sentence-transformers/all-MiniLM-L6-v2 google-bert/bert-base-uncased distilbert/distilgpt2
 
+OLDEST_RAY := 2.53.0
+
 CORPUS ?= demo
 PRESET ?= demo
 OUT ?= runs/$(shell basename "$(CORPUS)")
 
-.PHONY: demo bench test test-slow test-faults test-quick lint install install-dev install-all lmplz hub-models
+.PHONY: demo bench test test-slow test-faults test-oldest-ray test-quick lint install install-dev install-all lmplz hub-models
 
 demo: install
 	$(BIN)/nlo train "$(CORPUS)" --preset "$(PRESET)" --out "$(OUT)" --overwrite
@@ -26,6 +28,10 @@ test-slow: install-dev
 
 test-faults: install-dev
 	$(BIN)/pytest -m fault -n 2
+
+test-oldest-ray: install-dev
+	$(PIP) install --quiet --no-deps --upgrade --target .venv/oldest-ray ray==$(OLDEST_RAY)
+	PYTHONPATH=$(CURDIR)/.venv/oldest-ray $(PYTEST) -m "ray and (not fault or everyday) and not slow"
 
 test-quick: install-dev
 	$(PYTEST) -m "not ray and not hub and not slow"

@@ -1,8 +1,11 @@
 """Spreading a stage's work over Ray Data: tasks for light work, and a pool of actors for work with a model.
 
-A dataset starts as the positions of the work's items. In a `Stream`, each then becomes a block of Arrow rows, which
-flows through the actors to tasks that write it. Ray's `write_parquet` does not suit, since a shard must keep its name
-and its row groups, and a repeated task must write the same file again.
+A dataset starts as the positions of the work's items. In a `Stream`, each then gains its sentences as Arrow data, which
+flows through the actors to tasks that write the vectors.
+
+An item's table travels as one row of lists. Ray would otherwise batch plain rows as they happen to arrive, and a
+vector's rounding would depend on that. Nor does `write_parquet` suit: a shard must keep its name and its row groups,
+and a repeated task must write the same file again.
 """
 
 import pickle
@@ -20,7 +23,7 @@ if TYPE_CHECKING:  # which imports torch
     from nlo_core.pipeline.runner import Stream
 
 _POSITION, _RESULT, _ERROR = "id", "result", "error"
-_BY_BLOCK: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
+_BY_ITEM: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}
 Results = Iterator[tuple[int, Any]]
 """Each item's position and result, as they finish."""
 
@@ -29,7 +32,7 @@ def on_tasks(work: Callable[[Any], Any], items: Sequence[Any]) -> Results:
     def task(block: pa.Table) -> pa.Table:
         return _attempt(lambda position, _: _result(work(items[position])), block)
 
-    return _results(_positions(items).map_batches(task, num_cpus=1, **_BY_BLOCK))
+    return _results(_positions(items).map_batches(task, num_cpus=1, **_BY_ITEM))
 
 
 def on_actors(set_up: Callable[..., Any], items: Sequence[Any], layout: Layout, most: int) -> Results:
@@ -53,7 +56,7 @@ def streamed(stream: "Stream", items: Sequence[Any], layout: Layout, most: int) 
 
     def on_some_tasks(dataset: ray.data.Dataset, task: Callable[[pa.Table], pa.Table]) -> ray.data.Dataset:
         pool = ray.data.TaskPoolStrategy(4 * layout.workers if layout.gpus else -(-layout.workers // 2))
-        return dataset.map_batches(task, num_cpus=0, compute=pool, **_BY_BLOCK)
+        return dataset.map_batches(task, num_cpus=0, compute=pool, **_BY_ITEM)
 
     sentences = on_some_tasks(_positions(items), read_sentences)
     vectors = _through_actors(sentences, set_up, lambda model, _, rows: model(rows), layout, most, in_flight=2)
@@ -98,7 +101,7 @@ def _through_actors(
             num_gpus=layout.gpus,
             memory=layout.memory,
             max_restarts=0,  # or Ray Data would restart for ever an actor that always dies
-            **_BY_BLOCK,
+            **_BY_ITEM,
         )
 
 
@@ -117,17 +120,23 @@ def _attempt(step: Callable[[int, pa.Table], pa.Table], block: pa.Table) -> pa.T
     """An error with a message for the user travels on as a value, so that it arrives unwrapped."""
     if _ERROR in block.column_names:
         return block
-    position = block[_POSITION][0]
     try:
-        rows = step(position.as_py(), block.drop_columns(_POSITION))
+        table = step(block[_POSITION][0].as_py(), _unpacked(block))
     except (NloError, OSError) as error:
-        rows = _result(error, _ERROR)
-    return rows.append_column(_POSITION, pa.repeat(position, len(rows)))
+        table = _result(error, _ERROR)
+    lists = {
+        name: pa.ListArray.from_arrays([0, len(table)], table[name].combine_chunks()) for name in table.column_names
+    }
+    return pa.table({_POSITION: block[_POSITION]} | lists)
+
+
+def _unpacked(block: pa.Table) -> pa.Table:
+    return pa.table({name: block[name][0].values for name in block.column_names if name != _POSITION})
 
 
 def _results(dataset: ray.data.Dataset) -> Results:
-    for block in dataset.iter_batches(prefetch_batches=0, **_BY_BLOCK):
+    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for row in block.to_pylist():  # type: ignore[union-attr]
             if _ERROR in row:
-                raise pickle.loads(row[_ERROR])
-            yield row[_POSITION], pickle.loads(row[_RESULT])
+                raise pickle.loads(row[_ERROR][0])
+            yield row[_POSITION], pickle.loads(row[_RESULT][0])
