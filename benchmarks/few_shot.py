@@ -7,18 +7,23 @@ The files have a header, the text in their first column and the label in their s
 """
 
 import csv
+import json
 import sys
 from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import torch
 
-from nlo_core.generation.synthesis.evidence import Row, compare
+from nlo_core.encoders.pretrained import HubEncoder
+from nlo_core.generation.synthesis.evidence import DROPPED, OURS, REAL, REPEATED, Row, compare
 from nlo_core.metrics.classifier import Classifier
 from nlo_core.settings.seeds import random_stream
 
 EXAMPLES = 10
+SELF_TRAINING = "and its own guesses (self-training)"
+_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def read(file: Path) -> list[Row]:
@@ -50,14 +55,24 @@ def self_trained(real: list[Row], unlabelled: list[str], rounds: int = 3) -> Cla
 
 def judge(folder: Path, synthetic: Path, held_out: Path) -> None:
     real, test = read(folder / "few.csv"), read(held_out)
-    evidence = compare(real, read(synthetic), test, None)
+    evidence = compare(real, read(synthetic), test, HubEncoder.named(_ENCODER, torch.device("cpu")).encode)
     assert evidence is not None
-    for row in evidence["rows"]:
-        print(f"{row['trained_on']:<25} {row['accuracy']:.1%}")
+    accuracy = {row["trained_on"]: row["accuracy"] for row in evidence["rows"]}
     classifier = self_trained(real, [row["text"] for row in read(folder / "mixed.csv") if not row["label"]])
     guessed = classifier.predict([row["text"] for row in test])
-    print(f"{'self-training':<25} {fmean(row['label'] == own for row, own in zip(test, guessed, strict=True)):.1%}")
-    print(evidence["verdict"])
+    found = {
+        "the real rows": accuracy[REAL],
+        "and copies of them, at best": max(accuracy[REPEATED], accuracy[DROPPED]),
+        SELF_TRAINING: fmean(row["label"] == own for row, own in zip(test, guessed, strict=True)),
+        "**and synthetic rows**": accuracy[OURS],
+    }
+    cells = {name: f"{share:.1%}" for name, share in found.items()}
+    for name, shown in (("TF-IDF", "gain, with a 95% interval"), ("encoder", "the same for a MiniLM classifier")):
+        gain = evidence["classifiers"][name]["gain"]
+        cells[shown] = "{:+.1f} ({:+.1f} to {:+.1f})".format(
+            *(100 * each for each in (gain["gain"], *gain["interval"]))
+        )
+    print(json.dumps(cells, indent=2))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from statistics import fmean
 
 import torch
 
+from benchmarks.tables.markdown import table
 from nlo_core import OutlineModel
 from nlo_core.corpus.reading.source import Source
 from nlo_core.encoders.pretrained import HubEncoder
@@ -23,15 +24,16 @@ def main(run: str, file: str, judge_name: str) -> None:
     every = list(Source(file).sentences())
     sentences = [every[row] for row in choose(len(every), SENTENCES, 0, "paraphrase")]
     vectors = judge.encode(sentences)
-    print(f"unrelated sentences of the file have a cosine of {cosines(vectors, vectors[::-1]).mean():.2f}")
-    print("distance  floor  variants found  words changed  judge's cosine")
-    for distance, floor in ((0.3, None), (0.3, 0.9), (0.7, None), (0.7, 0.85)):
+    rows = []
+    for distance, floor in ((0.3, None), (0.7, None), (0.7, 0.85)):
         found = model.paraphrase(sentences, VARIANTS, distance=distance, min_similarity=floor, seed=0)
         pairs = [(row, variant) for row, variants in enumerate(found) for variant in variants]
         changed = fmean(1 - word_f1(sentences[row], variant) for row, variant in pairs)
         kept = cosines(vectors[[row for row, _ in pairs]], judge.encode([variant for _, variant in pairs])).mean()
         share = len(pairs) / VARIANTS / len(sentences)
-        print(f"{distance:8}  {floor or '':>5}  {share:14.0%}  {changed:13.0%}  {kept:14.2f}")
+        rows.append([distance, floor and f"{floor}", f"{share:.0%}", f"{changed:.0%}", f"{kept:.2f}"])
+    print(table(["`--distance`", "`--min-similarity`", "variants found", "words changed", "cosine"], rows, 0))
+    print(f"\nUnrelated questions have a cosine of {cosines(vectors, vectors[::-1]).mean():.2f}.")
 
 
 if __name__ == "__main__":

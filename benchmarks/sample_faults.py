@@ -23,11 +23,14 @@ def main(run: str) -> None:
     samples = OutlineModel.load(run).sample(SAMPLES, seed=0)
     words = [protocol_words(text) for text in samples]
     grams = [[tuple(each[at : at + 4]) for at in range(len(each) - 3)] for each in words]
-    print(*samples[:8], sep="\n")
-    print(f"invented word  {fmean(any(word.isalpha() and word not in known for word in each) for each in words):.1%}")
-    print(f"copies         {fmean(wording(text) in copies for text in samples):.1%}")
-    print(f"repeats        {1 - len(set(map(wording, samples))) / SAMPLES:.1%}")
-    print(f"a 4-gram twice {fmean(len(set(each)) < len(each) for each in grams):.1%}")
+    invented = fmean(any(word.isalpha() and word not in known for word in each) for each in words)
+    print(
+        f"Of {SAMPLES} samples, {invented:.1%} have a word that the corpus lacks, "
+        f"{fmean(wording(text) in copies for text in samples):.1%} copy a training sentence, "
+        f"{1 - len(set(map(wording, samples))) / SAMPLES:.1%} repeat another sample, and "
+        f"{fmean(len(set(each)) < len(each) for each in grams):.1%} have a 4-gram twice. The first three:\n"
+    )
+    print(*(f"    {sample}" for sample in samples[:3]), sep="\n")
 
 
 if __name__ == "__main__":

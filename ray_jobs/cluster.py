@@ -17,6 +17,7 @@ from ray_jobs.private import LOOPBACK, private_environment
 
 _OBJECT_STORE_BYTES = 2**30  # data travels as Parquet files, so little passes through Ray's store
 _QUIET = {
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # as later versions of Ray have it; earlier ones warn
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",

@@ -78,7 +78,7 @@ class Cluster:
         self.nodes = []
 
     def start_head(self, *options):
-        session = self._stack.enter_context(
+        self._session = session = self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp")
         )  # short, for sockets
         ports = [f"--port={self.address.rpartition(':')[2]}", f"--dashboard-port={self._dashboard}"]
@@ -99,6 +99,8 @@ class Cluster:
         command += [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
         command += options
         if lacking:
+            # Nodes on one machine share a session folder, where each would unpack a job's files over the other's.
+            command = over_a_fresh_disk(f"{self._session}/session_latest/runtime_resources", "200m", command)
             command = over_a_fresh_disk(lacking, "1m", command)
         node = self._stack.enter_context(watched(command, self._home / f"node{len(self.nodes)}", env=self.environment))
         node.until(lambda: "--block" in node.out, timeout=180)

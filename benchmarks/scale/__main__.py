@@ -4,8 +4,8 @@ It needs Linux, an idle machine with two cores, and 12 GB of disk.
 """
 
 import argparse
+import itertools
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ import torch
 from benchmarks.scale.corpus import write_corpus
 from benchmarks.scale.job import SETTINGS, Job, Timed, private_cluster
 from benchmarks.scale.loader import feed
-from benchmarks.speed.timing import HEADER, TIMES, Row
+from benchmarks.speed.timing import HEADER, TIMES, Row, report
 from benchmarks.speed.workload import Workload
 from nlo_core.events import ignore
 from nlo_core.pipeline.builder import Builder
@@ -85,15 +85,12 @@ def jobs(folder: Path, size: int) -> Iterator[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
     parser.add_argument("--sentences", type=int, default=12_000_000, help="the larger size; default: 12 million")
-    size, missed = parser.parse_args().sentences, False
+    size = parser.parse_args().sentences
     with tempfile.TemporaryDirectory(prefix="nlo-scale-") as scratch:
         os.environ[FOLDER_VARIABLE] = f"{scratch}/cache"
         feeding = list(feed(Path(scratch) / "vectors", size // 12, torch.device("cpu")))
         with private_cluster(Path(scratch) / "home"):
-            for row in [*jobs(Path(scratch), size), *feeding]:
-                print(row, flush=True)
-                missed |= row.missed
-    sys.exit(missed)
+            report(itertools.chain(jobs(Path(scratch), size), feeding))
 
 
 if __name__ == "__main__":

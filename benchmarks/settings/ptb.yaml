@@ -1,4 +1,5 @@
 # The Penn Treebank's language-modelling benchmark: its own words, with every sentence kept.
+#   nlo train train.txt --valid valid.txt --reference test.txt --config benchmarks/settings/ptb.yaml --out runs/ptb
 preset: cpu
 systems: [ngram, nnlm, lstm]
 corpus: {max_words: 100, drop_overlap: false}

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.speed import pretrained, search, training, writing
-from benchmarks.speed.timing import HEADER, Row
+from benchmarks.speed.timing import HEADER, Row, report
 from benchmarks.speed.workload import Workload
 from nlo_core.errors import NloError
 from nlo_core.kernels.devices import pick_device
@@ -52,12 +52,7 @@ def main() -> None:
     if workload.device.type == "cuda":
         hardware = f"{torch.cuda.get_device_name(workload.device)}, cuDNN {torch.backends.cudnn.version()}"
     print(f"{hardware}, torch {torch.__version__}\n\n{HEADER}", flush=True)
-    missed = False
-    for name in chosen:
-        for row in known[name](workload):
-            print(row, flush=True)
-            missed |= row.missed
-    sys.exit(missed)
+    report(row for name in chosen for row in known[name](workload))
 
 
 if __name__ == "__main__":

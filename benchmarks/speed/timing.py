@@ -1,8 +1,9 @@
 """Timing rivals in turns, so that a machine whose speed drifts treats them alike."""
 
 import statistics
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -33,10 +34,22 @@ class Row:
 
 
 HEADER = "| work | measured | result | target |\n|---|---|--:|--:|"
+MISSED = "Some targets were missed."
 TIMES, SHARE, SECONDS = "{:.2f}×", "{:.0%}", "{:.2f} s"  # noqa: RUF001
 
 Work = Callable[[], float]
 """Does some work, and returns how much."""
+
+
+def report(rows: Iterable[Row]) -> None:
+    """Prints each row as it comes, and then exits: with 1, if one missed its target."""
+    missed = False
+    for row in rows:
+        print(row, flush=True)
+        missed |= row.missed
+    if missed:
+        print(f"\n{MISSED}")
+    sys.exit(missed)
 
 
 def rate(work: Work) -> float:

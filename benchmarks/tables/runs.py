@@ -72,3 +72,9 @@ def novel(work: Workspace) -> Run:
 
 def demo(work: Workspace) -> Run:
     return work.train("demo", "demo", "--preset=demo")
+
+
+def noise_sweep(work: Workspace) -> Run:
+    """It shares its encoder and its GAN with `snli`."""
+    changes = [*_PAPERS_SPLIT, *BRIEF_EVALUATION, "decoder.epochs=2"]
+    return work.sweep("noise", work.corpus(SNLI), "--preset=cpu", "--space=noise", "--min-bleu=0", changes=changes)

@@ -6,14 +6,22 @@ import resource
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from benchmarks.speed.timing import MISSED
 from nlo_core.errors import NloError
 from nlo_core.settings.run import PRESET_REVISION
 
 _ONE_THREAD = ("--set=compute.threads=1", "--set=compute.actors=1", "--set=compute.device=cpu")
+
+
+def processor() -> str:
+    cpu = torch.cpu.get_capabilities()
+    return f"{cpu['cpu_name']} with {'AVX-512' if cpu.get('avx512_f') else torch.backends.cpu.get_cpu_capability()}"
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Outcome:
     output: str
     seconds: float
     """Of CPU time. For a command that was stopped and resumed, of its last attempt."""
+    processor: str = field(default_factory=processor)
 
     def json(self) -> Any:
         return json.loads(self.output)
@@ -40,15 +49,13 @@ class Run:
     def row(self, system: str, decoding: str = "none") -> dict[str, Any]:
         return next(row for row in self.metrics["rows"] if (row["system"], row["decoding"]) == (system, decoding))
 
-    def study(self, name: str) -> dict[str, Any]:
-        study: dict[str, Any] = self.metrics["studies"][name]
-        return study
-
 
 @dataclass(frozen=True)
 class Workspace:
     corpora: Path
     root: Path
+    processors: set[str] = field(default_factory=set)
+    """Those on which the outcomes that were asked for so far were measured."""
 
     @property
     def folder(self) -> Path:
@@ -60,20 +67,24 @@ class Workspace:
             raise NloError(f"{path} is missing. docs/development.md lists the corpora that the tables need.")
         return path
 
-    def python(self, name: str, module: str, *arguments: object) -> Outcome:
-        """The outcome is kept under `name`, and the command runs again only if its arguments change."""
+    def python(self, name: str, module: str, *arguments: object, benchmark: bool = False) -> Outcome:
+        """The outcome is kept under `name`, and the command runs again only if its arguments change.
+
+        A `benchmark` gets every core, and may exit with 1 to say that it missed a target.
+        """
         command, record = [module, *map(str, arguments)], self.folder / f"{name}.json"
-        if record.is_file() and (kept := Outcome(**json.loads(record.read_text()))).arguments == command:
-            return kept
-        print(f"{name}: python -m {' '.join(command)}", file=sys.stderr, flush=True)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        own = {"OMP_NUM_THREADS": "1", "MLFLOW_TRACKING_URI": f"sqlite:///{self.folder}/mlflow.db"}
-        before = _childrens_seconds()
-        done = subprocess.run([sys.executable, "-m", *command], env=os.environ | own, stdout=subprocess.PIPE, text=True)
-        if done.returncode:
-            raise NloError(f"{name} failed. Repeat the command to resume.")
-        outcome = Outcome(command, done.stdout, _childrens_seconds() - before)
-        record.write_text(json.dumps(asdict(outcome)))
+        if not record.is_file() or (outcome := Outcome(**json.loads(record.read_text()))).arguments != command:
+            print(f"{name}: python -m {' '.join(command)}", file=sys.stderr, flush=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{self.folder}/mlflow.db"}
+            environment |= {} if benchmark else {"OMP_NUM_THREADS": "1"}
+            before = _childrens_seconds()
+            done = subprocess.run([sys.executable, "-m", *command], env=environment, stdout=subprocess.PIPE, text=True)
+            if done.returncode and not (benchmark and done.stdout.rstrip().endswith(MISSED)):
+                raise NloError(f"{name} failed. Repeat the command to resume.")
+            outcome = Outcome(command, done.stdout, _childrens_seconds() - before)
+            record.write_text(json.dumps(asdict(outcome)))
+        self.processors.add(outcome.processor)
         return outcome
 
     def nlo(self, name: str, *arguments: object) -> Outcome:

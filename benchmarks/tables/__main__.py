@@ -1,0 +1,47 @@
+"""Makes the manual's tables of figures, and writes each into its page. Repeat the command to resume it."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.tables import markdown, paper, results
+from benchmarks.tables.workspace import Workspace
+from nlo_core.errors import NloError
+from nlo_core.settings.run import PRESET_REVISION
+
+TABLES: dict[str, Callable[[Workspace], str]] = {
+    make.__name__: make
+    for make in (
+        *(results.demo, results.decoding, results.synthetic, results.paraphrase, results.shifts, results.novel),
+        *(results.compared, results.speed, results.scale),
+        *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),
+        *(paper.premises, paper.sentiment),
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.tables", description=__doc__)
+    parser.add_argument("corpora", type=Path, help="the folder of corpora; docs/development.md has its layout")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(TABLES)}")
+    parser.add_argument("--folder", type=Path, default=Path("runs/tables"), help="keeps the runs")
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.names) - set(TABLES):
+        parser.error(f"there is no table {min(unknown)!r}; choose from {', '.join(TABLES)}")
+    for name in options.names or TABLES:
+        page, work = (
+            markdown.page_of(name, results.DOCS),
+            Workspace(options.corpora.resolve(), options.folder.resolve()),
+        )
+        text = TABLES[name](work)
+        stamp = f"<sub>`{name}`: preset revision {PRESET_REVISION}, {' and '.join(sorted(work.processors))}</sub>"
+        markdown.write(name, f"{text}\n\n{stamp}", results.DOCS)
+        print(f"{name}: written to docs/{page.name}", flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except NloError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,110 @@
+"""The tables of what the product does for its users."""
+
+import shutil
+from pathlib import Path
+
+from benchmarks.few_shot import SELF_TRAINING
+from benchmarks.speed.timing import MISSED
+from benchmarks.tables import runs
+from benchmarks.tables.markdown import percent, table
+from benchmarks.tables.workspace import Workspace
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def decoding(work: Workspace) -> str:
+    run = runs.bank(work)
+    found = work.python("decoding", "benchmarks.decoding", run.folder, work.corpus("banking77/test.csv")).output
+    return f"{found}\nTraining takes {run.seconds / 60:.0f} minutes."
+
+
+def synthetic(work: Workspace) -> str:
+    columns, files = [], runs.few_shot_files(work)
+    for run in (runs.few(work), runs.few_with_unlabelled(work)):
+        name, rows = run.folder.name, run.folder.with_suffix(".csv")
+        work.nlo(
+            f"{name}-rows",
+            "synthesize",
+            run.folder,
+            "--top-up=210",
+            f"--out={rows}",
+            "--no-evidence",
+            "--seed=0",
+            "--overwrite",
+        )
+        test = work.corpus("banking77/test.csv")
+        columns.append(work.python(f"{name}-judged", "benchmarks.few_shot", "judge", files, rows, test).json())
+    columns[0][SELF_TRAINING] = None  # it needs the unlabelled questions
+    header = ["the classifier learns from", "ten examples alone", "with the other training questions, unlabelled"]
+    return table(header, ([key, *(column[key] for column in columns)] for key in columns[1]))
+
+
+def paraphrase(work: Workspace) -> str:
+    arguments = runs.bank(work).folder, work.corpus("banking77/test.csv"), "sentence-transformers/all-mpnet-base-v2"
+    return work.python("paraphrase", "benchmarks.paraphrase", *arguments).output.strip()
+
+
+def shifts(work: Workspace) -> str:
+    rows = (
+        [f"{row['shift']:g}", percent(row["flips"]), percent(row["words_kept"])]
+        for row in runs.yelp(work).metrics["shifts"]["rows"]
+        if row["shift"] < 2
+    )
+    return table(["`--shift`", "label flips", "words kept"], rows, 0)
+
+
+def novel(work: Workspace) -> str:
+    run = runs.novel(work)
+    recovered = ([row["method"], row["bleu"], f"{row['cosine']:.3f}"] for row in run.metrics["decoding"])
+    named = {"real text": ("real", "none"), "outlines": ("outlines", "T=0.7"), "no vector": ("gpt", "T=0.7")}
+    scored = ([name, run.row(*key)["fppl"], run.row(*key)["rppl"]] for name, key in named.items())
+    faults = work.python("novel-faults", "benchmarks.sample_faults", run.folder).output.strip()
+    tables = table(["held-out sentences", "BLEU-4", "cosine"], recovered), table(["at T=0.7", "FPPL", "RPPL"], scored)
+    return "\n\n".join([*tables, faults, f"The run takes {run.seconds / 60:.0f} minutes, with its baseline."])
+
+
+def demo(work: Workspace) -> str:
+    run = runs.demo(work)
+    rows = ([how, *(percent(run.row("outlines", how)[key]) for key in ("grammatical", "copy_rate"))] for how in _DEMO)
+    return table(["decoding", "grammatical", "copies"], rows)
+
+
+_DEMO = ("T=0.7", "T=1.0")
+
+
+def compared(work: Workspace) -> str:
+    run = runs.snli(work)
+    shutil.copyfile(run.folder / "report/fppl_rppl.png", DOCS / "snli.png")
+    names = {"outlines": "outlines, `wgan`", "gmm": "outlines, `gmm`", "flow": "outlines, `flow`"}
+    rows = (
+        [
+            names.get(row["system"], f"`{row['system']}`"),
+            *(row[point] for point in ("rppl_at_real_fppl", "rppl_at_half_fppl")),
+            percent(run.row(row["system"], "T=0.85")["copy_rate"]),
+            round(row["seconds"]),
+        ]
+        for row in run.metrics["comparison"]["rows"]
+    )
+    header = ["system", "RPPL at real text's FPPL", "at half of it", "copies at T=0.85", "training seconds"]
+    real, bleu = run.row("real"), run.metrics["reconstruction_bleu"]
+    controls = (run.row(name, "T=1.0")["rppl"] for name in ("outlines", "gaussian", "real_vectors"))
+    return (
+        f"{table(header, rows)}\n\nReal text has an FPPL of {real['fppl']:.1f} and an RPPL of {real['rppl']:.1f}. "
+        f"Reconstruction BLEU-4 is {bleu:.1f}. "
+        + "At T=1, RPPL is {:.1f} from the GAN's vectors, {:.1f} from a Gaussian's and {:.1f} from real ones.".format(
+            *controls
+        )
+    )
+
+
+def speed(work: Workspace) -> str:
+    places = f"--folder={work.folder / 'speed'}", f"--embeddings-run={runs.bank(work).folder}"
+    return _printed(work, "speed", work.corpus(runs.SNLI), *places)
+
+
+def scale(work: Workspace) -> str:
+    return _printed(work, "scale")
+
+
+def _printed(work: Workspace, name: str, *arguments: object) -> str:
+    return work.python(name, f"benchmarks.{name}", *arguments, benchmark=True).output.replace(MISSED, "").strip()
