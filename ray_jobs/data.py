@@ -17,7 +17,7 @@ import pyarrow as pa
 import ray.data
 
 from nlo_core.errors import NloError
-from ray_jobs.capacity import Layout
+from ray_jobs.capacity import Layout, total
 
 if TYPE_CHECKING:  # which imports torch
     from nlo_core.pipeline.runner import Stream
@@ -55,7 +55,7 @@ def streamed(stream: "Stream", items: Sequence[Any], layout: Layout, most: int) 
         return _attempt(lambda position, rows: _result(write(items[position], rows)), block)
 
     def on_some_tasks(dataset: ray.data.Dataset, task: Callable[[pa.Table], pa.Table]) -> ray.data.Dataset:
-        pool = ray.data.TaskPoolStrategy(4 * layout.workers if layout.gpus else -(-layout.workers // 2))
+        pool = ray.data.TaskPoolStrategy(max(1, layout.workers // 2, (total("CPU") - layout.workers) // 2))
         return dataset.map_batches(task, num_cpus=0, compute=pool, **_BY_ITEM)
 
     sentences = on_some_tasks(_positions(items), read_sentences)

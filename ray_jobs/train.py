@@ -153,8 +153,7 @@ class Dispatcher:
                 ),
             ).fit()
         except Exception as error:
-            causes = error.worker_failures.values() if isinstance(error, ray.train.WorkerGroupError) else ()
-            failure = next((cause for cause in causes if isinstance(cause, NloError | OSError)), error)
+            failure = error
         dispatcher.put.remote(_Ended(failure))
 
 
@@ -183,5 +182,9 @@ def _run_tasks(dispatcher: Any) -> None:
             text = f"PyTorch cannot use the GPU that Ray gave it, so the {task.stage} trains on a CPU."
             send(Notice(text, warning=True))
         workers = WorkerGroup(rank, task.layout.workers, device)
-        cloudpickle.loads(task.work)(workers, send if workers.is_leader else ignore)
+        try:
+            cloudpickle.loads(task.work)(workers, send if workers.is_leader else ignore)
+        except (NloError, OSError) as error:  # each version of Ray Train wraps a worker's error in its own way
+            ray.get(dispatcher.put.remote(_Ended(error)))
+            raise
         dispatcher.put.remote(_Done())

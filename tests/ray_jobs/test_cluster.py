@@ -80,7 +80,7 @@ def test_the_model_and_the_mlflow_run_outlive_the_job(site, job):
 def test_a_jobs_log_is_readable(job):
     log = job.out[job.out.index("Running on the Ray cluster") : job.out.index("MLflow: run")]
     assert "Train the decoder     done in" in log
-    assert not re.search("[\x1b\r]|INFO|WARN", log)
+    assert re.findall(".*(?:[\x1b\r]|INFO|WARN).*", log) == []
 
 
 def test_encoders_and_trainers_take_gpus_on_both_nodes_and_give_them_back(site, job):
