@@ -75,6 +75,8 @@ class Cluster:
         self.address, self._dashboard = f"{LOOPBACK}:{free_port()}", free_port()
         self.environment = os.environ | private_environment(home) | environment
         self.environment |= {"PATH": path, "RAY_API_SERVER_ADDRESS": f"http://{LOOPBACK}:{self._dashboard}"}
+        # Or a node with one CPU warns, in every job's log, once it has started four processes.
+        self.environment["RAY_worker_maximum_startup_concurrency"] = "4"
         self.nodes = []
 
     def start_head(self, *options):

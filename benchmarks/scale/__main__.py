@@ -9,6 +9,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -19,7 +20,6 @@ from benchmarks.scale.loader import feed
 from benchmarks.speed.timing import HEADER, TIMES, Row, report
 from benchmarks.speed.workload import Workload
 from nlo_core.events import ignore
-from nlo_core.pipeline.builder import Builder
 from nlo_core.storage.memo import FOLDER_VARIABLE
 
 _STAGES = {
@@ -32,7 +32,7 @@ _STAGES = {
     "gan": "train the GAN",
     "evaluation": "evaluate",
 }
-_PREPARING, _ROLES, _SECONDS = ("corpus", "tokens"), ("driver", "worker"), "{:.0f} s"
+_ROLES, _SECONDS = ("driver", "worker"), "{:.0f} s"
 
 
 def measure(folder: Path, sentences: int) -> tuple[Job, Timed, dict[str, float]]:
@@ -42,20 +42,29 @@ def measure(folder: Path, sentences: int) -> tuple[Job, Timed, dict[str, float]]
     return job, Timed(reading.seconds + whole.seconds, peaks), job.stage_seconds() | {"survey": reading.seconds}
 
 
-def prepare_with_one_worker(job: Job) -> float:
-    """The cluster's other CPUs are reserved meanwhile."""
+def preparing(folder: Path, sentences: int) -> Row:
+    """The first reading, splitting and tokenising. For one worker, the cluster's other CPUs are reserved."""
     from ray.util.placement_group import placement_group
 
     from ray_jobs.capacity import Capacity, total
     from ray_jobs.runner import RayRunner
 
+    corpus = write_corpus(folder / "corpus", sentences)
+
+    def seconds(name: str) -> float:
+        os.environ[FOLDER_VARIABLE], began = str(folder / name), time.monotonic()
+        local = Workload([str(corpus)], folder / name, torch.device("cpu")).builder(SETTINGS)
+        builder = replace(local, runner=RayRunner(Capacity(local.plan.settings, can_grow=False), ignore))
+        for stage in (local.plan.corpus, local.plan.tokens):
+            builder.build(stage)
+        return time.monotonic() - began
+
+    two = seconds("two")
     placement_group([{"CPU": total("CPU") - 1}]).wait()
-    local = Workload([str(job.corpus)], job.out.with_name("alone"), torch.device("cpu")).builder(SETTINGS)
-    builder = Builder(local.plan, RayRunner(Capacity(local.plan.settings, can_grow=False), ignore), corpus=local.corpus)
-    began = time.monotonic()
-    for name in _PREPARING:
-        builder.build(local.plan.stages[name])
-    return time.monotonic() - began
+    one = seconds("one")
+    return Row(
+        f"preparing {sentences:,}, two workers against one", f"{two:.0f} against {one:.0f} s", one / two, TIMES, 1.5
+    )
 
 
 def jobs(folder: Path, size: int) -> Iterator[Row]:
@@ -76,10 +85,7 @@ def jobs(folder: Path, size: int) -> Iterator[Row]:
         yield Row(f"a {role}'s peak memory", measured, high / low, TIMES, 1.25, at_most=True)
     for name, more in (("`--dry-run`", ["--dry-run"]), ("resuming", [])):
         yield Row(f"{name}, as a job", "", job.submit(*more).seconds, _SECONDS, 30, at_most=True)
-    one, two = prepare_with_one_worker(job), sum(after[name] for name in _PREPARING)
-    yield Row(
-        "splitting and tokenising, two workers against one", f"{two:.0f} against {one:.0f} s", one / two, TIMES, 1.5
-    )
+    yield preparing(folder, size // 3)
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ import torch
 
 from benchmarks.speed.timing import Row, rate
 from nlo_core.corpus.shards import vector_column, write_shard
+from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.pipeline.prepare import SHARD_ROWS
 from nlo_core.storage.location import Location
 from nlo_core.training.batching import Shards
@@ -25,6 +26,7 @@ def feed(folder: Path, rows: int, device: torch.device) -> Iterator[Row]:
     write_shard(Location.parse(folder / "train/00000.parquet"), pa.table({"vector": vector_column(vectors)}))
     for number in range(1, -(-rows // SHARD_ROWS)):
         os.link(folder / "train/00000.parquet", folder / f"train/{number:05}.parquet")
+    keep_freed_memory()  # as the training loop does
     shards = Shards("train", vectors=Location.parse(folder))
 
     def epoch(seed: int) -> float:

@@ -1,5 +1,6 @@
 """Sentences to token ids and back: the paper's lower-cased words, or cased byte-level subwords."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import ClassVar, Protocol, Self
@@ -14,6 +15,8 @@ from nlo_core.storage.parts import Part, save_part
 START, END = 0, 1
 """Ids that no text maps to, so a sentence that spells out `</s>` stays text."""
 _FIRST = 2
+_MANY = 2000
+"""From so many sentences on, it pays to tokenise each distinct word once."""
 _BROKEN = "\ufffd"
 
 
@@ -139,8 +142,22 @@ class SubwordTokeniser:
         return _FIRST + int(self._pieces.get_vocab_size())
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        encoded = self._pieces.encode_batch_fast(list(sentences))
-        return [[*(piece + _FIRST for piece in sentence.ids), END] for sentence in encoded]
+        if len(sentences) < _MANY or not self._cuts_at_spaces:
+            return [[*ids, END] for ids in self._ids(sentences)]
+        cut = [sentence.split(" ") for sentence in sentences]
+        distinct = list({word for words in cut for word in words})
+        known = dict(zip(distinct, self._ids(distinct), strict=True))
+        return [[*itertools.chain.from_iterable(map(known.__getitem__, words)), END] for words in cut]
+
+    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return [[piece + _FIRST for piece in text.ids] for text in self._pieces.encode_batch_fast(list(texts))]
+
+    @property
+    def _cuts_at_spaces(self) -> bool:
+        """Whether a word has the same tokens alone as in a sentence, as with those that `fit` makes."""
+        cutter, plain = self._pieces.pre_tokenizer, self._pieces.normalizer is None
+        plain &= not self._pieces.get_added_tokens_decoder()
+        return plain and isinstance(cutter, pre_tokenizers.ByteLevel) and cutter.add_prefix_space and cutter.use_regex
 
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         # A sampler can draw half a character. Those bytes are left out, unless there is nothing else.

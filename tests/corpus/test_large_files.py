@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from harness import build_through, builder_for, demo_lines, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nlo_core.corpus import tokenisers
 from nlo_core.corpus.reading import vectors as vector_files
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.reading import Reading
@@ -18,9 +20,10 @@ from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.survey import Corpus, survey
 from nlo_core.corpus.text import clean, identity, protocol_words
 from nlo_core.corpus.text_arrays import clean_all, identities, words_of
+from nlo_core.corpus.tokenisers import SubwordTokeniser
 from nlo_core.metrics.overlap import Hashes
 from nlo_core.pipeline import prepare
-from nlo_core.settings.run import CorpusSettings
+from nlo_core.settings.run import CorpusSettings, TokeniserSettings
 from nlo_core.storage import memo
 
 PIECES = [
@@ -52,6 +55,16 @@ def test_an_array_is_cleaned_cut_and_hashed_as_its_sentences_are(texts, tokenize
     words = [protocol_words(text, tokenized=tokenized, version=version) for text in texts]
     assert words_of(array, tokenized=tokenized, version=version).to_pylist() == words
     assert identities(array).tolist() == [*map(identity, texts)]
+
+
+SUBWORDS = SubwordTokeniser.fit(demo_lines(200), TokeniserSettings(kind="subword", size=400))
+
+
+@given(TEXTS)
+def test_many_sentences_get_the_tokens_that_each_gets_alone(texts):
+    sentences = [*map(clean, texts), *demo_lines(3), "it 's the dog's"]
+    with mock.patch.object(tokenisers, "_MANY", 2):
+        assert SUBWORDS.encode(sentences) == [SUBWORDS.encode([sentence])[0] for sentence in sentences]
 
 
 def test_no_character_that_passes_for_clean_would_be_changed():
