@@ -72,8 +72,8 @@ def premises(work: Workspace) -> str:
 
 
 def sentiment(work: Workspace) -> str:
-    rows = []
-    for name, run in (("Yelp", runs.yelp(work)), ("SentiCap", runs.senticap(work))):
-        cells = (f"{percent(row['accuracy'])} ({row['fppl']:.1f})" for row in run.metrics["labels"]["rows"])
-        rows.append([name, run.metrics["corpus"]["sentences"]["train"], *cells])
-    return table(["accuracy (FPPL)", "training sentences", "real", "beam=5", "T=0.7", "T=1.0"], rows)
+    rows = (
+        [row["decoding"].replace("none", "real text"), percent(row["accuracy"]), row["fppl"]]
+        for row in runs.senticap(work).metrics["labels"]["rows"]
+    )
+    return table(["samples", "accuracy", "FPPL"], rows)

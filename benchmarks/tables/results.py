@@ -47,7 +47,7 @@ def paraphrase(work: Workspace) -> str:
 def shifts(work: Workspace) -> str:
     rows = (
         [f"{row['shift']:g}", percent(row["flips"]), percent(row["words_kept"])]
-        for row in runs.yelp(work).metrics["shifts"]["rows"]
+        for row in runs.senticap(work).metrics["shifts"]["rows"]
         if row["shift"] < 2
     )
     return table(["`--shift`", "label flips", "words kept"], rows, 0)

@@ -34,13 +34,9 @@ def premises(work: Workspace) -> Run:
     return work.train("premises", *files, *options, "--preset=cpu", changes=changes)
 
 
-def yelp(work: Workspace) -> Run:
-    changes = [*BRIEF_EVALUATION, "evaluation.shifts=1000"]
-    return work.train("yelp", work.corpus("yelp"), "--preset=cpu", changes=changes)
-
-
 def senticap(work: Workspace) -> Run:
-    return work.train("senticap", work.corpus("senticap"), "--preset=cpu", changes=BRIEF_EVALUATION)
+    changes = [*BRIEF_EVALUATION, "evaluation.shifts=1000"]
+    return work.train("senticap", work.corpus("senticap"), "--preset=cpu", changes=changes)
 
 
 def bank(work: Workspace) -> Run:

@@ -13,7 +13,6 @@ from nlo_core.settings.run import TEXT_VERSION
 # Printable ASCII without the & of an escape, Latin letters and common punctuation. No normal form changes them.
 _PLAIN = r"[!-%'-~\x{a1}-\x{2ff}\x{2010}-\x{2027}]+"
 _CLEAN_LINE = rf"\A({_PLAIN}( {_PLAIN})*)?\z"
-_words_of_token = lru_cache(2**17)(protocol_words)
 
 
 def clean_all(texts: pa.Array, clean: Callable[[str], str]) -> pa.Array:
@@ -25,12 +24,25 @@ def clean_all(texts: pa.Array, clean: Callable[[str], str]) -> pa.Array:
 
 
 def words_of(sentences: pa.Array, *, tokenized: bool = False, version: int = TEXT_VERSION) -> pa.ListArray:
-    """`protocol_words` of each. No word holds a space, so each distinct run of other characters is cut up once."""
+    """`protocol_words` of each."""
+
+    def words(tokens: list[str]) -> pa.ListArray:
+        return pa.array([_words_of_token(token, tokenized, version) for token in tokens], pa.list_(pa.string()))
+
+    return cut_by_token(sentences, words)
+
+
+def cut_by_token(sentences: pa.Array, cut: Callable[[list[str]], pa.ListArray]) -> pa.ListArray:
+    """For a `cut` into pieces that never span a space. It is given each distinct run of other characters once."""
     tokens = pc.split_pattern(sentences, " ")
     coded = tokens.values.dictionary_encode()
-    distinct = [_words_of_token(token, tokenized=tokenized, version=version) for token in coded.dictionary.to_pylist()]
-    words = pa.array(distinct, pa.list_(pa.string())).take(coded.indices)
-    return pa.ListArray.from_arrays(words.offsets.take(tokens.offsets), words.values)
+    pieces = cut(coded.dictionary.to_pylist()).take(coded.indices)
+    return pa.ListArray.from_arrays(pieces.offsets.take(tokens.offsets), pieces.values)
+
+
+@lru_cache(2**16)
+def _words_of_token(token: str, tokenized: bool, version: int) -> tuple[str, ...]:
+    return tuple(protocol_words(token, tokenized=tokenized, version=version))
 
 
 def identities(sentences: pa.Array) -> np.ndarray:

@@ -5,9 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import ClassVar, Protocol, Self
 
+import numpy as np
+import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from nlo_core.corpus.shards import token_column
 from nlo_core.corpus.text import clean, split_words
+from nlo_core.corpus.text_arrays import cut_by_token
 from nlo_core.settings.run import TokeniserSettings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
@@ -15,6 +19,7 @@ from nlo_core.storage.parts import Part, save_part
 START, END = 0, 1
 """Ids that no text maps to, so a sentence that spells out `</s>` stays text."""
 _FIRST = 2
+_MOST_WORDS = 2**17
 _MANY = 2000
 """From so many sentences on, it pays to tokenise each distinct word once."""
 _BROKEN = "\ufffd"
@@ -37,6 +42,9 @@ class Tokeniser(Protocol):
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """The ids of cleaned sentences, each followed by `END`."""
+
+    def encode_column(self, sentences: pa.Array) -> pa.ListArray:
+        """The same, from and to Arrow."""
 
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         """One non-empty line for each non-empty sequence of ids, given without `END`."""
@@ -86,6 +94,9 @@ class WordTokeniser:
         unknown = self._ids[self.UNKNOWN]
         return [[*(self._ids.get(word, unknown) for word in self.split(text)), END] for text in sentences]
 
+    def encode_column(self, sentences: pa.Array) -> pa.ListArray:
+        return token_column(self.encode(sentences.to_pylist()))
+
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         return [" ".join(self._words[token - _FIRST] for token in ids) for ids in sentences]
 
@@ -114,6 +125,7 @@ class SubwordTokeniser:
 
     def __init__(self, pieces: Tokenizer) -> None:
         self._pieces = pieces
+        self._known: dict[str, tuple[int, ...]] = {}
 
     @classmethod
     def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self:
@@ -143,14 +155,27 @@ class SubwordTokeniser:
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         if len(sentences) < _MANY or not self._cuts_at_spaces:
-            return [[*ids, END] for ids in self._ids(sentences)]
-        cut = [sentence.split(" ") for sentence in sentences]
-        distinct = list({word for words in cut for word in words})
-        known = dict(zip(distinct, self._ids(distinct), strict=True))
-        return [[*itertools.chain.from_iterable(map(known.__getitem__, words)), END] for words in cut]
+            encoded = self._pieces.encode_batch_fast(list(sentences))
+            return [[*(piece + _FIRST for piece in sentence.ids), END] for sentence in encoded]
+        column = self.encode_column(pa.array(sentences, pa.string()))
+        ids = column.values.to_numpy().tolist()
+        return [ids[start:end] for start, end in itertools.pairwise(column.offsets.to_numpy().tolist())]
 
-    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
-        return [[piece + _FIRST for piece in text.ids] for text in self._pieces.encode_batch_fast(list(texts))]
+    def encode_column(self, sentences: pa.Array) -> pa.ListArray:
+        if not self._cuts_at_spaces:
+            return token_column(self.encode(sentences.to_pylist()))
+        pieces = cut_by_token(sentences, self._pieces_of)
+        offsets = pieces.offsets.to_numpy()
+        ids = np.insert(pieces.values.to_numpy() + _FIRST, offsets[1:], END)
+        return pa.ListArray.from_arrays(offsets + np.arange(len(offsets), dtype=np.int32), ids)
+
+    def _pieces_of(self, words: list[str]) -> pa.ListArray:
+        """It remembers the first words that it meets, which include all the common ones."""
+        new = [word for word in words if word not in self._known]
+        found = dict(zip(new, (tuple(each.ids) for each in self._pieces.encode_batch_fast(new)), strict=True))
+        if len(self._known) < _MOST_WORDS:
+            self._known |= found
+        return token_column([found[word] if word in found else self._known[word] for word in words])
 
     @property
     def _cuts_at_spaces(self) -> bool:

@@ -1,6 +1,7 @@
 """Preparing: sentences into split shards, then the tokeniser and token shards."""
 
 import math
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -15,14 +16,13 @@ from nlo_core.corpus.shards import (
     UNLABELLED,
     read_shard,
     shard_names,
-    token_column,
     training_sentences,
     write_shard,
 )
 from nlo_core.corpus.splits import SPLITS, Splitter, too_long_rows
 from nlo_core.corpus.survey import Corpus
 from nlo_core.corpus.text_arrays import identities
-from nlo_core.corpus.tokenisers import TOKENISERS, load_tokeniser
+from nlo_core.corpus.tokenisers import TOKENISERS, Tokeniser, load_tokeniser
 from nlo_core.errors import NloError
 from nlo_core.settings.run import CorpusSettings
 from nlo_core.settings.seeds import choose
@@ -173,16 +173,30 @@ def build_tokens(plan: "Plan", runner: "Runner") -> "Summary":
     tokeniser = TOKENISERS[settings.kind].fit(training_sentences(plan.corpus.folder, settings.sample), settings)
     tokeniser.save(plan.tokens.part)
     names = shard_names(plan.corpus.folder, "train", "valid")
-    longest = runner.map(partial(tokenise_shard, plan.corpus.folder, plan.tokens.part, plan.tokens.folder), names)
+    longest = runner.map(
+        partial(tokenise_shard, plan.corpus.folder, plan.tokens.part, uuid.uuid4().hex, plan.tokens.folder), names
+    )
     longest_trained = max(length for name, length in zip(names, longest, strict=True) if name.startswith("train"))
     return {"vocabulary": tokeniser.size, "longest": longest_trained}
 
 
-def tokenise_shard(corpus: Location, tokeniser: Location, folder: Location, name: str) -> int:
+def tokenise_shard(corpus: Location, tokeniser: Location, fit: str, folder: Location, name: str) -> int:
     """Returns the most tokens in a sentence."""
-    rows, encode = read_shard(corpus / name, ["id", "text", "given"]), load_tokeniser(tokeniser).encode
-    sides = {"tokens": encode(rows["text"].to_pylist())}
+    rows = read_shard(corpus / name, ["id", "text", "given"])
+    encode = _kept_tokeniser(tokeniser, fit).encode_column
+    sides = {"tokens": encode(rows["text"].combine_chunks())}
     if not rows["given"].null_count:
-        sides["given_tokens"] = encode(rows["given"].to_pylist())
-    write_shard(folder / name, pa.table({"id": rows["id"]} | {side: token_column(ids) for side, ids in sides.items()}))
-    return max(len(ids) for side in sides.values() for ids in side)
+        sides["given_tokens"] = encode(rows["given"].combine_chunks())
+    write_shard(folder / name, pa.table({"id": rows["id"]} | sides))
+    return max(int(pc.max(pc.list_value_length(side)).as_py()) for side in sides.values())
+
+
+_kept: dict[str, Tokeniser] = {}
+
+
+def _kept_tokeniser(part: Location, fit: str) -> Tokeniser:
+    """A process loads it once for each `fit`. The library never frees the words that a loaded copy has cached."""
+    if fit not in _kept:
+        _kept.clear()
+        _kept[fit] = load_tokeniser(part)
+    return _kept[fit]
