@@ -24,15 +24,21 @@ if TYPE_CHECKING:  # which imports torch
 
 _POSITION, _RESULT, _ERROR = "id", "result", "error"
 _BY_ITEM: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}
+_MOST_ITEMS, _TASKS_A_CPU = 32, 8
 Results = Iterator[tuple[int, Any]]
 """Each item's position and result, as they finish."""
 
 
-def on_tasks(work: Callable[[Any], Any], items: Sequence[Any]) -> Results:
-    def task(block: pa.Table) -> pa.Table:
-        return _attempt(lambda position, _: _result(work(items[position])), block)
+def on_tasks(work: Callable[[Any], Any], items: Sequence[Any], cpus: int) -> Results:
+    """A task takes several items where there are many: Ray Data needs as long to start one as a shard's work takes."""
+    size = max(1, min(_MOST_ITEMS, len(items) // (_TASKS_A_CPU * max(1, cpus))))
+    groups = [items[start : start + size] for start in range(0, len(items), size)]
 
-    return _results(_positions(items).map_batches(task, num_cpus=1, **_BY_ITEM))
+    def task(block: pa.Table) -> pa.Table:
+        return _attempt(lambda group, _: _result([work(item) for item in groups[group]]), block)
+
+    for group, results in _results(_positions(groups).map_batches(task, num_cpus=1, **_BY_ITEM)):
+        yield from enumerate(results, group * size)
 
 
 def on_actors(set_up: Callable[..., Any], items: Sequence[Any], layout: Layout, most: int) -> Results:

@@ -59,7 +59,7 @@ class RayRunner:
 
         def spread(remaining: Sequence[Item]) -> Iterable[tuple[int, Result]]:
             self.capacity.require(Layout(1, 1, 0))
-            return data.on_tasks(work, remaining)
+            return data.on_tasks(work, remaining, total("CPU"))
 
         return self._in_order(spread, items, lambda _: work)
 

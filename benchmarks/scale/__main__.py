@@ -85,18 +85,22 @@ def jobs(folder: Path, size: int) -> Iterator[Row]:
         yield Row(f"a {role}'s peak memory", measured, high / low, TIMES, 1.25, at_most=True)
     for name, more in (("`--dry-run`", ["--dry-run"]), ("resuming", [])):
         yield Row(f"{name}, as a job", "", job.submit(*more).seconds, _SECONDS, 30, at_most=True)
-    yield preparing(folder, size // 3)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
     parser.add_argument("--sentences", type=int, default=12_000_000, help="the larger size; default: 12 million")
-    size = parser.parse_args().sentences
+    parser.add_argument("--preparing", action="store_true", help="only compare two workers with one, at preparing")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="nlo-scale-") as scratch:
-        os.environ[FOLDER_VARIABLE] = f"{scratch}/cache"
-        feeding = list(feed(Path(scratch) / "vectors", size // 12, torch.device("cpu")))
-        with private_cluster(Path(scratch) / "home"):
-            report(itertools.chain(jobs(Path(scratch), size), feeding))
+        folder, os.environ[FOLDER_VARIABLE] = Path(scratch), f"{scratch}/cache"
+        if options.preparing:
+            with private_cluster(folder / "home"):
+                print(HEADER)
+                report([preparing(folder, options.sentences // 3)])
+        feeding = list(feed(folder / "vectors", options.sentences // 12, torch.device("cpu")))
+        with private_cluster(folder / "home"):
+            report(itertools.chain(jobs(folder, options.sentences), feeding))
 
 
 if __name__ == "__main__":

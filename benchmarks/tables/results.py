@@ -103,7 +103,8 @@ def speed(work: Workspace) -> str:
 
 
 def scale(work: Workspace) -> str:
-    return _printed(work, "scale")
+    preparing = work.python("preparing", "benchmarks.scale", "--preparing", benchmark=True).output
+    return f"{_printed(work, 'scale')}\n{preparing.splitlines()[2]}"
 
 
 def _printed(work: Workspace, name: str, *arguments: object) -> str:
