@@ -51,7 +51,7 @@ def preparing(folder: Path, sentences: int) -> Row:
 
     corpus = write_corpus(folder / "corpus", sentences)
 
-    def seconds(name: str) -> float:
+    def seconds(name: str, corpus: Path = corpus) -> float:
         os.environ[FOLDER_VARIABLE], began = str(folder / name), time.monotonic()
         local = Workload([str(corpus)], folder / name, torch.device("cpu")).builder(SETTINGS)
         builder = replace(local, runner=RayRunner(Capacity(local.plan.settings, can_grow=False), ignore))
@@ -59,6 +59,7 @@ def preparing(folder: Path, sentences: int) -> Row:
             builder.build(stage)
         return time.monotonic() - began
 
+    seconds("warm-up", write_corpus(folder / "small", sentences // 40))  # so that neither pays for starting processes
     two = seconds("two")
     placement_group([{"CPU": total("CPU") - 1}]).wait()
     one = seconds("one")

@@ -156,7 +156,7 @@ class Correcting(Likelihood):
         assert batch.given is not None
         if not len(tokens := workers.scatter(batch.tokens)):
             return zero_loss(self._corrector)
-        vectors = [self._transform(workers.scatter(side.vectors)) for side in (batch, batch.given)]
+        vectors = [self._transform(workers.to_device(side.vectors)) for side in (batch, batch.given)]
         rows = torch.cat([*vectors, workers.scatter(batch.given.tokens).float()], 1)
         return self._corrector.loss(rows, tokens, workers.local_rows(batch.lengths))
 

@@ -106,10 +106,10 @@ def test_a_resumed_decoder_equals_an_unbroken_one(whole, corpus, tmp_path, monke
     run, changes, plan = whole
     cache = shutil.copytree(run / "stages", tmp_path / "cache", ignore=shutil.ignore_patterns("checkpoints"))
     shutil.rmtree(cache / plan.decoder.folder.name)
-    events, save = [], Checkpoints.save
+    events, snapshot = [], Checkpoints.snapshot
     builder = builder_for(corpus, cache, changes | {"compute.checkpoint_seconds": 0}, listener=events.append)
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "save", lambda *state: (save(*state), sys.exit()))
+        patch.setattr(Checkpoints, "snapshot", lambda *state: (snapshot(*state)(), sys.exit()))
         with pytest.raises(SystemExit):
             build_through(builder, "decoder")
     assert build_through(builder, "decoder").decoder.part.checksums() == plan.decoder.part.checksums()

@@ -20,6 +20,7 @@ from nlo_core.storage.location import Location
 
 MAX_LINE_CHARACTERS = 10_000_000
 """Room for a whole book on one line."""
+_BLOCK_CHARACTERS = 8192
 
 _UNPACK: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
@@ -94,12 +95,16 @@ class File:
         with self.opened(place=lambda: f" past line {number:,}" if number else "") as stream:
             try:
                 text = io.TextIOWrapper(stream, encoding="utf-8" if encoding is None else encoding)
-                for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), 1):
-                    if "\0" in line:
-                        raise UnicodeError(f"line {number:,} holds a NUL")
-                    if len(line) > limit and not line.endswith("\n"):
-                        raise self.error(f"Line {number:,}", f"is over the limit of {limit:,} characters")
-                    yield line.removeprefix("\ufeff")
+                while block := text.read(_BLOCK_CHARACTERS):
+                    block += "" if block.endswith("\n") else text.readline(limit + 1)
+                    if (nul := block.find("\0")) >= 0:
+                        line = number + block.count("\n", 0, nul) + 1
+                        raise UnicodeError(f"line {line:,} holds a NUL")
+                    lines = io.StringIO(block).readlines()
+                    if len(lines[-1]) - lines[-1].endswith("\n") > limit:
+                        raise self.error(f"Line {number + len(lines):,}", f"is over the limit of {limit:,} characters")
+                    yield from [line.removeprefix("\ufeff") for line in lines] if "\ufeff" in block else lines
+                    number += len(lines)
             except UnicodeError as error:
                 reason = getattr(error, "reason", error)
                 if encoding is None:
