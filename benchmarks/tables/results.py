@@ -3,8 +3,11 @@
 import shutil
 from pathlib import Path
 
+import torch
+
 from benchmarks.few_shot import SELF_TRAINING
-from benchmarks.speed.timing import MISSED
+from benchmarks.speed.__main__ import benchmarks
+from benchmarks.speed.timing import HEADER, MISSED
 from benchmarks.tables import runs
 from benchmarks.tables.markdown import percent, table
 from benchmarks.tables.workspace import Workspace
@@ -99,13 +102,19 @@ def compared(work: Workspace) -> str:
 
 def speed(work: Workspace) -> str:
     places = f"--folder={work.folder / 'speed'}", f"--embeddings-run={runs.bank(work).folder}"
-    return _printed(work, "speed", work.corpus(runs.SNLI), *places)
+    rows = []
+    for benchmark in benchmarks(torch.device("cpu")):
+        arguments = work.corpus(runs.SNLI), *places, f"--only={benchmark.__name__}"
+        printed = work.python(f"speed-{benchmark.__name__}", "benchmarks.speed", *arguments, benchmark=True).output
+        rows += _rows(printed)
+    return "\n".join([HEADER, *rows])
 
 
 def scale(work: Workspace) -> str:
+    jobs = work.python("scale", "benchmarks.scale", benchmark=True).output
     preparing = work.python("preparing", "benchmarks.scale", "--preparing", benchmark=True).output
-    return f"{_printed(work, 'scale')}\n{preparing.splitlines()[2]}"
+    return "\n".join([jobs.replace(MISSED, "").strip(), *_rows(preparing)])
 
 
-def _printed(work: Workspace, name: str, *arguments: object) -> str:
-    return work.python(name, f"benchmarks.{name}", *arguments, benchmark=True).output.replace(MISSED, "").strip()
+def _rows(printed: str) -> list[str]:
+    return printed.partition(HEADER)[2].replace(MISSED, "").strip().splitlines()
