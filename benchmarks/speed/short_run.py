@@ -1,6 +1,6 @@
 """Prints what Ray and MLflow add to the demo, in seconds, for whichever release of nlo is first on the path.
 
-That is `nlo train`, less the same stages in this process, where nothing is imported, started or logged. It trains so
+That is `nlo train`, less the same stages in this process, where nothing is imported, started, reported or logged. It trains so
 briefly that the noise of training does not hide the difference.
 """
 
@@ -12,9 +12,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed.workload import Workload
-from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.storage.location import Location
+try:
+    from benchmarks.speed.workload import Workload
+except ImportError:  # the earlier release has another name for it
+    from benchmarks.speed.subject import Subject as Workload  # type: ignore[import-not-found,no-redef]
 
 _SHORT = {"encoder.steps": 25, "decoder.steps": 25, "gan.steps": 25}
 _SHORT |= {"evaluation.samples": 200, "evaluation.reconstructions": 200}
@@ -30,5 +31,4 @@ if __name__ == "__main__":
         builder = Workload(["demo"], Path(scratch), torch.device("cpu")).builder(_SHORT, "demo")
         for stage in [*builder.plan.training_stages(), builder.plan.evaluation]:
             builder.build(stage)
-        RunFolder(Location.parse(scratch)).publish_report(builder.plan)
         print(middle - began - (time.perf_counter() - middle))

@@ -20,8 +20,8 @@ START, END = 0, 1
 """Ids that no text maps to, so a sentence that spells out `</s>` stays text."""
 _FIRST = 2
 _MOST_WORDS = 2**17
-_MANY = 2000
-"""From so many sentences on, it pays to tokenise each distinct word once."""
+_MANY = 20_000
+"""From so many spaces between words on, it pays to tokenise each distinct word once."""
 _BROKEN = "\ufffd"
 
 
@@ -154,7 +154,7 @@ class SubwordTokeniser:
         return _FIRST + int(self._pieces.get_vocab_size())
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        if len(sentences) < _MANY or not self._cuts_at_spaces:
+        if sum(text.strip().count(" ") for text in sentences) < _MANY or not self._cuts_at_spaces:
             encoded = self._pieces.encode_batch_fast(list(sentences))
             return [[*(piece + _FIRST for piece in sentence.ids), END] for sentence in encoded]
         column = self.encode_column(pa.array(sentences, pa.string()))
