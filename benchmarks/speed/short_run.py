@@ -1,7 +1,7 @@
 """Prints what Ray and MLflow add to the demo, in seconds, for whichever release of nlo is first on the path.
 
-That is `nlo train`, less the same stages in this process, where nothing is imported, started, reported or logged. It trains so
-briefly that the noise of training does not hide the difference.
+That is `nlo train`, less the same stages in this process, where nothing is imported, started, reported or logged.
+It trains so briefly that the noise of training does not hide the difference.
 """
 
 import subprocess
