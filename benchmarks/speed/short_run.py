@@ -15,7 +15,7 @@ import torch
 try:
     from benchmarks.speed.workload import Workload
 except ImportError:  # the earlier release has another name for it
-    from benchmarks.speed.subject import Subject as Workload  # type: ignore[import-not-found,no-redef]
+    from benchmarks.speed.subject import Subject as Workload  # type: ignore[import-untyped,no-redef]
 
 _SHORT = {"encoder.steps": 25, "decoder.steps": 25, "gan.steps": 25}
 _SHORT |= {"evaluation.samples": 200, "evaluation.reconstructions": 200}
