@@ -40,7 +40,8 @@ def test_a_command_runs_again_only_if_it_failed_or_its_arguments_changed(tmp_pat
 def test_the_manuals_links_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            assert (target := page.parent / path if path else page).exists(), (page.name, path)
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
                 assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], page.name
