@@ -12,8 +12,9 @@ from nlo_core.networks.decoder import Decoder, State, no_vectors
 from nlo_core.networks.prior import VectorSource
 from nlo_core.settings.seeds import derive_seed
 
-# How many logits a step may hold: about a cache's worth on a CPU, enough to fill a GPU.
-_CPU_LOGITS, _GPU_LOGITS = 2**21, 2**27
+# A batch's last steps serve only its few longest sentences, so batches are as large as these bounds on memory allow.
+_CPU_LOGITS, _GPU_LOGITS = 2**23, 2**27
+_LEAST_ROWS, _MOST_CPU_ROWS = 256, 2048
 _OUTLINES_AT_ONCE = 16_384
 
 
@@ -66,8 +67,9 @@ class Writer:
     def write(self, vectors: Tensor, strategy: Strategy, generator: torch.Generator) -> list[str]:
         """One non-empty line for each of `vectors`, which are in the decoder's units."""
         decoder, device = self._decoder, self._decoder.device
-        budget = _CPU_LOGITS if device.type == "cpu" else _GPU_LOGITS
-        size = max(1, max(128, budget // decoder.tokeniser.size) // (strategy.beam or 1))
+        vocabulary = decoder.tokeniser.size
+        rows = min(_MOST_CPU_ROWS, _CPU_LOGITS // vocabulary) if device.type == "cpu" else _GPU_LOGITS // vocabulary
+        size = max(1, max(_LEAST_ROWS, rows) // (strategy.beam or 1))
         lines: list[str] = []
         for start in range(0, len(vectors), size):
             batch = vectors[start : start + size].to(device)

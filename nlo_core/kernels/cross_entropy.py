@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nlo_core.kernels.products import operand_type
 
-_CPU_LOGITS, _GPU_LOGITS = 2**20, 2**27
+_CPU_LOGITS, _GPU_LOGITS = 2**21, 2**27
 _MIN_ROWS = 256
 
 
