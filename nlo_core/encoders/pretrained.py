@@ -1,5 +1,6 @@
 """Any sentence-transformers, BERT-style or GPT-style model, by hub name or folder. It is copied into ours."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
@@ -18,6 +19,8 @@ from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 
 _POOLINGS = {"mean": "mean", "first": "cls", "last": "lasttoken", "max": "max"}
+_CPU_BATCH, _GPU_BATCH = 32, 64
+_WORD_OR_MARK = re.compile(r"\w{1,10}|\S")
 
 
 class HubEncoderSettings(EncoderSettings):
@@ -71,7 +74,16 @@ class HubEncoder:
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         texts = [self._prefix + sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
-        return np.asarray(self._model.encode(texts, batch_size=64, show_progress_bar=False), np.float32)
+        if self._model.device.type != "cpu" or len(texts) <= _CPU_BATCH:
+            return self._encode(texts, _GPU_BATCH)
+        # The library batches by characters. Words and marks predict tokens better, so less of a batch is padding.
+        order = np.argsort([len(_WORD_OR_MARK.findall(text)) for text in texts], kind="stable")
+        batches = np.split(order, range(_CPU_BATCH, len(order), _CPU_BATCH))
+        vectors = [self._encode([texts[row] for row in rows], _CPU_BATCH) for rows in batches]
+        return np.concatenate(vectors)[order.argsort()]
+
+    def _encode(self, texts: list[str], batch_size: int) -> np.ndarray:
+        return np.asarray(self._model.encode(texts, batch_size=batch_size, show_progress_bar=False), np.float32)
 
 
 class Pretrained(PretrainedKind):

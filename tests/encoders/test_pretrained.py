@@ -10,6 +10,7 @@ from harness import builder_for, flags, train_here, write_lines
 from nlo_core import NloError, OutlineModel
 from nlo_core.encoders import PRETRAINED_ENCODERS
 from nlo_core.encoders.loading import load_encoder
+from nlo_core.encoders.pretrained import HubEncoder
 from nlo_core.evaluation.probes.fine_tuning import FineTuning, probe_tuned
 from nlo_core.evaluation.probes.glue_files import read_glue
 from nlo_core.events import ignore
@@ -48,6 +49,11 @@ def test_a_hub_encoder_by_name(minilm, short_corpus, tmp_path):
     (encoder,) = (tmp_path / "moved").glob("encoder-*")
     shutil.rmtree(encoder)
     assert len(OutlineModel.load(tmp_path / "moved").sample(3)) == 3, "sampling does not load the encoder"
+
+
+def test_batching_by_words_gives_the_librarys_vectors_in_order(minilm, corpus):
+    sentences = [*corpus.read_text().splitlines()[:70], "日本語の文です", "?!"]
+    np.testing.assert_allclose(HubEncoder(minilm).encode(sentences), minilm.encode(sentences), atol=1e-5)
 
 
 def test_a_folder_is_copied_in_and_known_by_its_content(minilm, short_corpus, tmp_path):
