@@ -1,6 +1,7 @@
 """The `Runner` that spreads stages over the connected Ray cluster."""
 
 import itertools
+import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -143,11 +144,15 @@ class RayRunner:
         if not (self.starts_here and items):
             return
         with torch_threads(1):
-            work, began, saved_share = set_up(torch.device("cpu")), time.monotonic(), 1 - 1 / max(1, total("CPU"))
+            work, saved_share, seconds = set_up(torch.device("cpu")), 1 - 1 / max(1, total("CPU")), []
             for done, item in enumerate(items, 1):
+                began = time.monotonic()
                 yield work(item)
+                seconds.append(time.monotonic() - began)
                 self.listener(Advanced(done, len(items)))
-                if (time.monotonic() - began) / done * (len(items) - done) * saved_share > _START_SECONDS:
+                # The first item also pays for imports and for what the others reuse, so alone it says little.
+                can_tell = done > 1 or seconds[0] > _START_SECONDS
+                if can_tell and statistics.median_low(seconds) * (len(items) - done) * saved_share > _START_SECONDS:
                     return
 
     def _retrying(self, attempt: Callable[[], None]) -> None:
