@@ -49,7 +49,8 @@ class RayRunner:
             if first and not self._must_reserve(layout := self.capacity.for_training(first.name)):
                 self._start_workers(layout)  # they start while the corpus is prepared
             yield
-            self._stop_workers()
+            if self._pool and self._pool.reserves:  # otherwise nothing needs to wait for its end
+                self._stop_workers()
         finally:
             self._keeps_workers = False
             self._kill_workers()

@@ -104,12 +104,12 @@ def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site, job):
     }
     Location.parse("s3://bucket/space.yaml").write_bytes(yaml.safe_dump(space).encode())
     options = ["--space", "s3://bucket/space.yaml", "--gpus-per-trial", 2, "--cache", "s3://bucket/cache"]
-    free = {"sampling.real_words": "false", "sampling.no_loops": "false"}  # so that only the vectors decide the text
-    tiny = flags(LEARNS | free | {"compute.workers": "null"})
+    follows_its_vector = {"decoder.steps": 500, "decoder.noise": 0.2, "gan.steps": 400}
+    tiny = flags(LEARNS | follows_its_vector | {"compute.workers": "null"})
     outcome = submit(site, "sweep", "s3://bucket/sweep", *tiny, *options).ok()
     assert "trials: 1 at a time, each on 2 workers with 1 GPU each" in outcome.out
     rows = json.loads(Location.parse("s3://bucket/sweep/sweep/leaderboard.json").read_bytes())["rows"]
-    assert [(row["state"], row["steps"]) for row in rows[:2]] == [("complete", 200), ("stopped", 100)]
+    assert [(row["state"], row["steps"]) for row in rows[:2]] == [("complete", 400), ("stopped", 200)]
     assert len(logged_runs(site, "tags.`nlo.trial` != ''")[1]) == 2
     assert {group["state"] for group in site.cluster.records("placement_groups")} == {"REMOVED"}
 
