@@ -4,7 +4,8 @@ import os
 import secrets
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -21,14 +22,20 @@ from nlo_core.generation.inversion import check_candidates, closest_sentences
 from nlo_core.generation.paraphrasing import Variation, paraphrase
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.generation.systems import Baseline, Outlines
+from nlo_core.generation.typicality import Typicality
 from nlo_core.kernels.devices import pick_device
 from nlo_core.metrics.moments import cosines
 from nlo_core.networks.conditions import Steering
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
+from nlo_core.training.batching import Shards
+
+if TYPE_CHECKING:
+    from nlo_core.pipeline.plan import Plan
 
 MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
+_HELD_OUT_ROWS = 1000
 
 
 class OutlineModel:
@@ -168,22 +175,35 @@ class OutlineModel:
         rows, outlines = as_matrix(vectors, self.width, "recover takes"), self._outlines
         if not len(rows):
             return []
-        if warning := outlines.typicality.warning(rows):
+        if warning := self._typicality.warning(rows):
             warnings.warn(warning, stacklevel=2)
         texts, nothing = self.decode(rows, beam=beam, seed=seed, candidates=candidates), [None] * len(rows)
         columns: dict[str, Sequence[Any]] = {
             "text": texts,
             "similarity": cosines(rows, outlines.encoder.encode(texts)).tolist() if outlines.can_encode else nothing,
-            "unusual": outlines.typicality.unusual(rows).tolist(),
+            "unusual": self._typicality.unusual(rows).tolist(),
             "nearest": nothing,
             "nearest_similarity": nothing,
         }
-        from nlo_core.pipeline.run_folder import RunFolder  # a served model lacks what reading settings needs
-
-        if self._run and (plan := RunFolder(self._run).plan_with_text()):
+        if plan := self._plan:
             nearest = nearest_training(plan.corpus.folder, plan.vectors.folder, rows)
             columns |= {"nearest": nearest.texts.tolist(), "nearest_similarity": (1 - nearest.distances).tolist()}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    @cached_property
+    def _plan(self) -> "Plan | None":
+        """That of the run folder, if this model was opened in one that has its sentences and their vectors."""
+        from nlo_core.pipeline.run_folder import RunFolder  # a served model lacks what reading settings needs
+
+        return RunFolder(self._run).plan_with_text() if self._run else None
+
+    @cached_property
+    def _typicality(self) -> Typicality:
+        held_out = None
+        if self._plan:
+            valid = Shards("valid", vectors=self._plan.vectors.folder)
+            held_out = valid.sample(_HELD_OUT_ROWS, valid.rows)[0].vectors
+        return Typicality(self._outlines.transform, self._outlines.gaussian, held_out)
 
     def paraphrase(
         self,

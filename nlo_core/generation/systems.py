@@ -20,7 +20,6 @@ from nlo_core.errors import NloError
 from nlo_core.generation.constraints import Constraints
 from nlo_core.generation.interpolation import ascent
 from nlo_core.generation.strategy import Strategy
-from nlo_core.generation.typicality import Typicality
 from nlo_core.generation.writer import Writer
 from nlo_core.networks.conditions import UNCONDITIONAL, UNSTEERED, Condition, Controls, Steering
 from nlo_core.networks.decoder import Decoder
@@ -135,10 +134,6 @@ class Outlines:
     @property
     def can_encode(self) -> bool:
         return not isinstance(self.encoder, ExternalEncoder)
-
-    @cached_property
-    def typicality(self) -> Typicality:
-        return Typicality(self.transform, self.gaussian)
 
     @cached_property
     def gaussian(self) -> Gaussian:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nlo_core.networks.gaussian import Gaussian
 from nlo_core.networks.transform import Transform
@@ -10,18 +11,23 @@ _SCALE_TOLERANCE, _FAR, _VARIANCE_FLOOR = 1.3, 3.0, 0.1
 
 
 class Typicality:
-    def __init__(self, transform: Transform, gaussian: Gaussian) -> None:
+    def __init__(self, transform: Transform, gaussian: Gaussian, held_out: Tensor | None = None) -> None:
+        """A Gaussian that is fitted to few vectors finds any others far away. `held_out` ones show by how much."""
         self._transform, self._mean, root = transform, gaussian.mean.cpu(), gaussian.root.cpu()
         variances, self._axes = torch.linalg.eigh(root @ root)
         self._weights = 1 / (variances + _VARIANCE_FLOOR * variances.mean())
         self._usual_distance = float(variances @ self._weights)
+        if held_out is not None:
+            self._usual_distance = max(self._usual_distance, float(self._distances(held_out).mean()))
         spread = transform.undo(root) - transform.mean
         self._usual_length = float((transform.undo(self._mean[None]).square().sum() + spread.square().sum()).sqrt())
 
     def unusual(self, vectors: np.ndarray) -> np.ndarray:
         """Which rows lie far outside the training vectors, by their Mahalanobis distance."""
-        offsets = (self._transform(torch.tensor(vectors)) - self._mean) @ self._axes
-        return np.asarray(offsets.square() @ self._weights > _FAR * self._usual_distance)
+        return np.asarray(self._distances(torch.tensor(vectors)) > _FAR * self._usual_distance)
+
+    def _distances(self, vectors: Tensor) -> Tensor:
+        return ((self._transform(vectors) - self._mean) @ self._axes).square() @ self._weights
 
     def warning(self, vectors: np.ndarray) -> str | None:
         """`vectors` are as the encoder would give them."""

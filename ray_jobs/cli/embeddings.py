@@ -138,7 +138,7 @@ def _open(run: str, device: str, file: str, column: str | None) -> tuple["Outlin
     if vectors.width != model.width:
         fix = "Transpose them." if len(vectors) == model.width else "They must come from the encoder it was trained on."
         raise NloError(f"The vectors in {file} are {vectors.width:,} wide, and this model's are {model.width:,}. {fix}")
-    if warning := next(filter(None, map(model._outlines.typicality.warning, vectors.blocks())), None):
+    if warning := next(filter(None, map(model._typicality.warning, vectors.blocks())), None):
         print(f"Warning: {warning}", file=sys.stderr)
     return model, vectors
 

@@ -62,6 +62,18 @@ def test_unlike_vectors_draw_a_warning(nlo, trained, tmp_path, change, words):
         OutlineModel.load(trained).recover(np.load(file))
 
 
+def test_held_out_vectors_are_usual_when_there_are_more_dimensions_than_sentences(tmp_path):
+    rng = np.random.default_rng(0)
+    mixing = rng.normal(size=(300, 300)) / np.arange(1, 301)[:, None] ** 0.5
+    vectors = (rng.normal(size=(450, 300)) @ mixing).astype(np.float32)
+    np.save(file := tmp_path / "a.npy", vectors[:400])
+    corpus, changes = write_lines(tmp_path / "a.txt", demo_lines(400)), {"encoder.name": "external"}
+    train_here(corpus, tmp_path / "run", changes | {"vectors.whiten": 0.5}, vectors=Vectors.open(str(file)))
+    assert not any(row["unusual"] for row in OutlineModel.load(tmp_path / "run").recover(vectors[400:]))
+    with pytest.warns(UserWarning, match="directions"):  # a bare model has no held-out vectors to go by
+        OutlineModel.load(tmp_path / "run/model").recover(vectors[400:])
+
+
 def test_a_users_own_function_gives_similarity_and_search(corpus, trained, tmp_path):
     encode = OutlineModel.load(trained).encode
     np.save(file := tmp_path / "a.npy", encode(demo_lines(800)))
