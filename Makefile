@@ -16,6 +16,7 @@ OUT ?= runs/$(shell basename "$(CORPUS)")
 
 demo: install
 	$(BIN)/nlo train "$(CORPUS)" --preset "$(PRESET)" --out "$(OUT)" --overwrite
+	@echo 'To use these commands: source .venv/bin/activate && pip install -e ".[hub,explore]"'
 
 bench: install-all
 	$(BIN)/python -m benchmarks.speed "$(CORPUS)" $(if $(ONLY),--only $(ONLY))

@@ -132,6 +132,6 @@ def _describe_corpus(plan: Plan) -> str:
     kept, dropped = summary["sentences"], plan.survey.dropped | summary["dropped"]
     return (
         f"  {kept['train']:,} sentences for training, {kept['valid']:,} for validation, {kept['reference']:,} for "
-        f"reference ({'about ' * ('duplicates_estimated' in summary)}{summary['duplicates']:,} duplicates kept)\n"
+        f"reference (duplicates kept: {'about ' * ('duplicates_estimated' in summary)}{summary['duplicates']:,})\n"
         f"  dropped {describe_dropped(dropped.items())}"
     )

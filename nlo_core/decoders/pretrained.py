@@ -193,7 +193,7 @@ class Pretrained(DecoderKind):
     def check(self, settings: Settings, survey: Survey) -> None:
         super().check(settings, survey)
         if settings.of(PretrainedSettings).lora_rank and not importlib.util.find_spec("peft"):
-            raise NloError('decoder.lora_rank needs peft. In a checkout of nlo, run `pip install ".[hub]"`.')
+            raise NloError('decoder.lora_rank needs peft. In a checkout of nlo, run `pip install -e ".[hub]"`.')
 
     def download_key(self, settings: Settings) -> Key:
         return Key({"name": settings.model_identity("decoder.name")})

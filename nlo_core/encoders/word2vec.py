@@ -43,7 +43,7 @@ def require_gensim() -> ModuleType:
         import gensim
     except ImportError as error:
         raise NloError(
-            'Training word2vec needs gensim. In a checkout of nlo, run `make install-all` or `pip install ".[words]"`.'
+            'Training word2vec needs gensim. In a checkout of nlo, run `pip install -e ".[words]"`.'
         ) from error
     return gensim
 

@@ -46,7 +46,7 @@ def _load(kind: str, name: str) -> Any:
         import transformers
     except ImportError as error:
         raise NloError(
-            'A judge needs transformers. In a checkout of nlo, run `make install-all` or `pip install ".[hub]"`.'
+            'A judge needs transformers. In a checkout of nlo, run `make install-all` or `pip install -e ".[hub]"`.'
         ) from error
     transformers.utils.logging.disable_progress_bar()
     transformers.utils.logging.set_verbosity_error()

@@ -21,7 +21,7 @@ def require_hub(user: str) -> None:
     except ImportError as error:
         raise NloError(
             f"{user} needs sentence-transformers. In a checkout of nlo, run `make install-all` or "
-            '`pip install ".[hub]"`.'
+            '`pip install -e ".[hub]"`.'
         ) from error
     logging.disable_progress_bar()
     logging.set_verbosity_error()  # or it lists every weight of a head that is not used

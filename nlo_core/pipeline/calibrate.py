@@ -40,7 +40,7 @@ def build_noise(plan: Plan, runner: Runner) -> Summary:
     noise = round(largest_keeping(levels, scores, own.keep_bleu), 2)
     kept = float(np.interp(noise, levels, scores))
     save_part(plan.stages["noise"].part, "noise", {"noise": noise}, version=3)
-    notice = f"noise {noise:g} keeps a validation BLEU of {kept:.1f}, of {scores[0]:.1f} with none"
+    notice = f"samples get a noise of {noise:g}, which lowers validation BLEU from {scores[0]:.1f} to {kept:.1f}"
     return {
         "noise": noise,
         "bleu": kept,

@@ -76,7 +76,9 @@ def train_on_sentences(
                 builder.build(stage)
             folder.publish_model(plan)
             builder.build(plan.evaluation)
-            folder.publish_report(plan)
+            metrics = folder.publish_report(plan)
+        for finding in metrics["verdict"]["findings"]:
+            terminal(Notice("{question} {answer}. {reason}".format(**finding)))
         terminal(Notice(f"Report: {folder.report / 'report.html'}"))
 
 

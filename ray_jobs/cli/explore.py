@@ -25,7 +25,7 @@ def explore(
 ) -> None:
     """Serve a page for trying the model, on this machine's loopback address, until Ctrl-C."""
     if not all(map(importlib.util.find_spec, ("fastapi", "plotly", "uvicorn"))):
-        raise NloError('nlo explore needs its extra. In a checkout of nlo, run `pip install ".[explore]"`.')
+        raise NloError('nlo explore needs its extra. In a checkout of nlo, run `pip install -e ".[explore]"`.')
 
     import uvicorn
 

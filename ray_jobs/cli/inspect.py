@@ -61,7 +61,7 @@ def _print(found: dict[str, Any], limits: str) -> None:
     for layout, count in Counter(map(_layout, found["files"])).most_common(_LISTED):
         show("format", f"{layout} ({count:,} file{'s' * (count > 1)})")
     show("rows", f"{found['rows']:,}")
-    show("sentences", f"{found['sentences']:,} kept, of which {found['duplicates']:,} repeat an earlier one")
+    show("sentences", f"{found['sentences']:,} kept (duplicates among them: {found['duplicates']:,})")
     show("dropped", describe_dropped(found["dropped"].items()) + f" ({limits})" * bool(found["dropped"]["too_long"]))
     if words := found["words"]:
         show("words", "mean {mean:.1f}, median {median}, 95% up to {p95}; from {min} to {max}".format(**words))
@@ -74,6 +74,8 @@ def _print(found: dict[str, Any], limits: str) -> None:
 
 def _layout(file: dict[str, Any]) -> str:
     chosen = [
-        f"{role} from {' and '.join(names)}" for role, names in file["columns"].items() if names and role != "found"
+        f"{role} from {' and '.join(map(repr, names))}"
+        for role, names in file["columns"].items()
+        if names and role != "found"
     ]
     return "; ".join([file["format"], *chosen])

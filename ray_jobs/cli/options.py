@@ -63,7 +63,7 @@ class Reading:
     label_column: Annotated[
         str | None, _option("NAME", "Its column of labels; or @file, @folder, @suffix or @none.")
     ] = None
-    given_column: Annotated[str | None, _option("NAME", "Its column of sentences that the others answer.")] = None
+    given_column: Annotated[str | None, _option("NAME", "Its column of input sentences, for pairs.")] = None
     prose: Prose = False
     encoding: Encoding = "utf-8"
     split: Annotated[str | None, _option("NAME", "One split of a JSON file, or one sheet of a workbook.")] = None
@@ -92,7 +92,7 @@ class Training:
     ] = None
     config: Config = None
     assignments: Assignments = None
-    workers: Annotated[int | None, _option("N", "Training workers. Default: one for each GPU, or two CPUs.")] = None
+    workers: Annotated[int | None, _option("N", "Training workers. Default: one a GPU; with no GPU, two.")] = None
     encoder: Annotated[
         str | None, _option("NAME", f"{', '.join(ENCODERS)}, a hub model's name or folder, or a word-vector file.")
     ] = None

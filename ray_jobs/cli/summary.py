@@ -26,7 +26,8 @@ def print_results(results: Results) -> None:
             print(f"  {sample['text']}")
 
     print(f"\nScores of {metrics['protocol']['samples']:,} samples a row. The goal is the real row.")
-    print("FPPL above real text's is garbled, and far below it bland. A lower RPPL covers real text better.")
+    print("FPPL, forward perplexity, measures fluency: above real text's is garbled, and far below it bland.")
+    print("RPPL, reverse perplexity, measures how well the samples cover real text: lower is better.")
     table = [["system", "decoding", "FPPL", "RPPL", "copies", *["grammatical"] * synthetic]]
     for row in metrics["rows"]:
         shares = [f"{row[key]:.1%}" for key in ["copy_rate", *["grammatical"] * synthetic]]
@@ -68,7 +69,7 @@ def _print_studies(metrics: Metrics) -> None:
             if found["unmeasured"]:
                 print(f"  That leaves out those whose curves do not reach it: {', '.join(found['unmeasured'])}.")
     titles = {
-        "labels": "Samples with the label asked for, by a TF-IDF classifier. The real row is its own accuracy.",
+        "labels": "How often a TF-IDF classifier finds the label that was asked for, beside its accuracy on real text.",
         "pairs": "Sentences written for held-out given ones, with their accuracy under evaluation.judge.",
     }
     for study in titles.keys() & metrics.keys():

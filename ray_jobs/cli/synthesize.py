@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from nlo_core.pipeline.synthesize import Synthesis
 
 _TEMPERATURE = 0.85
-_NAMES = {"synthetic": "ours alone", "real": "real alone", "both": "real with ours"}
+_NAMES = {"synthetic": "synthetic alone", "real": "real alone", "both": "real and synthetic"}
 # Each group of chunks starts a pool of actors anew.
 _CHUNKS_HERE, _CHUNKS_ON_RAY = 1, 256
 
@@ -25,9 +25,7 @@ def synthesize(
     run: Annotated[str, Argument(metavar="RUN", help="A run folder.")],
     out: Annotated[str, Option(metavar="FILE", help="Ends in .jsonl, .csv or .parquet.")],
     count: Annotated[int | None, Option("-n", metavar="N", help="How many sentences.")] = None,
-    top_up: Annotated[
-        int | None, Option(metavar="N", help="Or bring every label up to N rows, with the real ones.")
-    ] = None,
+    top_up: Annotated[int | None, Option(metavar="N", help="Or as many as each label lacks of N rows.")] = None,
     label: Annotated[
         list[str] | None, Option(metavar="L", help="Only these labels, in equal shares. May be repeated.")
     ] = None,

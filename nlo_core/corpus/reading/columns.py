@@ -47,7 +47,7 @@ def choose(file: File, table: Table, options: ReadOptions) -> Columns:
             return find(table.names[int(name) - 1], option)
         if len(found) != 1:
             problem = f"has {len(found)} columns named {name!r}" if found else f"has no column {name!r} for {option}"
-            raise NloError(f"{file.shown} {problem}. {_listing(table)}")
+            raise NloError(f"{file.shown} {problem}. {_listing(table, option)}")
         return found[0]
 
     asked = options.label_in_table if options.label_column else table.label
@@ -101,6 +101,6 @@ def _guess(file: File, table: Table, taken: set[str], version: int) -> str:
     raise NloError(f"It is not clear which column of {file.shown} holds the sentences. {_listing(table)}")
 
 
-def _listing(table: Table) -> str:
+def _listing(table: Table, option: str = "--column") -> str:
     names = [repr(name[:60]) for name in table.names[:_LISTED]] + ["..."] * (len(table.names) > _LISTED)
-    return f"Its columns are {', '.join(names)}. Choose with --column NAME, or its number from 1."
+    return f"Its columns are {', '.join(names)}. Choose with {option} NAME, or its number from 1."

@@ -13,6 +13,9 @@ from nlo_core.generation.strategy import DEFAULT_TEMPERATURE
 _HARD_TEXT = 100
 """Real text with an FPPL above this is too varied for a small decoder that learns from the corpus alone."""
 _SMALL_CORPUS = 50_000
+_FEW_REFERENCES = 500
+"""An n-gram model of fewer sentences finds any text of common words likely."""
+_CLEAR_LEAD = 1.1
 
 Row = Mapping[str, Any]
 
@@ -30,10 +33,10 @@ def verdict(run: TrainedRun, metrics: Mapping[str, Any], decoder_curve: Sequence
     sampled = [row for row in metrics["rows"] if row["system"] == "outlines" and row["decoding"].startswith("T=")]
     usual = min(sampled, key=lambda row: abs(float(row["decoding"][2:]) - DEFAULT_TEMPERATURE))
     findings = {
-        "fluent": _fluent(run, usual, real),
+        "fluent": _fluent(usual, real, metrics["protocol"]["reference_sentences"]),
         "varied": _varied(usual, real),
         "new": _new(usual),
-        "in_charge": _in_charge(metrics),
+        "follows": _follows(metrics),
     }
     losses = [point["valid_loss"] for point in decoder_curve if "valid_loss" in point]
     overfits = bool(losses) and losses[-1] > min(losses)
@@ -47,21 +50,18 @@ def _graded(value: float, yes: float, partly: float) -> str:
     return "Yes" if value <= yes else "Partly" if value <= partly else "No"
 
 
-def _fluent(run: TrainedRun, usual: Row, real: Row) -> Finding:
+def _fluent(usual: Row, real: Row, references: int) -> Finding:
     question = "Are the samples fluent?"
     if "grammatical" in usual:
         reason = f"The demo grammar's parser accepts {usual['grammatical']:.0%} of them."
         return Finding(question, _graded(1 - usual["grammatical"], 0.15, 0.5), reason)
     ratio = usual["fppl"] / real["fppl"]
-    answer, reason = (
-        _graded(ratio, 1.15, 2),
-        f"A model of real text finds them {ratio:.1f} times as surprising as real text.",
-    )
+    answer = _graded(ratio, 1.15, 2)
+    reason = f"A model of real text finds them {ratio:.1f} times as surprising as real text."
+    if answer == "Yes" and references < _FEW_REFERENCES:
+        return Finding(question, "Partly", f"{reason} But it knows only {references} sentences, so read the samples.")
     if answer == "Yes" and real["fppl"] > _HARD_TEXT:
-        answer, reason = (
-            "Partly",
-            f"{reason} But it sees only five words at a time, and this text is hard.",
-        )
+        return Finding(question, "Partly", f"{reason} But it sees only five words at a time, and this text is hard.")
     return Finding(question, answer, reason)
 
 
@@ -78,14 +78,14 @@ def _new(usual: Row) -> Finding:
     return Finding("Are they new?", _graded(usual["copy_rate"], 0.05, 0.25), reason)
 
 
-def _in_charge(metrics: Mapping[str, Any]) -> Finding:
+def _follows(metrics: Mapping[str, Any]) -> Finding:
     bleu = metrics["reconstruction_bleu"]
     answer = _graded(-bleu, -20, -7)
     reason = f"Held-out sentences come back through their vectors with a BLEU of {bleu:.1f}, where 100 is exact."
     if nearest := next((row for row in metrics["decoding"] if row["method"].startswith("nearest")), None):
         reason += f" Looking up the nearest training sentence gives {nearest['bleu']:.1f}."
-        answer = "Partly" if answer == "Yes" and bleu <= nearest["bleu"] else answer
-    return Finding("Is the outline in charge?", answer, reason)
+        answer = "Partly" if answer == "Yes" and bleu <= _CLEAR_LEAD * nearest["bleu"] else answer
+    return Finding("Do they follow their vectors?", answer, reason)
 
 
 def _advice(run: TrainedRun, answers: Mapping[str, str], overfits: bool) -> tuple[str, str]:
@@ -106,10 +106,10 @@ def _advice(run: TrainedRun, answers: Mapping[str, str], overfits: bool) -> tupl
         return "A pretrained decoder knows the language already.", again("--preset pretrained")
     if answers["new"] != "Yes" or answers["varied"] != "Yes":
         return "A higher temperature gives more variety and fewer copies.", "nlo sample RUN --temperature 0.9"
-    if answers["in_charge"] != "Yes" and not pretrained and run.encoder.can_encode:
+    if answers["follows"] != "Yes" and not pretrained and run.encoder.can_encode:
         hub = f" --encoder {shlex.quote(settings.encoder.name)}" * isinstance(run.encoder, PretrainedKind)
         return "This preset trains the decoder to follow its vector.", again(f"--preset embeddings{hub}")
-    if answers["fluent"] != "Yes" or answers["in_charge"] != "Yes":
+    if answers["fluent"] != "Yes" or answers["follows"] != "Yes":
         if overfits:
             more = f"nlo train CORPUS MORE_TEXT --preset {settings.preset} --out NEW_RUN"
             return "The decoder has learnt all that this much text can teach it, so give it more.", more

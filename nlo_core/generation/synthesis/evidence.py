@@ -139,7 +139,7 @@ def _gain(right: dict[str, np.ndarray]) -> dict[str, Any]:
 def _verdict(found: dict[str, dict[str, Any]]) -> str:
     def described(name: str, gain: dict[str, Any]) -> str:
         low, high = (100 * end for end in gain["interval"])
-        return f"{100 * gain['gain']:+.1f} points for the {name} classifier ({low:+.1f} to {high:+.1f})"
+        return f"{100 * gain['gain']:+z.1f} points for the {name} classifier ({low:+z.1f} to {high:+z.1f})"
 
     gains = " and ".join(described(name, own["gain"]) for name, own in found.items())
     helped = [name for name, own in found.items() if own["gain"]["interval"][0] > 0]
