@@ -62,7 +62,7 @@ def judge(folder: Path, synthetic: Path, held_out: Path) -> None:
     guessed = classifier.predict([row["text"] for row in test])
     found = {
         "the real rows": accuracy[REAL],
-        "and copies of them, at best": max(accuracy[REPEATED], accuracy[DROPPED]),
+        "and copies of them": max(accuracy[REPEATED], accuracy[DROPPED]),
         SELF_TRAINING: fmean(row["label"] == own for row, own in zip(test, guessed, strict=True)),
         "**and synthetic rows**": accuracy[OURS],
     }
