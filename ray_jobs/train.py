@@ -26,6 +26,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlo_core.errors import NloError
 from nlo_core.events import Event, Listener, Notice, ignore
+from nlo_core.kernels.memory import collect_garbage_less_often
 from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.capacity import Layout
 from ray_jobs.private import LOOPBACK
@@ -159,6 +160,7 @@ class Dispatcher:
 
 def _run_tasks(dispatcher: Any) -> None:
     """What each worker runs: every task in turn, until it is told to stop."""
+    collect_garbage_less_often()
     import ray.train.torch
     import torch
 

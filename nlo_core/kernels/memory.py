@@ -1,6 +1,8 @@
-"""Keeping a training step's buffers mapped from one step to the next."""
+"""Process-wide settings of the memory allocator and the garbage collector, for speed."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -15,3 +17,9 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_TRIM_THRESHOLD, 256 * 2**20)
+
+
+def collect_garbage_less_often() -> None:
+    """Importing torch makes a great many lasting objects. Searching them for cycles, then and at exit, takes 1 s."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

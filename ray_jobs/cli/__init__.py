@@ -1,7 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that `nlo --help` is quick."""
 
-import atexit
-import gc
 import io
 import re
 import signal
@@ -11,6 +9,7 @@ from typing import NoReturn
 import typer
 
 from nlo_core.errors import NloError, RunFailedError, explain
+from nlo_core.kernels.memory import collect_garbage_less_often
 from ray_jobs.cli import (
     embeddings,
     explore,
@@ -61,9 +60,7 @@ for command in (
 
 def main() -> None:
     """Exits with 2 for a mistake in the input, 1 for work that failed, and 130 after Ctrl-C."""
-    # Importing torch makes a great many lasting objects. Searching them for cycles, then and at exit, takes a second.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    collect_garbage_less_often()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as corpora are read, whatever the locale
     for argument in sys.argv[1:]:
