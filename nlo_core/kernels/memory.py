@@ -21,5 +21,5 @@ def keep_freed_memory() -> None:
 
 def collect_garbage_less_often() -> None:
     """Importing torch makes a great many lasting objects. Searching them for cycles, then and at exit, takes 1 s."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)  # young cycles may hold tensors, so they go as soon as ever
     atexit.register(gc.freeze)
