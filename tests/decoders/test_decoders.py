@@ -193,7 +193,8 @@ def test_the_noise_is_the_largest_that_keeps_its_share_of_bleu(scores, noise):
 
 def test_the_chosen_noise_is_reported_and_sampled_with(whole):
     noise = whole[2].stages["noise"].summary()["noise"]
-    assert f"noise {noise:g} keeps" in json.loads((whole[0] / "report/metrics.json").read_text())["fitted"]["noise"]
+    reported = json.loads((whole[0] / "report/metrics.json").read_text())["fitted"]["noise"]
+    assert f"a noise of {noise:g}," in reported
     assert OutlineModel.load(whole[0])._outlines.prior.scale == pytest.approx(1 / (1 + noise**2))
 
 
