@@ -107,7 +107,7 @@ def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site, job):
     follows_its_vector = {"decoder.steps": 500, "decoder.noise": 0.2, "gan.steps": 400}
     tiny = flags(LEARNS | follows_its_vector | {"compute.workers": "null"})
     outcome = submit(site, "sweep", "s3://bucket/sweep", *tiny, *options).ok()
-    assert "trials: 1 at a time, each on 2 workers with 1 GPU each" in outcome.out
+    assert re.search(r"trials: 1 at a time, each on 2 workers with 1 GPU and [\d.]+ GB each", outcome.out)
     rows = json.loads(Location.parse("s3://bucket/sweep/sweep/leaderboard.json").read_bytes())["rows"]
     assert [(row["state"], row["steps"]) for row in rows[:2]] == [("complete", 400), ("stopped", 200)]
     assert len(logged_runs(site, "tags.`nlo.trial` != ''")[1]) == 2
