@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 Point = dict[str, float]
 """One point of a training curve: `step`, and the values measured there."""
+Summary = dict[str, Any]
+"""Figures about a finished stage, stored as JSON."""
 
 
 @dataclass(frozen=True)
 class Started:
     title: str
+    stage: str = ""
+    """The stage's name, which its folder has too. Work that is no stage has none."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Finished:
     title: str
     seconds: float
     reused: bool
+    stage: str = ""
 
 
 Event = Started | Advanced | Measured | Notice | Finished

@@ -83,7 +83,7 @@ class OutlineModel:
         `labels` has one for each sentence, or `None` for a sentence that has none. `config` is a settings file, or
         settings such as `{"decoder.noise": 0.8}`. The same call again resumes, or trains nothing if the run is whole.
         """
-        from nlo_core.pipeline.local import train_on_sentences  # a served model lacks what training needs
+        from nlo_core.pipeline.from_python import train_on_sentences  # a served model lacks what training needs
 
         train_on_sentences(sentences, labels, Location.parse(out), preset, config, overwrite)
         return cls.load(out)
@@ -95,7 +95,7 @@ class OutlineModel:
 
     @property
     def labels(self) -> list[str]:
-        """Those that `sample` takes. Empty for a model that was trained without."""
+        """The labels that `sample` takes. Empty for a model that was trained without."""
         return list(self._outlines.prior.controls.labels)
 
     @property
@@ -166,7 +166,9 @@ class OutlineModel:
     def recover(
         self, vectors: npt.ArrayLike, *, beam: int | None = None, seed: int | None = None, candidates: int = 1
     ) -> list[dict[str, Any]]:
-        """As `decode`, with the evidence of how close each sentence got. It warns of vectors unlike the training ones.
+        """Decode vectors as `decode` does, with the evidence of how close each sentence got.
+
+        It warns of vectors unlike the training ones.
 
         A row has the `text`; its `similarity`, the cosine to the vector once the text is encoded again, or `None` with
         no encoder; whether the vector is `unusual`; and the `nearest` training sentence with its `nearest_similarity`,
@@ -192,7 +194,7 @@ class OutlineModel:
 
     @cached_property
     def _plan(self) -> "Plan | None":
-        """That of the run folder, if this model was opened in one that has its sentences and their vectors."""
+        """The plan of the run folder, if this model was opened in one that has its sentences and their vectors."""
         from nlo_core.pipeline.run_folder import RunFolder  # a served model lacks what reading settings needs
 
         return RunFolder(self._run).plan_with_text() if self._run else None
@@ -217,7 +219,7 @@ class OutlineModel:
         min_similarity: float | None = None,
         seed: int | None = None,
     ) -> list[list[str]]:
-        """For each sentence, `n` distinct variants; fewer if the model finds no more at that distance.
+        """Write `n` distinct variants of each sentence; fewer if the model finds no more at that distance.
 
         A variant is the closest of some `candidates` (9) to an outline at `distance` (0.3) from the sentence's own.
         With a `label`, the outline is first moved `shift` (1) of the way to where that label's outlines lie.
@@ -229,9 +231,9 @@ class OutlineModel:
         if shift is not None and label is None:
             raise NloError("A shift needs a label to shift toward.")
         label = None if label is None else spell(str(label))
-        given: dict[str, Any] = {"distance": distance, "label": label, "shift": shift, "candidates": candidates}
+        chosen: dict[str, Any] = {"distance": distance, "label": label, "shift": shift, "candidates": candidates}
         variation = Variation(
-            n, min_similarity=min_similarity, **{name: value for name, value in given.items() if value is not None}
+            n, min_similarity=min_similarity, **{name: value for name, value in chosen.items() if value is not None}
         )
         return paraphrase(self._outlines, cleaned, variation, _or_random(seed))
 

@@ -19,7 +19,7 @@ class Terminal:
         self._console = Console(
             stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
-        columns = (TextColumn("{task.description:<21}"), BarColumn(), TimeElapsedColumn())
+        columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
         self._bars = Progress(
             *columns,
             TextColumn("{task.fields[status]}"),
@@ -45,14 +45,14 @@ class Terminal:
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Started(title):
-                self._start(title)
+            case Started(title, stage):
+                self._start(_heading(stage, title))
             case Advanced():
                 self._advance(event)
-            case Finished(title, seconds, reused):
+            case Finished(title, seconds, reused, stage):
                 self._clear()
                 outcome = "reused" if reused else f"done in {_clock(seconds)}"
-                self._console.print(f"{title:<21} {outcome}")
+                self._console.print(f"{_heading(stage, title)} {outcome}")
             case Notice(text, warning):
                 self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
@@ -77,12 +77,17 @@ class Terminal:
             )
         if not self._console.is_interactive and now - self._logged_at > _LOG_SECONDS:
             self._logged_at = now
-            self._console.print(f"{self._title:<21} {status}")
+            self._console.print(f"{self._title} {status}")
 
     def _clear(self) -> None:
         if self._task is not None:
             self._bars.remove_task(self._task)
             self._task = None
+
+
+def _heading(stage: str, title: str) -> str:
+    """A stage's name and its title, padded so that the lines of a run make columns."""
+    return f"{stage:<15} {title:<23}" if stage else f"{title:<39}"
 
 
 def _clock(seconds: float) -> str:

@@ -3,14 +3,20 @@
 import math
 import time
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice, ignore
-from nlo_core.settings.run import ComputeSettings, Settings
+from nlo_core.settings.run import ComputeSettings
 
+if TYPE_CHECKING:  # which imports torch
+    from nlo_core.pipeline.runner import TrainingNeeds
+
+RETRIES = 3
+"""How often a lost worker's work is tried again."""
 _SMALL_BYTES = 2**30  # torch, a small model and a small scorer
 _FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5, 60
 
@@ -20,9 +26,9 @@ class Layout:
     workers: int
     threads: int
     gpus: float
-    """For each worker."""
+    """The GPUs for each worker."""
     memory: int = 0
-    """For each worker, in bytes."""
+    """The memory for each worker, in bytes."""
 
     @property
     def bundle(self) -> dict[str, float]:
@@ -36,40 +42,35 @@ class Layout:
 
 @dataclass(frozen=True)
 class Capacity:
-    settings: Settings
+    compute: ComputeSettings
     can_grow: bool
     """False for a private Ray, where waiting is of no use."""
     takes_settings: bool = True
     """Whether the command has `--set` and `--workers`, which messages may then advise."""
     listener: Listener = ignore
 
-    @property
-    def compute(self) -> ComputeSettings:
-        return self.settings.compute
-
     def uses_gpus(self) -> bool:
         return self.compute.device == "cuda" or (self.compute.device == "auto" and total("GPU") > 0)
 
-    def for_training(self, stage: str) -> Layout:
-        # These import torch, which Ray Train's controller, a user of this module, has no need of.
-        from nlo_core.pipeline.settings import useful_threads
-        from nlo_core.priors import PRIORS
-
-        stage = "decoder" if stage in ("draft", "corrector") else stage
-        asked: int | None = getattr(self.compute, f"{stage}_workers", None) or self.compute.workers
-        # A prior's steps are so short that exchanging gradients would slow them, so by default it has one worker.
-        alone = any(kind.section == stage for kind in PRIORS.values())
+    def for_training(self, needs: "TrainingNeeds") -> Layout:
+        """The workers for one network: by default one for each GPU, or two that share the CPUs."""
         if self.uses_gpus():
-            return Layout(asked or (1 if alone else max(1, total("GPU"))), self.compute.threads or 1, 1)
+            return Layout(
+                needs.workers or (1 if needs.prefers_one_worker else max(1, total("GPU"))), needs.threads or 1, 1
+            )
         cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
         # Two processes use two cores much better than two threads do.
-        workers = asked or (1 if alone or sum(cpus) < 2 * (self.compute.threads or 1) else 2)
-        useful = useful_threads(self.settings, stage)
-        fitting = [threads for threads in range(1, useful + 1) if sum(n // threads for n in cpus) >= workers]
-        return Layout(workers, self.compute.threads or max(fitting, default=1), 0)
+        workers = needs.workers or (1 if needs.prefers_one_worker or sum(cpus) < 2 * (needs.threads or 1) else 2)
+        fitting = [
+            threads for threads in range(1, needs.useful_threads + 1) if sum(n // threads for n in cpus) >= workers
+        ]
+        return Layout(workers, needs.threads or max(fitting, default=1), 0)
 
     def for_actors(self, items: int, memory: int) -> Layout:
-        """One for each GPU, or each CPU. Always one thread, so that a shard's result does not depend on the pool."""
+        """The layout of a pool: one actor for each GPU, or for each CPU.
+
+        Always one thread, so that a shard's result does not depend on the pool.
+        """
         layout = Layout(1, 1, int(self.uses_gpus()), self._declared(memory))
         fitting = max(_places(layout), (self.compute.workers or 1) if layout.gpus else 1)
         return replace(layout, workers=min(items, self.compute.actors or fitting))
@@ -80,7 +81,7 @@ class Capacity:
         return self.can_grow and self.uses_gpus() and not self.compute.actors
 
     def _declared(self, memory: int) -> int:
-        """It is an estimate, so it never rules out the largest node that there is."""
+        """The memory to declare to Ray. It is an estimate, so it never rules out the largest node that there is."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         return int(min(memory or _SMALL_BYTES, max((node.get("memory", 0) for node in nodes), default=math.inf)))
 

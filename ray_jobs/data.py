@@ -17,7 +17,8 @@ import pyarrow as pa
 import ray.data
 
 from nlo_core.errors import NloError
-from ray_jobs.capacity import Layout, total
+from nlo_core.storage.lease import Lease, guarded_by, held_leases
+from ray_jobs.capacity import RETRIES, Layout, total
 
 if TYPE_CHECKING:  # which imports torch
     from nlo_core.pipeline.runner import Stream
@@ -29,53 +30,64 @@ Results = Iterator[tuple[int, Any]]
 """Each item's position and result, as they finish."""
 
 
-def on_tasks(work: Callable[[Any], Any], items: Sequence[Any], cpus: int) -> Results:
+def on_tasks(name: str, work: Callable[[Any], Any], items: Sequence[Any], cpus: int) -> Results:
     """A task takes several items where there are many: Ray Data needs as long to start one as a shard's work takes."""
     size = max(1, min(_MOST_ITEMS, len(items) // (_TASKS_A_CPU * max(1, cpus))))
     groups = [items[start : start + size] for start in range(0, len(items), size)]
 
-    def task(block: pa.Table) -> pa.Table:
-        return _attempt(lambda group, _: _result([work(item) for item in groups[group]]), block)
-
-    for group, results in _results(_positions(groups).map_batches(task, num_cpus=1, **_BY_ITEM)):
+    task = _task(name, lambda group, _: _result([work(item) for item in groups[group]]))
+    for group, results in _results(
+        name, _positions(groups).map_batches(task, num_cpus=1, max_retries=RETRIES, **_BY_ITEM)
+    ):
         yield from enumerate(results, group * size)
 
 
-def on_actors(set_up: Callable[..., Any], items: Sequence[Any], layout: Layout, most: int) -> Results:
+def on_actors(name: str, set_up: Callable[..., Any], items: Sequence[Any], layout: Layout, most: int) -> Results:
     """The pool starts with the layout's workers, and grows to `most` as the cluster finds room."""
 
     def step(work: Callable[[Any], Any], position: int, _: pa.Table) -> pa.Table:
         return _result(work(items[position]))
 
-    return _results(_through_actors(_positions(items), set_up, step, layout, most, in_flight=1))
+    return _results(name, _through_actors(name, _positions(items), set_up, step, layout, most, in_flight=1))
 
 
-def streamed(stream: "Stream", items: Sequence[Any], layout: Layout, most: int) -> Results:
+def streamed(name: str, stream: "Stream", items: Sequence[Any], layout: Layout, most: int) -> Results:
     """The tasks that read and write reserve no CPU, as the actors may hold every one. So their number is capped."""
     read, set_up, write = stream
-
-    def read_sentences(block: pa.Table) -> pa.Table:
-        return _attempt(lambda position, _: read(items[position]), block)
-
-    def write_vectors(block: pa.Table) -> pa.Table:
-        return _attempt(lambda position, rows: _result(write(items[position], rows)), block)
+    read_sentences = _task(f"{name}_read", lambda position, _: read(items[position]))
+    write_vectors = _task(f"{name}_write", lambda position, rows: _result(write(items[position], rows)))
 
     def on_some_tasks(dataset: ray.data.Dataset, task: Callable[[pa.Table], pa.Table]) -> ray.data.Dataset:
         pool = ray.data.TaskPoolStrategy(max(1, layout.workers // 2, (total("CPU") - layout.workers) // 2))
-        return dataset.map_batches(task, num_cpus=0, compute=pool, **_BY_ITEM)
+        return dataset.map_batches(task, num_cpus=0, compute=pool, max_retries=RETRIES, **_BY_ITEM)
 
     sentences = on_some_tasks(_positions(items), read_sentences)
-    vectors = _through_actors(sentences, set_up, lambda model, _, rows: model(rows), layout, most, in_flight=2)
-    return _results(on_some_tasks(vectors, write_vectors))
+    vectors = _through_actors(name, sentences, set_up, lambda model, _, rows: model(rows), layout, most, in_flight=2)
+    return _results(name, on_some_tasks(vectors, write_vectors))
+
+
+def _task(name: str, step: Callable[[int, pa.Table], pa.Table]) -> Callable[[pa.Table], pa.Table]:
+    """A function for Ray Data to call on each block. Its dashboard shows the function's name."""
+    leases = held_leases()
+
+    def task(block: pa.Table) -> pa.Table:
+        return _attempt(step, block, leases)
+
+    task.__name__ = task.__qualname__ = name
+    return task
 
 
 class ModelActor:
-    def __init__(self, set_up: Callable[..., Any], step: Callable[..., pa.Table], layout: Layout) -> None:
-        self._set_up, self._step, self._layout = set_up, step, layout
+    """Loads a model once, and takes a step with it on each block."""
+
+    def __init__(
+        self, set_up: Callable[..., Any], step: Callable[..., pa.Table], layout: Layout, leases: list[Lease]
+    ) -> None:
+        self._set_up, self._step, self._layout, self._leases = set_up, step, layout, leases
         self._model: Any = None
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        return _attempt(self._do, block)
+        return _attempt(self._do, block, self._leases)
 
     def _do(self, position: int, rows: pa.Table) -> pa.Table:
         if self._model is None:  # not in the constructor, whose errors Ray Data reports as a dead actor
@@ -89,6 +101,7 @@ class ModelActor:
 
 
 def _through_actors(
+    name: str,
     dataset: ray.data.Dataset,
     set_up: Callable[..., Any],
     step: Callable[..., pa.Table],
@@ -100,13 +113,14 @@ def _through_actors(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*ray_remote_args")  # `max_restarts` has no other spelling yet
         return dataset.map_batches(
-            ModelActor,
-            fn_constructor_args=(set_up, step, layout),
+            type(name, (ModelActor,), {}),  # the dashboard shows the class's name
+            fn_constructor_args=(set_up, step, layout, held_leases()),
             compute=pool,
             num_cpus=layout.threads,
             num_gpus=layout.gpus,
             memory=layout.memory,
-            max_restarts=0,  # or Ray Data would restart for ever an actor that always dies
+            max_restarts=RETRIES,  # by default, Ray Data would restart for ever an actor that always dies
+            max_task_retries=RETRIES,
             **_BY_ITEM,
         )
 
@@ -122,12 +136,13 @@ def _result(value: object, column: str = _RESULT) -> pa.Table:
     return pa.table({column: [pickle.dumps(value)]})
 
 
-def _attempt(step: Callable[[int, pa.Table], pa.Table], block: pa.Table) -> pa.Table:
-    """An error with a message for the user travels on as a value, so that it arrives unwrapped."""
+def _attempt(step: Callable[[int, pa.Table], pa.Table], block: pa.Table, leases: list[Lease]) -> pa.Table:
+    """Take a step on one item's block. An error with a message for the user travels on as a value, unwrapped."""
     if _ERROR in block.column_names:
         return block
     try:
-        table = step(block[_POSITION][0].as_py(), _unpacked(block))
+        with guarded_by(leases):
+            table = step(block[_POSITION][0].as_py(), _unpacked(block))
     except (NloError, OSError) as error:
         table = _result(error, _ERROR)
     lists = {
@@ -140,7 +155,8 @@ def _unpacked(block: pa.Table) -> pa.Table:
     return pa.table({name: block[name][0].values for name in block.column_names if name != _POSITION})
 
 
-def _results(dataset: ray.data.Dataset) -> Results:
+def _results(name: str, dataset: ray.data.Dataset) -> Results:
+    dataset.set_name(name)
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for row in block.to_pylist():  # type: ignore[union-attr]
             if _ERROR in row:

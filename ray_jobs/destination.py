@@ -24,9 +24,9 @@ class Destination:
 
     folder: RunFolder
     uri: str
-    """Of the MLflow store."""
+    """The address of the MLflow store."""
     address: str | None
-    """Of the Ray cluster; `None` for a private one."""
+    """The address of the Ray cluster; `None` for a private one."""
 
     def check_lasting(self, cache: Location) -> None:
         refuse_job_copy(self.folder.root, "--out")
@@ -35,7 +35,7 @@ class Destination:
             refuse_job_copy(Location.parse(file), "The MLflow store")
 
     def check_shared(self, plan: Plan) -> None:
-        """To be called once the workers' nodes are there."""
+        """Check that every node sees the folders. Call it once the workers' nodes are there."""
         advice = "Use a mount that every node shares, or an s3:// address that every node has access to."
         folders = {f"--out {self.folder.root}. {advice}": self.folder.root}
         if str(cache := plan.cache) != str(self.folder.stages):

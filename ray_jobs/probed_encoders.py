@@ -2,28 +2,33 @@
 
 from nlo_core.errors import NloError
 from nlo_core.evaluation.probes.job import ProbedEncoder
+from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.pipeline.settings import settings_from
+from nlo_core.pipeline.spec import RunSpec
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
 from nlo_core.storage.parts import Part
+from ray_jobs.sweep.state import journal_file, settings_of, trial_keys
 from tune_spaces import ranking
 from tune_spaces.journal import Journal
 
 
 def own_encoder(run: Location) -> ProbedEncoder:
     folder = ModelFolder.open(run).part("encoder")
-    named = (run / "run.json").is_file() and RunFolder(run).record().survey
+    named = RunFolder(run).is_run() and RunFolder(run).record().survey
     return ProbedEncoder(RunFolder(run).plan({}).settings.encoder.name if named else Part.open(folder).kind, folder)
 
 
 def swept_encoders(run: Location) -> list[ProbedEncoder]:
-    """Each with the scores of its best trial, in the leaderboard's order."""
+    """A sweep's encoders, each with the scores of its best trial, in the leaderboard's order."""
     folder = RunFolder(run)
-    if (journal := Journal.read(folder.sweep / "journal.json")) is None:
+    if (journal := Journal.read(journal_file(folder))) is None:
         raise NloError(f"--every-encoder is for a sweep, and {run} holds none. Try `nlo sweep --space encoder`.")
-    start, found = folder.plan({}), dict[str, ProbedEncoder]()
+    cache, start, found = folder.plan({}).cache, settings_from(journal.start), dict[str, ProbedEncoder]()
+    keys = trial_keys(journal, cache, outdated_too=True)
     for trial in filter(lambda trial: trial.rungs, ranking.ranked(journal)):
-        plan = start.with_changes(trial.settings)
+        plan = Plan(RunSpec(settings_of(trial, start), journal.survey, trial.pretrained), cache, keys)
         if not plan.encoder.intact():
             raise NloError(f"{plan.encoder.folder} is gone. Repeat the `nlo sweep` command to make it again.")
         section = f"{plan.settings.encoder.name}."

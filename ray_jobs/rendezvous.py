@@ -1,4 +1,4 @@
-"""Forming the workers' process group. Ray Train's `TorchConfig` does not suit, for three reasons.
+"""Forming the workers' process group. Ray Train's own way does not suit, for three reasons.
 
 - PyTorch's TCP store listens on every interface, whatever address it is given. Workers of a cluster on loopback share
   a disk, so they meet through a file instead, and open no port to the network.
@@ -7,6 +7,9 @@
 """
 
 import os
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -14,22 +17,29 @@ from typing import Any
 
 import psutil
 import ray
-from ray.train.backend import Backend, BackendConfig
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig
+
+from nlo_core.kernels.devices import gpu_count
 
 _TIMEOUT = timedelta(minutes=30)  # the other workers wait while the leader validates and saves
 
 
 @dataclass
-class Rendezvous(BackendConfig):
-    """It is no subclass of `TorchConfig`, as Ray Train's controller would then wait to import torch."""
-
-    file: str | None
-    """With none, the workers meet at a port of the leader's."""
-    backend: str = "chosen by the workers' devices"
+class Rendezvous(TorchConfig):
+    backend: str | None = "chosen by the workers' devices"
+    folder: str | None = None
+    """Where the workers meet through a file. With none, they meet at a port of the leader's."""
 
     @property
     def backend_cls(self) -> type[Backend]:
         return _Backend
+
+    @property
+    def train_func_context(self) -> Callable[[], AbstractContextManager[None]]:
+        """Each worker chooses its own device, once it knows that PyTorch can use it."""
+        return nullcontext
 
 
 class _Backend(Backend):
@@ -38,24 +48,20 @@ class _Backend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         if (size := len(worker_group)) > 1:
             backend = "cpu:gloo,cuda:nccl" if all(worker_group.execute(_has_gpu)) else "gloo"
-            place = backend_config.file or worker_group.execute_single(0, _listen)
+            # Workers that are started again need a new file, as the old one still lists those that were lost.
+            file = backend_config.folder and f"{backend_config.folder}/rendezvous-{uuid.uuid4().hex}"
+            place = file or worker_group.execute_single(0, _listen)
             ray.get(
                 [worker_group.execute_single_async(rank, _join, place, backend, rank, size) for rank in range(size)]
             )
 
 
 def _has_gpu() -> bool:
-    import ray.train.torch
-
-    from nlo_core.kernels.devices import gpu_count
-
     return bool(gpu_count()) and ray.train.torch.get_device().type == "cuda"
 
 
 @cache
 def _leaders_store() -> Any:
-    import torch.distributed as dist
-
     return dist.TCPStore(ray.util.get_node_ip_address(), 0, is_master=True, wait_for_workers=False)
 
 
@@ -64,8 +70,6 @@ def _listen() -> tuple[str, int]:
 
 
 def _join(place: str | tuple[str, int], backend: str, rank: int, size: int) -> None:
-    import torch.distributed as dist
-
     own = ray.util.get_node_ip_address()  # the other nodes reach this one there
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == own for address in addresses):

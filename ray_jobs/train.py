@@ -1,192 +1,114 @@
-"""A pool of Ray Train workers that trains one network after another.
+"""Training one network on Ray Train: one `TorchTrainer.fit`, which is named after the stage.
 
-A `fit` starts five processes that import Ray, two of them torch as well, which takes as long as a small network's
-training. On a cluster it also waits for its nodes anew. So one `fit` serves all of a run's networks.
-
-Ray Train has no means for that. It gives a worker its configuration once, at the start, and a later network's inputs
-do not exist then. Nor does `ray.train.report` suit progress: it makes every worker wait for the controller's next
-poll, and its results reach the driver only when the `fit` ends. So the workers await their tasks from a dispatcher
-actor, which also carries their events to the driver. Neither it nor Ray Train's controller imports torch.
+Ray Train starts the workers again when one is lost, and the training loop then goes on from its own last checkpoint.
+`ray.train.report` does not suit a progress bar: it makes every worker wait for the controller's next poll, and reaches
+the driver only when the `fit` ends. So the workers send their events through a small actor.
 """
 
-import asyncio
-import itertools
+import math
 import threading
 import uuid
-from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 import ray.train
-from ray import cloudpickle
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+import ray.train.torch
+import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nlo_core.errors import NloError
+from nlo_core.errors import NloError, last_line
 from nlo_core.events import Event, Listener, Notice, ignore
+from nlo_core.kernels.devices import gpu_count
 from nlo_core.kernels.memory import collect_garbage_less_often
+from nlo_core.pipeline.runner import TrainingWork
+from nlo_core.storage.lease import Lease, guarded_by, held_leases
 from nlo_core.storage.scratch import scratch_folder
-from ray_jobs.capacity import Layout
+from nlo_core.training.workers import WorkerGroup
+from ray_jobs.capacity import RETRIES, Layout
+from ray_jobs.inbox import Inbox
 from ray_jobs.private import LOOPBACK
 from ray_jobs.rendezvous import Rendezvous
 
-if TYPE_CHECKING:
-    from nlo_core.training.workers import WorkerGroup
-
-Work = Callable[["WorkerGroup", Listener], None]
-
-
-@dataclass(frozen=True)
-class _Task:
-    stage: str
-    work: bytes
-    layout: Layout
-
-
-@dataclass(frozen=True)
-class _Done:
-    """One worker has finished the task."""
+_START_SECONDS = 60
+"""How long Ray Train waits for room for its workers before it counts a failure and tries again."""
 
 
 @dataclass(frozen=True)
 class _Ended:
-    """The `fit` has returned, or failed."""
-
-    error: Exception | None
+    """The last message of a `fit`."""
 
 
-_STOP = _Task("", b"", Layout(0, 1, 0))
-
-
-class TrainerPool:
-    def __init__(self, layout: Layout, reserves: bool) -> None:
-        """Returns while the workers are starting. Unless it `reserves`, Ray may give their CPUs to other work."""
-        self.layout, self.reserves = layout, reserves
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        dispatcher: Any = ray.remote(Dispatcher)
-        self._dispatcher = dispatcher.options(num_cpus=0, scheduling_strategy=here).remote()
-        # The loop writes its own checkpoints, so Ray Train's storage holds only its bookkeeping.
-        self._cleanup = ExitStack()
-        scratch = self._cleanup.enter_context(scratch_folder())
-        self._dispatcher.start.remote(layout, layout.bundle if reserves else {"CPU": 0, "memory": 2**20}, scratch)
-
-    def suits(self, layout: Layout) -> bool:
-        """The whole pool can train, or its leader alone, unless that would hold idle workers' resources."""
-        return layout == self.layout or (not self.reserves and layout.workers in (1, self.layout.workers))
-
-    def train(self, stage: str, work: Work, layout: Layout, listener: Listener) -> None:
-        """An error ends the pool. One with a message for the user is raised as it is, and any other is Ray's."""
-        self._dispatcher.submit.remote(_Task(stage, cloudpickle.dumps(work), layout))
-        busy = layout.workers
-        while busy:
-            for message in self._collect():
-                if isinstance(message, _Ended):
-                    assert message.error is not None
-                    raise message.error
-                if isinstance(message, _Done):
-                    busy -= 1
-                else:
-                    listener(message)
-
-    def stop(self) -> None:
-        """Returns once Ray Train has given the workers' resources back."""
-        try:
-            self._dispatcher.submit.remote(_STOP)
-            while not any(isinstance(message, _Ended) for message in self._collect()):
-                pass
-        finally:
-            self.kill()
-
-    def kill(self) -> None:
-        """The dispatcher owns the `fit`, so any workers end with it."""
-        ray.kill(self._dispatcher)
-        self._cleanup.close()
-
-    def _collect(self) -> list[Event | _Done | _Ended]:
-        messages: list[Event | _Done | _Ended] = ray.get(self._dispatcher.take.remote())
-        return messages
-
-
-class Dispatcher:
-    """An asynchronous actor: a call that waits for something holds up no other."""
-
-    def __init__(self) -> None:
-        self._tasks: list[_Task] = []
-        self._submitted = asyncio.Condition()
-        self._messages = asyncio.Queue[Event | _Done | _Ended]()
-
-    async def start(self, layout: Layout, resources: dict[str, float], scratch: str) -> None:
-        dispatcher = ray.get_runtime_context().current_actor
-        threading.Thread(target=self._fit, args=(dispatcher, layout, resources, scratch), daemon=True).start()
-
-    async def submit(self, task: _Task) -> None:
-        async with self._submitted:
-            self._tasks.append(task)
-            self._submitted.notify_all()
-
-    async def task(self, number: int) -> _Task:
-        async with self._submitted:
-            await self._submitted.wait_for(lambda: number < len(self._tasks))
-        return self._tasks[number]
-
-    async def put(self, message: Event | _Done | _Ended) -> None:
-        self._messages.put_nowait(message)
-
-    async def take(self) -> list[Event | _Done | _Ended]:
-        first = await self._messages.get()
-        return [first, *(self._messages.get_nowait() for _ in range(self._messages.qsize()))]
-
-    def _fit(self, dispatcher: Any, layout: Layout, resources: dict[str, float], scratch: str) -> None:
-        failure, on_loopback = None, ray.util.get_node_ip_address() == LOOPBACK
-        try:
-            DataParallelTrainer(
-                lambda: _run_tasks(dispatcher),
-                backend_config=Rendezvous(f"{scratch}/rendezvous" if on_loopback else None),
-                scaling_config=ray.train.ScalingConfig(
-                    num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=resources
+def fit(stage: str, work: TrainingWork, layout: Layout, wait_seconds: float, listener: Listener) -> None:
+    """Run `work` on a group of workers. An error with a message for the user is raised as it is, and not retried."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor: Any = ray.remote(Inbox)
+    inbox, leases = actor.options(num_cpus=0, scheduling_strategy=here).remote(), held_leases()
+    failures: list[Exception] = []
+    # The loop writes its own checkpoints, so Ray Train's storage holds only its bookkeeping.
+    with scratch_folder() as scratch:
+        trainer = ray.train.torch.TorchTrainer(
+            lambda: _on_worker(stage, work, layout, inbox, leases),
+            torch_config=Rendezvous(folder=scratch if ray.util.get_node_ip_address() == LOOPBACK else None),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=layout.bundle
+            ),
+            run_config=ray.train.RunConfig(
+                name=f"{stage}-{uuid.uuid4().hex[:8]}",
+                storage_path=scratch,
+                callbacks=[_ReportFailures(inbox)],  # type: ignore[list-item]
+                failure_config=ray.train.FailureConfig(  # type: ignore[call-arg]
+                    max_failures=RETRIES, controller_failure_limit=math.ceil(wait_seconds / _START_SECONDS)
                 ),
-                run_config=ray.train.RunConfig(
-                    name=f"nlo-{uuid.uuid4().hex[:8]}",
-                    storage_path=scratch,
-                    failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=0),  # type: ignore[call-arg]
-                ),
-            ).fit()
-        except Exception as error:
-            failure = error
-        dispatcher.put.remote(_Ended(failure))
+            ),
+        )
+
+        def run() -> None:
+            try:
+                trainer.fit()
+            except Exception as error:
+                failures.append(error)
+            inbox.put.remote(_Ended())
+
+        # On the main thread, `fit` would take Ctrl-C over and exit with 0.
+        threading.Thread(target=run, daemon=True).start()
+        while not isinstance(message := ray.get(inbox.take.remote()), _Ended):
+            listener(message)
+    if error := ray.get(inbox.error.remote()) or next(iter(failures), None):
+        raise error
 
 
-def _run_tasks(dispatcher: Any) -> None:
-    """What each worker runs: every task in turn, until it is told to stop."""
+class _ReportFailures(ray.train.UserCallback):
+    """Tells the user when Ray Train starts the workers again. It runs in Ray Train's controller."""
+
+    def __init__(self, inbox: Any) -> None:
+        self._inbox = inbox
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        reason = last_line(next(iter(worker_exceptions.values())))
+        self._inbox.put.remote(Notice(f"A worker failed ({reason}). Going on from the last checkpoint.", warning=True))
+
+
+def _on_worker(stage: str, work: TrainingWork, layout: Layout, inbox: Any, leases: list[Lease]) -> None:
+    if ray.get(inbox.error.remote()):  # Ray Train has started the workers again after an error that would recur
+        return
     collect_garbage_less_often()
-    import ray.train.torch
-    import torch
-
-    from nlo_core.kernels.devices import gpu_count
-    from nlo_core.training.workers import WorkerGroup
+    torch.set_num_threads(layout.threads)
 
     def send(event: Event) -> None:
-        dispatcher.put.remote(event)
+        inbox.put.remote(event)
 
-    rank = ray.train.get_context().get_world_rank()
-    for number in itertools.count():
-        if (task := ray.get(dispatcher.task.remote(number))) == _STOP:
-            return
-        if rank >= task.layout.workers:
-            continue
-        torch.set_num_threads(task.layout.threads)
-        device = ray.train.torch.get_device() if task.layout.gpus and gpu_count() else torch.device("cpu")
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-        elif task.layout.gpus:
-            text = f"PyTorch cannot use the GPU that Ray gave it, so the {task.stage} trains on a CPU."
-            send(Notice(text, warning=True))
-        workers = WorkerGroup(rank, task.layout.workers, device)
-        try:
-            cloudpickle.loads(task.work)(workers, send if workers.is_leader else ignore)
-        except (NloError, OSError) as error:  # each version of Ray Train wraps a worker's error in its own way
-            ray.get(dispatcher.put.remote(_Ended(error)))
+    device = ray.train.torch.get_device() if layout.gpus and gpu_count() else torch.device("cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    elif layout.gpus:
+        send(Notice(f"PyTorch cannot use the GPU that Ray gave it, so the {stage} trains on a CPU.", warning=True))
+    workers = WorkerGroup(ray.train.get_context().get_world_rank(), layout.workers, device)
+    try:
+        with guarded_by(leases):
+            work(workers, send if workers.is_leader else ignore)
+    except (NloError, OSError) as error:
+        ray.get(inbox.fail.remote(error))
+        if workers.size > 1:  # the others are waiting for this one, and Ray Train ends them only if it raises
             raise
-        dispatcher.put.remote(_Done())
+    ray.get(inbox.error.remote())  # an actor's calls run in order, so every event has arrived once this returns

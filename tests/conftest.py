@@ -114,7 +114,7 @@ def nlo(capsys, monkeypatch):
     def no_ray(address):
         raise AssertionError("this command should not have started Ray")
 
-    monkeypatch.setattr("ray_jobs.pipeline.connected", no_ray)
+    monkeypatch.setattr("ray_jobs.session.connected", no_ray)
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["nlo", *map(str, arguments)])

@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,17 +15,18 @@ import torch
 from nlo_core.corpus import demo
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.source import Source
-from nlo_core.corpus.survey import Corpus, survey
+from nlo_core.corpus.survey import Corpus
 from nlo_core.corpus.tokenisers import WordTokeniser
-from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.events import ignore
 from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
 from nlo_core.pipeline.builder import Builder
-from nlo_core.pipeline.fit import new_objective
+from nlo_core.pipeline.driver import drive
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.request import TrainingRequest
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner
-from nlo_core.pipeline.settings import resolve_settings
+from nlo_core.pipeline.settings import SettingsFile, read_settings
+from nlo_core.pipeline.stages.components import new_objective
 from nlo_core.storage.location import Location
 
 NLO = [sys.executable, "-m", "ray_jobs"]
@@ -34,52 +36,8 @@ CORPORA = Path(os.environ.get("NLO_TEST_CORPORA", Path(__file__).parents[2] / "s
 NETWORKS = ["encoder", "decoder", "gan", "flow"]
 BASELINES = ["nnlm", "rnn", "gru", "lstm", "transformer", "arae", "seq2seq"]
 """Those that take steps and need no download."""
-TINY = {
-    "corpus.reference_share": 0.45,
-    "tokeniser.size": 400,
-    "encoder.embedding": 16,
-    "encoder.hidden": 24,
-    "encoder.bottleneck": 8,
-    "encoder.steps": 50,
-    "encoder.batch_size": 16,
-    "decoder.embedding": 16,
-    "decoder.hidden": 24,
-    "decoder.dropout": 0.1,
-    "decoder.steps": 75,
-    "decoder.batch_size": 16,
-    "gan.hidden": 16,
-    "gan.noise_size": 8,
-    "gan.batch_size": 16,
-    "gan.steps": 50,
-    "evaluation.samples": 100,
-    "evaluation.temperatures": [0.7, 1.0],
-    "evaluation.reconstructions": 50,
-    "evaluation.interpolations": 2,
-    "evaluation.neighbours": 10,
-    "evaluation.steered_samples": 60,
-    "evaluation.pairs": 30,
-    "arae.width": 8,
-    "lsa.width": 8,
-    "word2vec.width": 8,
-    "elmo.hidden": 16,
-    "elmo.steps": 50,
-    "elmo.batch_size": 16,
-    "mlm.hidden": 16,
-    "mlm.steps": 75,
-    "mlm.batch_size": 16,
-    "gmm.components": 4,
-    "flow.hidden": 16,
-    "flow.steps": 50,
-    "flow.batch_size": 16,
-    "nnlm.ngram_weight": 0.5,
-    "transformer.heads": 2,
-    "transformer.dropout": 0.1,
-} | {
-    f"{name}.{key}": value
-    for name in BASELINES
-    for key, value in {"embedding": 16, "hidden": 24, "steps": 50, "batch_size": 16}.items()
-    if key != "embedding" or name not in ("rnn", "transformer")
-}
+TINY_FILE = Path(__file__).with_name("tiny.yaml")
+TINY = read_settings(Location.parse(TINY_FILE)).values
 EVERYTHING = {"systems": ",".join(["ngram", *BASELINES]), "gan.codes": 3, "other_priors": "flow"}
 PAIRS = ReadOptions(label_column="label", given_column="given")
 PAIR_FLAGS = ["--label-column", "label", "--given-column", "given"]
@@ -87,8 +45,8 @@ PAIR_FLAGS = ["--label-column", "label", "--given-column", "given"]
 
 def flags(changes=None):
     """The tiny settings, as command-line options."""
-    assignments = [f"--set={key}={value}" for key, value in (TINY | (changes or {})).items()]
-    return ["--preset", "demo", *assignments]
+    assignments = [f"--set={key}={value}" for key, value in (changes or {}).items()]
+    return ["--preset", "demo", "--config", str(TINY_FILE), *assignments]
 
 
 def demo_lines(count, seed=0):
@@ -124,23 +82,36 @@ def real_corpus(name):
     return CORPORA / name
 
 
-def builder_for(
-    file, cache, changes=None, *, listener=ignore, device="cpu", preset="demo", base=TINY, vectors=None, **own_splits
-):
-    settings = resolve_settings(preset, base | (changes or {}))
-    text = (
-        file
-        if isinstance(file, Source)
-        else Source(str(file), options=PAIRS if Path(file).name == "pairs.jsonl" else None)
-    )
+def request_for(file, out, changes=None, *, cache=None, preset="demo", base=TINY, vectors=None, **own_splits):
+    """What `nlo train --preset PRESET --overwrite` would ask for, with no check that each setting is used."""
+    text = file
+    if not isinstance(file, Source):
+        text = Source(str(file), options=PAIRS if Path(file).name == "pairs.jsonl" else None)
     corpus = Corpus(text, vectors=vectors, **{split: Source(str(path)) for split, path in own_splits.items()})
-    surveyed = survey(corpus, settings.corpus)
-    plan = Plan(settings, surveyed, identify_pretrained(settings.encoder.name, vectors), Location.parse(cache))
-    return Builder(plan, LocalRunner(torch.device(device), listener), listener, corpus)
+    settings = SettingsFile(base | (changes or {}), resolved=True)
+    cache = cache and Location.parse(cache)
+    return TrainingRequest(RunFolder(Location.parse(out)), corpus, preset, settings, cache=cache, overwrite=True)
+
+
+@dataclass
+class PlannedBuilder:
+    """A plan, and a builder for its stages one at a time."""
+
+    plan: Plan
+    builder: Builder
+
+    def build(self, stage):
+        self.builder.build([stage])
+
+
+def builder_for(file, cache, changes=None, *, listener=ignore, device="cpu", **options):
+    request = request_for(file, f"{cache}/no-run", changes, cache=cache, **options)
+    runner = LocalRunner(torch.device(device), listener)
+    return PlannedBuilder(request.plan(ignore), Builder(runner, listener, request.corpus))
 
 
 def build_through(builder, name):
-    for stage in [*builder.plan.training_stages(), builder.plan.evaluation]:
+    for stage in builder.plan.stages.values():
         builder.build(stage)
         if stage.name == name:
             return builder.plan
@@ -149,7 +120,7 @@ def build_through(builder, name):
 
 def objective_of(plan, name, workers):
     """What the stage would train, before its first step."""
-    return new_objective(plan, plan.stages[name], workers)
+    return new_objective(plan.stages[name], workers)
 
 
 def numbered_tokens(size):
@@ -172,14 +143,11 @@ def first_gradients(plan, workers):
     return found
 
 
-def train_here(file, out, changes=None, **options):
+def train_here(file, out, changes=None, *, listener=ignore, device="cpu", **options):
     """A whole run in this process, with no Ray and no MLflow."""
-    folder = RunFolder(Location.parse(out))
-    with folder.locked():
-        plan = build_through(builder_for(file, out / "stages", changes, **options), "evaluation")
-        folder.publish_model(plan)
-        folder.publish_report(plan)
-    return plan
+    job = request_for(file, out, changes, **options).job(listener)
+    drive(job, lambda _, heard: nullcontext(LocalRunner(torch.device(device), heard)), listener)
+    return job.plan
 
 
 @dataclass

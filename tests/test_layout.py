@@ -33,13 +33,14 @@ def test_only_its_own_file_and_its_table_name_a_component(name):
     folders = [folder for folder, table in TABLES.items() if name in table]
     own = {f"{folder}/{file}.py" for folder in folders for file in (name, "__init__")} | SHARED.get(name, set())
     mention = rf"""[`"']{name}[`"'.]|\b({"|".join(folders)})\.{name}\b|class {name.title()}\("""
-    naming = (file for file in SOURCES if file.suffix in (".py", ".jinja") and re.search(mention, file.read_text()))
+    sources = (file for file in SOURCES if file.name != "migrate.py")  # which knows what earlier releases had
+    naming = (file for file in sources if file.suffix in (".py", ".jinja") and re.search(mention, file.read_text()))
     assert {f"{file.parent.name}/{file.name}" for file in naming} == own
 
 
 def test_the_tasks_that_only_handle_text_import_no_torch():
-    modules = "nlo_core.pipeline.prepare, nlo_core.pipeline.pieces, nlo_core.corpus.neighbours, "
-    modules += "nlo_core.evaluation.copies, ray_jobs.data, ray_jobs.train"
+    modules = "nlo_core.pipeline.stages.corpus, nlo_core.pipeline.stages.tokens, nlo_core.pipeline.pieces, nlo_core.corpus.neighbours, "
+    modules += "nlo_core.evaluation.copies, ray_jobs.data, ray_jobs.inbox"
     program = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
@@ -57,4 +58,7 @@ train_here({str(corpus)!r}, Path({str(shutil.copytree(trained, tmp_path / "run")
 print(OutlineModel.load("run").priors, len(OutlineModel.load("run").sample(3)))
 """
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment) == b"['kde'] 3\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+        == b"['kde', 'wgan'] 3\n"
+    )

@@ -1,20 +1,25 @@
 """`sweep/journal.json`: all that a sweep has found. Resuming, the leaderboard and MLflow are made from it alone."""
 
 import uuid
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field
 
 from nlo_core.baselines import outside_data_notices
+from nlo_core.corpus.survey import Survey
 from nlo_core.errors import NloError
+from nlo_core.pipeline.stage import StoredStage
 from nlo_core.settings.fields import NonNegative, Positive, Section
 from nlo_core.settings.flat import Flat
+from nlo_core.settings.run import FORMAT_VERSION
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 
-JOURNAL_VERSION = 1
-
 State = Literal["complete", "stopped", "unfinished", "low BLEU", "collapsed", "diverged", "failed"]
-"""In the order that they rank. `stopped` is by ASHA, and `failed` is for a process that kept dying."""
+"""The states of a trial, in the order in which they rank.
+
+`stopped` is by ASHA, and `failed` is for a process that kept dying.
+"""
 
 
 class Objective(Section):
@@ -34,12 +39,12 @@ class Score(BaseModel):
     rppl: float
     fppl: float
     frechet: float | None = None
-    """Of the prior's vectors against held-out ones."""
+    """The Frechet distance between the prior's vectors and held-out ones."""
 
 
 class Rung(Score):
     steps: int
-    """Of the network that the trial trains; 0 for what is fitted without steps."""
+    """The steps of the network that the trial trains; 0 for what is fitted without steps."""
     seconds: float
 
 
@@ -49,6 +54,10 @@ class Trial(BaseModel):
     state: State = "unfinished"
     reason: str | None = None
     rungs: list[Rung] = []
+    pretrained: dict[str, str] | None = None
+    """What its pretrained encoder is known by, if it has one."""
+    stages: dict[str, StoredStage] = {}
+    """The stages of the run that it would make if it won."""
 
 
 class Variant(BaseModel):
@@ -70,10 +79,11 @@ class Conclusion(BaseModel):
 
 class Journal(BaseModel):
     format: str = "nlo-sweep"
-    version: int = JOURNAL_VERSION
+    version: int = FORMAT_VERSION
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
-    identity: str
-    """A hash of the corpus, the starting settings, the space and the BLEU floor. If it differs, so does the sweep."""
+    start: Flat
+    """The starting settings, from which the sweep resumes. The run's `config.yaml` comes to hold the winner's."""
+    survey: Survey
     space: str
     objective: Objective
     min_bleu: float = 0
@@ -87,10 +97,7 @@ class Journal(BaseModel):
         if not file.is_file():
             return None
         try:
-            header: Any = file.read_json()
-            if header["version"] > JOURNAL_VERSION:
-                raise NloError(f"{file} was written by a later release of nlo. Upgrade nlo to read it.")
-            return cls.model_validate(header)
+            return cls.model_validate(migrate.journal(file.read_json(), file))
         except (ValueError, KeyError, TypeError) as error:
             raise NloError(f"{file} is damaged. Delete it; the sweep starts again, and reuses its stages.") from error
 

@@ -26,7 +26,7 @@ class Entry:
 
 
 def ranked(journal: Journal) -> list[Trial]:
-    """By state, then by how far a trial got, then by its objective there."""
+    """Order the trials by state, then by how far each got, then by its objective there."""
 
     def place(trial: Trial) -> tuple[float, ...]:
         last = (-trial.rungs[-1].steps, trial.rungs[-1].rppl) if trial.rungs else (0, math.inf)

@@ -7,13 +7,13 @@ from pydantic import ValidationError
 from nlo_core.errors import NloError
 from nlo_core.settings.flat import Flat, parse_yaml
 from nlo_core.storage.location import Location
-from tune_spaces import RESERVED_SPACES, SPACES
+from tune_spaces import SPACES
 from tune_spaces.space import SPACE_VERSION, SpaceFile
 
 
 def read_space(name: str) -> SpaceFile:
     """`name` is that of a built-in space, or a file."""
-    if name in RESERVED_SPACES or (name in SPACES and not Location.parse(name).is_file()):
+    if name in SPACES:
         data = resources.files("tune_spaces").joinpath(f"{name}.yaml").read_bytes()
     elif (file := Location.parse(name)).is_file():
         data = file.read_bytes()

@@ -37,10 +37,10 @@ class Dimension(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_list(cls, given: object) -> object:
-        if isinstance(given, dict):
-            return given
-        return {"values": given if isinstance(given, list) else [given]}
+    def _bare_list(cls, written: object) -> object:
+        if isinstance(written, dict):
+            return written
+        return {"values": written if isinstance(written, list) else [written]}
 
     @model_validator(mode="after")
     def _list_or_range(self) -> Self:
@@ -103,7 +103,10 @@ class Space(Section):
         return _product(self.choices)
 
     def decoders(self) -> list[Flat]:
-        """Each combination of the settings that are not a trial's own needs a decoder."""
+        """The changes to the settings that give each decoder.
+
+        Each combination of the settings that are not a trial's own needs a decoder.
+        """
         combinations = _product(of_the_decoder(self.choices))
         return list(itertools.islice(combinations, MAX_DECODERS + 1))
 
@@ -142,7 +145,18 @@ class SpaceFile(Section):
         return space
 
 
+def changes_for(point: Flat, start: Settings) -> Flat:
+    """The values of a point that differ from the starting settings'.
+
+    Setting a key can switch a fit off, as `decoder.noise` does `decoder.keep_bleu`. A value that is not changed must
+    not do so, or the trial of the starting settings would not be what `nlo train` gives.
+    """
+    current = start.flat()
+    return {key: value for key, value in point.items() if current[key] != value}
+
+
 def of_the_decoder(point: Flat) -> Flat:
+    """The values of a point that decide which decoder its trial needs."""
     return {key: value for key, value in point.items() if _section(key) not in _OF_A_TRIAL}
 
 

@@ -17,7 +17,7 @@ class Target:
 
     @property
     def section(self) -> str:
-        """Of the settings. It also names the stage."""
+        """The section of the settings that the trials vary. It also names the stage."""
         return self.kind.section
 
     @property

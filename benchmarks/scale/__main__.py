@@ -53,10 +53,10 @@ def preparing(folder: Path, sentences: int) -> Row:
 
     def seconds(name: str, corpus: Path = corpus) -> float:
         os.environ[FOLDER_VARIABLE], began = str(folder / name), time.monotonic()
-        local = Workload([str(corpus)], folder / name, torch.device("cpu")).builder(SETTINGS)
-        builder = replace(local, runner=RayRunner(Capacity(local.plan.settings, can_grow=False), ignore))
-        for stage in (local.plan.corpus, local.plan.tokens):
-            builder.build(stage)
+        local = Workload([str(corpus)], folder / name, torch.device("cpu"))
+        plan = local.plan_for(SETTINGS)
+        builder = replace(local.builder, runner=RayRunner(Capacity(plan.settings.compute, can_grow=False), ignore))
+        builder.build([plan.corpus, plan.tokens])
         return time.monotonic() - began
 
     seconds("warm-up", write_corpus(folder / "small", sentences // 40))  # so that neither pays for starting processes

@@ -12,7 +12,7 @@ import torch
 from benchmarks.speed.timing import Row, rate
 from nlo_core.corpus.shards import vector_column, write_shard
 from nlo_core.kernels.memory import keep_freed_memory
-from nlo_core.pipeline.prepare import SHARD_ROWS
+from nlo_core.pipeline.stages.corpus import SHARD_ROWS
 from nlo_core.storage.location import Location
 from nlo_core.training.batching import Shards
 from nlo_core.training.prefetch import prefetched

@@ -30,7 +30,7 @@ def benchmarks(device: torch.device) -> list[Benchmark]:
         return [*networks, loader, full_width, *hub]
     from benchmarks.speed import commands, on_ray
 
-    return [*networks, *hub, writing.scoring, commands.start_up, commands.overhead, on_ray.workers, on_ray.encoding]
+    return [*networks, *hub, writing.scoring, commands.start_up, on_ray.workers, on_ray.encoding]
 
 
 def main() -> None:

@@ -21,15 +21,14 @@ def full_width(workload: Workload) -> Iterator[Row]:
     changes = {f"{name}.steps": steps for name, steps in _STEPS.items()} | _EVALUATION
     torch.cuda.reset_peak_memory_stats()
     with tempfile.TemporaryDirectory(prefix="nlo-speed-") as scratch:
-        builder = workload.builder(changes, "paper", Path(scratch))
-        for stage in [*builder.plan.training_stages(), builder.plan.evaluation]:
-            builder.build(stage)
+        plan = workload.plan_for(changes, "paper", Path(scratch))
+        workload.builder.build(plan.stages.values())
             if stage.name in _STEPS:
                 last, seconds = stage.summary()["last"], stage.summary()["seconds"]
                 measure = "frechet" if stage.name == "gan" else "valid_loss"
                 measured = f"{_STEPS[stage.name]:,} steps, to a {measure} of {last[measure]:.3g}"
                 yield Row(f"full width: {stage.name}", measured, _STEPS[stage.name] / seconds, "{:.0f} steps/s", None)
-        bleu = builder.plan.evaluation.summary()["reconstruction"]["bleu"]
+        bleu = plan.evaluation.summary()["reconstruction"]["bleu"]
     yield Row("full width: peak memory", f"BLEU {bleu:.1f}", torch.cuda.max_memory_allocated() / 1e9, "{:.1f} GB", None)
 
 

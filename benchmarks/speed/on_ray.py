@@ -7,7 +7,6 @@ import statistics
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,10 +20,10 @@ from nlo_core.corpus.shards import read_shard, shard_names
 from nlo_core.events import Listener, Measured, ignore
 from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.kernels.products import fastest_products
-from nlo_core.pipeline.encode import BatchEncoder, pieces
 from nlo_core.pipeline.pieces import PieceFiles
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import Stream
+from nlo_core.pipeline.stages.vectors import BatchEncoder, pieces
 from nlo_core.training.batching import Batch
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
@@ -52,7 +51,7 @@ def runner(plan: Plan, workers: int = 1, listener: Listener = ignore) -> "RayRun
     from ray_jobs.capacity import Capacity, Layout
     from ray_jobs.runner import RayRunner
 
-    return RayRunner(Capacity(plan.settings, can_grow=False), listener, Layout(workers, 1, 0))
+    return RayRunner(Capacity(plan.settings.compute, can_grow=False), listener, Layout(workers, 1, 0))
 
 
 def workers(workload: Workload) -> Iterator[Row]:
@@ -68,19 +67,17 @@ def workers(workload: Workload) -> Iterator[Row]:
             torch.set_num_threads(threads)
 
     events: list[object] = []
-    on_ray = runner(plan, 2, events.append)
+    needs = plan.decoder.kind.training_needs(plan.settings)
 
     def under_ray(count: int, together: bool = True, batches: int = 1) -> float:
-        on_ray.layout = replace(on_ray.layout or on_ray.capacity.for_training("decoder"), workers=count)
-        on_ray.train("decoder", partial(_time_worker, plan, together, batches))
+        assert needs is not None
+        runner(plan, count, events.append).train(partial(_time_worker, plan, together, batches), needs)
         return next(event.curve[0]["rate"] for event in reversed(events) if isinstance(event, Measured))
 
-    with on_ray.keeping_workers([]):
-        under_ray(2)  # starts the workers, and warms them up
-        rounds = [
-            (from_memory(), under_ray(1), under_ray(2), under_ray(2, batches=2), under_ray(2, together=False))
-            for _ in range(_ROUNDS)
-        ]
+    rounds = [
+        (from_memory(), under_ray(1), under_ray(2), under_ray(2, batches=2), under_ray(2, together=False))
+        for _ in range(_ROUNDS)
+    ]
     memory, one, two, doubled, apart = map(statistics.median, zip(*rounds, strict=True))
     measured = f"{doubled:,.0f} against {apart:,.0f} tokens/s from two independent processes"
     yield Row("two workers, with the batch doubled", measured, doubled / apart, SHARE, 0.85)
@@ -102,6 +99,7 @@ def _time_worker(plan: Plan, together: bool, batches: int, workers: WorkerGroup,
     """Apart, each worker trains a decoder of its own, and their rates are added."""
     keep_freed_memory()
     objective = decoder_training(plan, workers if together else workers.single(), batches)
+    _train(objective, objective.batches(0))  # each `fit` has new workers, which need warming up
     workers.barrier()
     own = rate(partial(_train, objective, objective.batches(0)))
     listener(Measured("decoder", [{"rate": own if together else float(workers.all_reduce([], torch.tensor([own])))}]))
@@ -123,14 +121,13 @@ def _encode(lines: list[str], folder: Path) -> tuple[float, float]:
 
     (folder / "corpus.txt").write_text("\n".join(lines), encoding="utf-8")
     changes = {"encoder.name": _ENCODER, "corpus.reference_share": 0.001}
-    builder = Workload([str(folder / "corpus.txt")], folder, torch.device("cpu")).builder(changes)
-    plan = builder.plan
-    for stage in (plan.corpus, plan.encoder):
-        builder.build(stage)
+    workload = Workload([str(folder / "corpus.txt")], folder, torch.device("cpu"))
+    plan = workload.plan_for(changes)
+    workload.builder.build([plan.corpus, plan.encoder])
     names = shard_names(plan.corpus.folder, "train", "valid")
     texts = [text for name in names for text in read_shard(plan.corpus.folder / name, ["text"])["text"].to_pylist()]
     files = PieceFiles(plan.corpus.folder, plan.vectors.folder, paired=False)
-    runner(plan).stream(Stream(files.read, partial(_marking_start, plan, folder), files.write), pieces(plan))
+    runner(plan).stream(Stream(files.read, partial(_marking_start, plan, folder), files.write), pieces(plan.vectors))
     ended = max(file.stat().st_mtime for file in Path(files.vectors.path).rglob("*.parquet"))
     model = SentenceTransformer(_ENCODER, device="cpu")
     seconds = ended - min(file.stat().st_mtime for file in folder.glob("began-*"))

@@ -19,7 +19,7 @@ from nlo_core.generation.writer import Writer
 from nlo_core.kernels.products import fastest_products, mixed_precision
 from nlo_core.networks.decoder import previous_tokens
 from nlo_core.networks.transform import Transform
-from nlo_core.pipeline.fit import new_objective, training_data
+from nlo_core.pipeline.stages.components import new_objective, training_data
 from nlo_core.training.batching import WINDOW_ROWS, Batch
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -34,7 +34,7 @@ def plain_loss(decoder: PretrainedDecoder, vectors: Tensor, tokens: Tensor, leng
     """The mean over the real tokens, from the library's logits at every position of a padded batch."""
     real = torch.arange(tokens.shape[1], device=tokens.device) < lengths.to(tokens.device).unsqueeze(1)
     targets = decoder.native[tokens].masked_fill(~real, -100)
-    with decoder.given(vectors):
+    with decoder.conditioned_on(vectors):
         inputs = decoder.native[previous_tokens(tokens)]
         loss: Tensor = decoder.model(inputs, attention_mask=real, labels=targets, shift_labels=targets).loss
     return loss
@@ -44,7 +44,7 @@ def plain_loss(decoder: PretrainedDecoder, vectors: Tensor, tokens: Tensor, leng
 def plain_generate(decoder: PretrainedDecoder, vectors: Tensor, **how: Any) -> list[str]:
     start, end = decoder.native[: END + 1].tolist()
     first = torch.full((len(vectors), 1), start, device=vectors.device)
-    with decoder.given(vectors):
+    with decoder.conditioned_on(vectors):
         written = decoder.model.generate(
             first, attention_mask=torch.ones_like(first), max_new_tokens=decoder.max_tokens, pad_token_id=end, **how
         )
@@ -69,12 +69,11 @@ class _PlainTraining(Denoising):
 
 
 def pretrained(workload: Workload) -> Iterator[Row]:
-    builder, workers = workload.builder(_CHANGES, "pretrained"), WorkerGroup(device=workload.device)
-    plan = builder.plan
+    plan, workers = workload.plan_for(_CHANGES, "pretrained"), WorkerGroup(device=workload.device)
     for stage in itertools.takewhile(lambda stage: stage is not plan.decoder, plan.training_stages()):
-        builder.build(stage)
-    data = training_data(plan, plan.decoder)
-    ours, fresh = (new_objective(plan, plan.decoder, workers) for _ in range(2))
+        workload.builder.build([stage])
+    data = training_data(plan.decoder)
+    ours, fresh = (new_objective(plan.decoder, workers) for _ in range(2))
     decoder, untrained = (each.networks.get_submodule("trained.decoder") for each in (ours, fresh))
     assert isinstance(decoder, PretrainedDecoder)
     assert isinstance(untrained, PretrainedDecoder)

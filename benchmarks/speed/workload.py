@@ -14,11 +14,12 @@ from nlo_core.decoders.kind import Denoising
 from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderSettings
 from nlo_core.pipeline.builder import Builder
-from nlo_core.pipeline.fit import training_data
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner
 from nlo_core.pipeline.settings import change_settings, resolve_settings
+from nlo_core.pipeline.spec import RunSpec
+from nlo_core.pipeline.stages.components import training_data
 from nlo_core.settings.flat import Flat
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
@@ -38,30 +39,31 @@ class Workload:
     embeddings_run: Path | None = None
     """A finished run of the `embeddings` preset, which saves training one."""
 
-    def builder(self, changes: Flat, preset: str = "cpu", cache: Path | None = None) -> Builder:
+    @cached_property
+    def builder(self) -> Builder:
+        return Builder(LocalRunner(self.device), corpus=Corpus(Source(*self.files)))
+
+    def plan_for(self, changes: Flat, preset: str = "cpu", cache: Path | None = None) -> Plan:
         settings, corpus = resolve_settings(preset, changes), Corpus(Source(*self.files))
-        surveyed, pretrained = survey(corpus, settings.corpus), identify_pretrained(settings.encoder.name)
-        plan = Plan(settings, surveyed, pretrained, Location.parse(cache or self.folder / "stages"))
-        return Builder(plan, LocalRunner(self.device), corpus=corpus)
+        spec = RunSpec(settings, survey(corpus, settings.corpus), identify_pretrained(settings.encoder.name))
+        return Plan(spec, Location.parse(cache or self.folder / "stages"))
 
     @cached_property
     def plan(self) -> Plan:
-        return _trained(self.builder(_BRIEFLY))
+        return self._trained(self.plan_for(_BRIEFLY))
 
     @cached_property
     def embeddings_plan(self) -> Plan:
         if self.embeddings_run:
             return RunFolder(Location.parse(self.embeddings_run)).plan({})
-        return _trained(self.builder({"corpus.limit": 10_000}, "embeddings"))
+        return self._trained(self.plan_for({"corpus.limit": 10_000}, "embeddings"))
+
+    def _trained(self, plan: Plan) -> Plan:
+        self.builder.build(plan.training_stages())
+        return plan
 
     def decoder(self) -> GruDecoder:
         return GruDecoder.load(Part.open(self.plan.decoder.part), load_tokeniser(self.plan.tokens.part)).to(self.device)
-
-
-def _trained(builder: Builder) -> Plan:
-    for stage in builder.plan.training_stages():
-        builder.build(stage)
-    return builder.plan
 
 
 def splits(plan: Plan) -> list[Shards]:
@@ -70,7 +72,7 @@ def splits(plan: Plan) -> list[Shards]:
 
 def decoder_training(plan: Plan, workers: WorkerGroup, batches: int = 1) -> Objective:
     """A step takes so many of the preset's `batches`."""
-    data = training_data(plan, plan.decoder)
+    data = training_data(plan.decoder)
     decoder = GruDecoder.load(Part.open(plan.decoder.part), data.tokeniser).train().requires_grad_()
     decoder.dropout = plan.settings.of(GruDecoderSettings).dropout
     # The schedule must outlast any benchmark.

@@ -8,7 +8,6 @@ from pathlib import Path
 from benchmarks.tables import markdown, paper, results
 from benchmarks.tables.workspace import Workspace
 from nlo_core.errors import NloError
-from nlo_core.settings.run import PRESET_REVISION
 
 TABLES: dict[str, Callable[[Workspace], str]] = {
     make.__name__: make
@@ -35,7 +34,7 @@ def main() -> None:
             Workspace(options.corpora.resolve(), options.folder.resolve()),
         )
         text = TABLES[name](work)
-        stamp = f"<sub>`{name}`: preset revision {PRESET_REVISION}, {' and '.join(sorted(work.processors))}</sub>"
+        stamp = f"<sub>`{name}`: {' and '.join(sorted(work.processors))}</sub>"
         markdown.write(name, f"{text}\n\n{stamp}", results.DOCS)
         print(f"{name}: written to docs/{page.name}", flush=True)
 

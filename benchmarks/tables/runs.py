@@ -71,6 +71,6 @@ def demo(work: Workspace) -> Run:
 
 
 def noise_sweep(work: Workspace) -> Run:
-    """It shares its encoder and its GAN with `snli`."""
-    changes = [*_PAPERS_SPLIT, *BRIEF_EVALUATION, "decoder.epochs=2"]
+    """It shares its encoder and its GAN with `snli`. As in the paper, every decoder has one fixed radius."""
+    changes = [*_PAPERS_SPLIT, *BRIEF_EVALUATION, "decoder.epochs=2", "decoder.keep_bleu=null"]
     return work.sweep("noise", work.corpus(SNLI), "--preset=cpu", "--space=noise", "--min-bleu=0", changes=changes)

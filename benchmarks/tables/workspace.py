@@ -14,7 +14,6 @@ import torch
 
 from benchmarks.speed.timing import MISSED
 from nlo_core.errors import NloError
-from nlo_core.settings.run import PRESET_REVISION
 
 _ONE_THREAD = ("--set=compute.threads=1", "--set=compute.actors=1", "--set=compute.device=cpu")
 
@@ -53,14 +52,9 @@ class Run:
 @dataclass(frozen=True)
 class Workspace:
     corpora: Path
-    root: Path
+    folder: Path
     processors: set[str] = field(default_factory=set)
     """Those on which the outcomes that were asked for so far were measured."""
-
-    @property
-    def folder(self) -> Path:
-        """Runs of other presets are never reused."""
-        return self.root / f"revision-{PRESET_REVISION}"
 
     def corpus(self, name: str) -> Path:
         if not (path := self.corpora / name).exists():

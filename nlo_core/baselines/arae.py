@@ -23,12 +23,13 @@ from nlo_core.networks.prior import compare_vectors
 from nlo_core.networks.reconstruction import Reconstruction
 from nlo_core.networks.wgan import GanShape, Generator
 from nlo_core.networks.wgan_step import CODE_SETTINGS, LABEL_SETTINGS, PAIR_SETTINGS, GanSettings, WganStep
-from nlo_core.settings.fields import LENGTH_SETTINGS, Count, NonNegative, Optimisation, Share
+from nlo_core.settings.fields import LENGTH_SETTINGS, Count, NonNegative, Optimisation, Positive, Share
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch
-from nlo_core.training.component import Key, Panel
+from nlo_core.training.component import Panel
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -38,20 +39,22 @@ _RECENT_CODES = 4096
 
 
 class AraeSettings(Optimisation):
-    """The sizes and the noise are those of Zhao et al. (2018), whose 0.2 on a unit sphere is 3.5 in our units."""
-
     section = "arae"
 
-    embedding: Count = 300
-    hidden: Count = 300
-    width: Annotated[int, Field(ge=2)] = 300
-    tied: bool = False
-    dropout: Share = 0
-    noise: NonNegative = 3.5
+    embedding: Count = 128
+    hidden: Count = 256
+    width: Annotated[int, Field(ge=2)] = 64
+    tied: bool = True
+    dropout: Share = 0.1
+    noise: NonNegative = 1.5
     noise_half_life: Count = 13_800
     adversarial_weight: NonNegative = 0.1
-    """At 1 the critic empties the code, and the decoder ignores it."""
+    """The weight of the critic in the encoder's loss. At 1 the critic empties the code, and the decoder ignores it."""
     gan_steps: Count = 1
+    epochs: Positive = 10
+    min_steps: Count = 700
+    max_steps: Count | None = 4000
+    learning_rate: Positive = 0.008
 
 
 class AraeObjective(Reconstruction):
@@ -117,9 +120,9 @@ class Arae(BaselineKind):
     )
 
     def key(self, settings: Settings, survey: Survey) -> Key:
-        """Its GAN has the run's own sizes and rates."""
+        """The settings that it uses, which include the run's `gan` sizes and rates."""
         key, unused = super().key(settings, survey), LENGTH_SETTINGS | LABEL_SETTINGS | PAIR_SETTINGS | CODE_SETTINGS
-        return Key(key.fixed | {"gan": settings.of(GanSettings).changed(without=unused)}, key.late)
+        return Key({**key.fixed, **settings.of(GanSettings).in_effect(without=unused)}, key.late)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return AraeObjective(settings, data, workers)

@@ -1,5 +1,6 @@
 """`gpt`: a pretrained GPT from the hub, fine-tuned on the corpus with its own tokeniser."""
 
+from collections.abc import Set
 from typing import Annotated
 
 from pydantic import Field
@@ -7,26 +8,31 @@ from pydantic import Field
 from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelling
 from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import Tokeniser
+from nlo_core.events import Summary
 from nlo_core.networks.causal_lm import CausalLm, CausalLmShape
 from nlo_core.networks.decoder import Decoder
 from nlo_core.networks.hub import hub_name_or_path
-from nlo_core.settings.fields import Count, ModernOptimisation, Positive
+from nlo_core.settings.fields import Count, Optimisation, Positive
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
-from nlo_core.training.component import Key, Panel, Summary
+from nlo_core.training.component import Panel
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
 
 
-class GptSettings(ModernOptimisation):
+class GptSettings(Optimisation):
     section, model_names = "gpt", ("name",)
 
     name: Annotated[str, Field(min_length=1)] = "distilbert/distilgpt2"
     epochs: Positive = 3
+    min_steps: Count = 1
+    max_steps: Count | None = 200
     batch_size: Count = 32
-    learning_rate: Positive = 1e-4
+    learning_rate: Positive = 3e-4
+    warmup_steps: Annotated[int, Field(ge=0)] = 20
 
 
 class Gpt(LanguageModelKind):
@@ -37,12 +43,11 @@ class Gpt(LanguageModelKind):
     def describe(self, settings: Settings, summary: Summary) -> str:
         return f"{settings.of(GptSettings).name}, fine-tuned for {summary['last']['step']:,} steps."
 
-    def key(self, settings: Settings, survey: Survey) -> Key:
-        fixed, late = super().key(settings, survey)
-        return Key(fixed | ({"name": settings.model_identity("gpt.name")} if "name" in fixed else {}), late)
+    def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
+        return {"name"}  # the model enters by its content, through the stage that fetches it
 
     def download_key(self, settings: Settings) -> Key:
-        return Key({"name": settings.model_identity("gpt.name")})
+        return Key({"gpt.name": settings.model_identity("gpt.name")})
 
     def download(self, settings: Settings, folder: Location) -> None:
         CausalLm(hub_name_or_path(settings.of(GptSettings).name), CausalLmShape(0), "gpt.name").save(folder)

@@ -8,7 +8,7 @@ from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelli
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.networks.decoder import Decoder, NeuralDecoder
 from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
-from nlo_core.settings.fields import Count, ModernOptimisation, Share
+from nlo_core.settings.fields import Count, NonNegative, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
@@ -17,13 +17,15 @@ from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
 
 
-class PlainGruSettings(ModernOptimisation):
+class PlainGruSettings(Optimisation):
     section = "gru"
 
-    embedding: Count = 512
-    hidden: Count = 2048
-    tied: bool = False
-    dropout: Share = 0
+    embedding: Count = 128
+    hidden: Count = 256
+    tied: bool = True
+    dropout: Share = 0.2
+    learning_rate: Positive = 0.008
+    weight_decay: NonNegative = 0.15  # with less, it overfits within 10 epochs
 
 
 def _as_stored(decoder: NeuralDecoder) -> nn.Module:

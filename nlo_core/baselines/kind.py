@@ -9,11 +9,12 @@ from torch import Tensor
 from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.errors import NloError
+from nlo_core.events import Summary
 from nlo_core.networks.decoder import Decoder
 from nlo_core.networks.prior import VectorSource
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
-from nlo_core.training.component import Component, Summary
+from nlo_core.training.component import Component
 
 
 class System(NamedTuple):
@@ -21,9 +22,9 @@ class System(NamedTuple):
 
     decoder: Decoder
     source: VectorSource | None = None
-    """Of the decoder's vectors. A plain language model has none."""
+    """Where the decoder's vectors come from. A plain language model has none."""
     encode: Callable[[Sequence[str]], Tensor] | None = None
-    """From given sentences to what `source` takes for them."""
+    """Turns the given sentences of pairs into what `source` takes for them."""
 
 
 class BaselineKind(Component):

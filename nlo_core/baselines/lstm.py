@@ -4,7 +4,7 @@ from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelli
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.networks.decoder import Decoder
 from nlo_core.networks.lstm import LstmDecoder, LstmDropout, LstmShape
-from nlo_core.settings.fields import Count, Optimisation, Share
+from nlo_core.settings.fields import Count, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.data import TrainingData
@@ -13,18 +13,21 @@ from nlo_core.training.workers import WorkerGroup
 
 
 class LstmSettings(Optimisation):
-    """The sizes and dropouts are those of Merity et al. (2018)."""
-
     section = "lstm"
 
-    embedding: Count = 400
-    hidden: Count = 1150
-    layers: Count = 3
-    embedding_drop: Share = 0.1
-    input_drop: Share = 0.4
-    hidden_drop: Share = 0.3
-    output_drop: Share = 0.4
-    weight_drop: Share = 0.5
+    embedding: Count = 128
+    hidden: Count = 256
+    layers: Count = 1
+    embedding_drop: Share = 0.02
+    input_drop: Share = 0.05
+    hidden_drop: Share = 0.1
+    output_drop: Share = 0.1
+    weight_drop: Share = 0.2
+    learning_rate: Positive = 0.012
+
+    def overruled(self) -> dict[str, str]:
+        between_layers = {"hidden_drop": "lstm.layers is 1, and this dropout is between layers"}
+        return super().overruled() | (between_layers if self.layers == 1 else {})
 
 
 class Lstm(LanguageModelKind):

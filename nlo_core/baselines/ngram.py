@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from nlo_core.baselines.language_model import LanguageModelKind
 from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import END, START, Tokeniser
+from nlo_core.events import Summary
 from nlo_core.metrics import kneser_ney
 from nlo_core.networks.decoder import Decoder, State
 from nlo_core.settings.fields import Count, Number, Section
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
-from nlo_core.training.component import Key, Summary
 from nlo_core.training.data import TrainingData
 
 
@@ -49,7 +50,10 @@ class _Table(nn.Module):
 
 
 class NgramDecoder(Decoder):
-    """Its state has the table row of the last token, of the last two, and so on; -1 for an unseen n-gram."""
+    """An n-gram model as a decoder.
+
+    Its state has the table row of the last token, of the last two, and so on; -1 for an unseen n-gram.
+    """
 
     def __init__(self, shape: NgramShape, tokeniser: Tokeniser) -> None:
         super().__init__(tokeniser, shape.max_tokens)
@@ -87,7 +91,7 @@ class NgramDecoder(Decoder):
         return (self.word_of_token.new_full((len(vectors), len(self._tables) - 1), -1),)
 
     def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
-        """Its logits are log-probabilities."""
+        """Advance by one token. The logits that it returns are log-probabilities."""
         contexts, words = self._contexts(previous, state[0]), self.shape.sizes[0]
         # A token gets the probability of its longest n-gram, and the back-off weights of all longer contexts.
         weights = [
@@ -127,7 +131,7 @@ class Ngram(LanguageModelKind):
 
     def key(self, settings: Settings, survey: Survey) -> Key:
         """Counting takes no seed."""
-        return Key(settings.of(NgramSettings).changed())
+        return Key(settings.of(NgramSettings).in_effect())
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
         NgramDecoder.count(settings.of(NgramSettings), data).save(folder)

@@ -17,25 +17,26 @@ from nlo_core.baselines.ngram import NgramDecoder, NgramSettings
 from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import START, Tokeniser
 from nlo_core.networks.decoder import Decoder, NeuralDecoder, State, dropped
-from nlo_core.settings.fields import LENGTH_SETTINGS, Count, ModernOptimisation, Number, Share
+from nlo_core.settings.fields import LENGTH_SETTINGS, Count, Number, Optimisation, Positive, Share
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
-from nlo_core.training.component import Key
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
 
 
-class NnlmSettings(ModernOptimisation):
+class NnlmSettings(Optimisation):
     section = "nnlm"
 
     context: Annotated[int, Field(ge=1, le=50), Number] = 4
-    embedding: Count = 128
-    hidden: Count = 256
+    embedding: Count = 64
+    hidden: Count = 128
     direct: bool = False
-    dropout: Share = 0.1
-    ngram_weight: Share = 0
+    dropout: Share = 0.05
+    ngram_weight: Share = 0.5
+    learning_rate: Positive = 0.016
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,10 @@ class Interpolated(Decoder):
 
 
 class NnlmModelling(LanguageModelling):
-    """As in the paper, the network learns alone and is mixed with the n-gram afterwards."""
+    """The NNLM's training objective.
+
+    As in the paper, the network learns alone and is mixed with the n-gram afterwards.
+    """
 
     def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
         own, self._ngram, self._data = settings.of(NnlmSettings), settings.of(NgramSettings), data
@@ -129,7 +133,7 @@ class Nnlm(LanguageModelKind):
     late_settings = LENGTH_SETTINGS | {"ngram_weight"}
 
     def key(self, settings: Settings, survey: Survey) -> Key:
-        key, mixed = super().key(settings, survey), {"ngram": settings.of(NgramSettings).changed()}
+        key, mixed = super().key(settings, survey), settings.of(NgramSettings).in_effect()
         return Key(key.fixed, {**key.late, **mixed}) if settings.of(NnlmSettings).ngram_weight else key
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelling
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.networks.decoder import Decoder, NeuralDecoder, State, dropped, previous_tokens
-from nlo_core.settings.fields import Count, ModernOptimisation, Share
+from nlo_core.settings.fields import Count, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.data import TrainingData
@@ -16,11 +16,13 @@ from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
 
 
-class RnnSettings(ModernOptimisation):
+class RnnSettings(Optimisation):
     section = "rnn"
 
-    hidden: Count = 256
-    dropout: Share = 0.1
+    hidden: Count = 192
+    dropout: Share = 0.05
+    epochs: Positive = 11  # more only overfits
+    learning_rate: Positive = 0.006
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ class RnnShape:
 
 
 class RnnDecoder(NeuralDecoder):
-    """It holds 2 s - 1, which is a tanh. The biases make that the same model, and a centred state learns faster."""
+    """An Elman network whose sigmoid state s is stored centred.
+
+    It holds 2 s - 1, which is a tanh. The biases make that the same model, and a centred state learns faster.
+    """
 
     kind = "rnn"
 

@@ -15,7 +15,7 @@ from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls
 from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
 from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
 from nlo_core.networks.reconstruction import Reconstruction
-from nlo_core.settings.fields import Count, Optimisation, Share
+from nlo_core.settings.fields import Count, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
@@ -28,14 +28,18 @@ from nlo_core.training.workers import Draws, WorkerGroup
 class Seq2seqSettings(Optimisation):
     section = "seq2seq"
 
-    embedding: Count = 512
-    hidden: Annotated[int, Field(ge=2)] = 1024
-    tied: bool = False
-    dropout: Share = 0
+    embedding: Count = 128
+    hidden: Annotated[int, Field(ge=2)] = 256
+    tied: bool = True
+    dropout: Share = 0.3
+    epochs: Positive = 8
+    min_steps: Count = 700
+    max_steps: Count | None = 3500
+    learning_rate: Positive = 0.004
 
 
 class SourceEncoder(nn.Module):
-    """From the given sentence's final states and the label, the decoder's vector."""
+    """Makes the decoder's vector from the given sentence's final states and the label."""
 
     def __init__(self, shape: GruEncoderShape, labels: list[str]) -> None:
         super().__init__()

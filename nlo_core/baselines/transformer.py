@@ -8,7 +8,7 @@ from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelli
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.networks.decoder import Decoder
 from nlo_core.networks.transformer import TransformerDecoder, TransformerShape
-from nlo_core.settings.fields import Count, ModernOptimisation, Share
+from nlo_core.settings.fields import Count, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.data import TrainingData
@@ -16,13 +16,14 @@ from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
 
 
-class TransformerSettings(ModernOptimisation):
+class TransformerSettings(Optimisation):
     section = "transformer"
 
-    hidden: Count = 512
-    layers: Count = 6
-    heads: Count = 8
-    dropout: Share = 0.1
+    hidden: Count = 128
+    layers: Count = 2
+    heads: Count = 4
+    dropout: Share = 0.05
+    learning_rate: Positive = 0.006
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:

@@ -117,7 +117,9 @@ def corpus(count: int = SENTENCES, seed: int = 0) -> Iterator[tuple[str, str]]:
 
 @cache
 def _recogniser(label: str) -> tuple[dict[str, set[str]], dict[str, set[tuple[str, ...]]]]:
-    """For each symbol, the single words and the longer bodies that it can stand for."""
+    """The grammar as the parser needs it: for each symbol, the single words and the longer bodies that it can stand
+    for.
+    """
     grammar = _grammar(label)
     words: dict[str, set[str]] = {head: set() for head in grammar}
     phrases: dict[str, set[tuple[str, ...]]] = {head: set() for head in grammar}

@@ -40,7 +40,7 @@ def as_strings(sentences: Iterable[str], method: str) -> list[str]:
 
 
 def as_matrix(vectors: Any, width: int, needs: str) -> np.ndarray:
-    """float32 [rows, width]. `needs` starts the message if they are anything else."""
+    """The values as a float32 matrix [rows, width]. `needs` starts the message if they are anything else."""
     try:
         if not hasattr(vectors, "shape") or getattr(vectors, "dtype", None) == np.dtype(object):
             vectors = [_detached(row) for row in vectors]

@@ -19,7 +19,7 @@ GROUP_ROWS = 1024
 UNLABELLED = "-unlabelled.parquet"
 """Ends the name of a shard that holds only rows with no label, in a corpus whose other rows have one."""
 LARGEST_VALUE = float(np.finfo(np.float16).max)
-"""In a vector, as those are stored in half precision."""
+"""The largest value that a vector may hold, since vectors are stored in half precision."""
 
 MapShards = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 """Calls a function on each shard's name or group of names, perhaps in other processes. Results come in order."""
@@ -39,7 +39,7 @@ ROWS = pa.schema(
 
 
 def shard_names(stage: Location, *splits: str) -> list[str]:
-    """Such as `train/00000.parquet`."""
+    """The names of a stage's shards, such as `train/00000.parquet`."""
     files = ((split, file.name) for split in splits for file in (stage / split).children())
     return [f"{split}/{name}" for split, name in files if name.endswith(".parquet")]
 

@@ -7,7 +7,7 @@ _NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
 def inert(text: str) -> str:
-    """With an apostrophe before what would be run as a formula."""
+    """The cell's text, with an apostrophe before it if a spreadsheet would run it as a formula."""
     return f"'{text}" if text.startswith(_FORMULA) else text
 
 

@@ -30,7 +30,8 @@ class Corpus:
     valid: Source | None = None
     reference: Source | None = None
     vectors: Vectors | None = None
-    """Ready-made: a row for each sentence of the three, in that order."""
+    """Vectors that the user brings: a row for each sentence of the corpus, then of the validation and reference files.
+    """
 
     def with_splits(self) -> Iterator[tuple[Source, str | None]]:
         yield self.text, None
@@ -43,16 +44,16 @@ class Corpus:
 @dataclass(frozen=True)
 class Survey:
     digest: str
-    """Of the cleaned sentences, so the same for any name, encoding, compression or line ending."""
+    """A hash of the cleaned sentences, which is the same for any name, encoding, compression or line ending."""
     sentences: int
-    """Those that are to be split by hash."""
+    """The number of sentences that are to be split by hash."""
     empty: int
     names: list[str]
     synthetic: bool
     skipped: dict[str, int] = field(default_factory=dict)
     """What reading left out besides the empty, by reason."""
     labels: list[str] = field(default_factory=list)
-    """Those of the sentences that are to be split, if there are two or more."""
+    """The labels of the sentences that are to be split, if there are two or more."""
     unlabelled: int = 0
     paired: bool = False
     """Whether every sentence has a given one."""
@@ -95,7 +96,7 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
 
 
 def _survey(corpus: Corpus, settings: CorpusSettings) -> tuple[Survey, int]:
-    """With the number of rows in all its files."""
+    """Read the corpus once, and return its survey with the number of rows in all its files."""
     digest, sentences, dropped = hashlib.sha256(), 0, Counter[str]()
     usable, rows, ordered = set[int](), 0, False
     labels, paired = Counter[str | None](), bool(corpus.text.options.given_column)

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nlo_core.corpus.text import hash_text, protocol_words
-from nlo_core.settings.run import TEXT_VERSION
 
 # Printable ASCII without the & of an escape, Latin letters and common punctuation. No normal form changes them.
 _PLAIN = r"[!-%'-~\x{a1}-\x{2ff}\x{2010}-\x{2027}]+"
@@ -23,17 +22,20 @@ def clean_all(texts: pa.Array, clean: Callable[[str], str]) -> pa.Array:
     return pc.replace_with_mask(texts, doubtful, cleaned) if len(cleaned) else texts
 
 
-def words_of(sentences: pa.Array, *, tokenized: bool = False, version: int = TEXT_VERSION) -> pa.ListArray:
-    """`protocol_words` of each."""
+def words_of(sentences: pa.Array, *, tokenized: bool = False) -> pa.ListArray:
+    """The `protocol_words` of each sentence in an Arrow array."""
 
     def words(tokens: list[str]) -> pa.ListArray:
-        return pa.array([_words_of_token(token, tokenized, version) for token in tokens], pa.list_(pa.string()))
+        return pa.array([_words_of_token(token, tokenized) for token in tokens], pa.list_(pa.string()))
 
     return cut_by_token(sentences, words)
 
 
 def cut_by_token(sentences: pa.Array, cut: Callable[[list[str]], pa.ListArray]) -> pa.ListArray:
-    """For a `cut` into pieces that never span a space. It is given each distinct run of other characters once."""
+    """Apply `cut`, whose pieces never span a space, to each sentence.
+
+    It is given each distinct run of other characters once.
+    """
     tokens = pc.split_pattern(sentences, " ")
     coded = tokens.values.dictionary_encode()
     pieces = cut(coded.dictionary.to_pylist()).take(coded.indices)
@@ -41,10 +43,10 @@ def cut_by_token(sentences: pa.Array, cut: Callable[[list[str]], pa.ListArray]) 
 
 
 @lru_cache(2**16)
-def _words_of_token(token: str, tokenized: bool, version: int) -> tuple[str, ...]:
-    return tuple(protocol_words(token, tokenized=tokenized, version=version))
+def _words_of_token(token: str, tokenized: bool) -> tuple[str, ...]:
+    return tuple(protocol_words(token, tokenized=tokenized))
 
 
 def identities(sentences: pa.Array) -> np.ndarray:
-    """`identity` of each."""
-    return np.fromiter(map(hash_text, pc.binary_join(words_of(sentences, version=1), " ").to_pylist()), np.uint64)
+    """The `identity` of each sentence in an Arrow array."""
+    return np.fromiter(map(hash_text, pc.binary_join(words_of(sentences), " ").to_pylist()), np.uint64)

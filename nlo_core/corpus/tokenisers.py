@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from nlo_core.corpus.shards import token_column
-from nlo_core.corpus.text import clean, split_words
+from nlo_core.corpus.text import WORD_PATTERN, clean, split_words
 from nlo_core.corpus.text_arrays import cut_by_token
 from nlo_core.settings.run import TokeniserSettings
 from nlo_core.storage.location import Location
@@ -47,10 +47,10 @@ class Tokeniser(Protocol):
         """The same, from and to Arrow."""
 
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
-        """One non-empty line for each non-empty sequence of ids, given without `END`."""
+        """Turn each non-empty sequence of ids, which has no `END`, into one non-empty line."""
 
     def token_texts(self) -> list[str]:
-        """By id, what each token adds to a sentence, with any space before it. START and END add nothing."""
+        """The text that each token adds to a sentence, by id, with any space before it. START and END add nothing."""
 
     def blank_ids(self) -> list[int]:
         """The tokens that show nothing, after which a sentence may not end."""
@@ -63,28 +63,29 @@ class WordTokeniser:
     kind: ClassVar[str] = "word"
     UNKNOWN = "<unk>"
 
-    @staticmethod
-    def split(sentence: str) -> list[str]:
-        return split_words(sentence)
-
-    def __init__(self, words: list[str]) -> None:
-        self._words = words
+    def __init__(self, words: list[str], pattern: str = WORD_PATTERN) -> None:
+        """`pattern` is the regular expression by which the `words` were found."""
+        self._words, self._pattern = words, pattern
         self._ids = {word: index for index, word in enumerate(words, _FIRST)}
+
+    def split(self, sentence: str) -> list[str]:
+        return split_words(sentence, self._pattern)
 
     @classmethod
     def fit(cls, sentences: Sequence[str], settings: TokeniserSettings) -> Self:
-        counts = Counter(word for sentence in sentences for word in cls.split(sentence))
+        split = cls([]).split
+        counts = Counter(word for sentence in sentences for word in split(sentence))
         del counts[cls.UNKNOWN]
         common = [word for word, count in counts.most_common(settings.size) if count >= settings.min_count]
         return cls([cls.UNKNOWN, *common])
 
     @classmethod
     def load(cls, part: Part) -> Self:
-        return cls((part.folder / "words.json").read_json())
+        return cls((part.folder / "words.json").read_json(), part.config["word_pattern"])
 
     def save(self, folder: Location) -> None:
         (folder / "words.json").write_json(self._words)
-        save_part(folder, self.kind, {})
+        save_part(folder, self.kind, {"word_pattern": self._pattern})
 
     @property
     def size(self) -> int:
@@ -111,12 +112,11 @@ class WordTokeniser:
 
 
 class TokenizedWords(WordTokeniser):
-    """For text that is cut into words already, as the Penn Treebank is."""
+    """A word tokeniser for text that is cut into words already, as the Penn Treebank is."""
 
     kind: ClassVar[str] = "tokenized"
 
-    @staticmethod
-    def split(sentence: str) -> list[str]:
+    def split(self, sentence: str) -> list[str]:
         return clean(sentence.lower()).split()
 
 
@@ -170,7 +170,7 @@ class SubwordTokeniser:
         return pa.ListArray.from_arrays(offsets + np.arange(len(offsets), dtype=np.int32), ids)
 
     def _pieces_of(self, words: list[str]) -> pa.ListArray:
-        """It remembers the first words that it meets, which include all the common ones."""
+        """The token ids of one word. It remembers the first words that it meets, which include all the common ones."""
         new = [word for word in words if word not in self._known]
         found = dict(zip(new, (tuple(each.ids) for each in self._pieces.encode_batch_fast(new)), strict=True))
         if len(self._known) < _MOST_WORDS:
@@ -198,7 +198,10 @@ class SubwordTokeniser:
         return [token for token, text in zip(ids, self._join([[i] for i in ids]), strict=True) if not clean(text)]
 
     def whole_words(self) -> dict[str, int]:
-        """With the beginnings of longer words, which nothing tells apart from them. Lower-case spellings come first."""
+        """The tokens that are whole words.
+
+        With the beginnings of longer words, which nothing tells apart from them. Lower-case spellings come first.
+        """
         ids = range(_FIRST, self.size)
         pieces = zip(self._join([[token] for token in ids]), ids, strict=True)
         words = [(text[1:], token) for text, token in pieces if text.startswith(" ") and text[1:].isalnum()]

@@ -18,7 +18,10 @@ Blocks = Iterable[tuple[list[str], np.ndarray]]
 
 
 def vector_writer(file: Location) -> Callable[[IO[bytes], Blocks, int], int]:
-    """It takes a stream, the blocks and their width, and returns the number of rows."""
+    """The function that writes vectors in a file's format.
+
+    It takes a stream, the blocks and their width, and returns the number of rows.
+    """
     writers = {".npy": _npy, ".parquet": _parquet}
     if (suffix := PurePosixPath(file.name).suffix.lower()) not in writers:
         raise NloError(f"--out {file.name} names no format. End it with {' or '.join(writers)}.")

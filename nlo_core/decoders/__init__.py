@@ -15,7 +15,7 @@ DECODERS: Table["DecoderKind"] = Table(
         "transformer": "transformer.Transformer",
     },
 )
-"""Those that learn from the corpus alone, by the name that `--decoder` takes."""
+"""The decoders that learn from the corpus alone, by the name that `--decoder` takes."""
 
 PRETRAINED_DECODERS: Table["DecoderKind"] = Table(__name__, {"causal-lm": "pretrained.Pretrained"})
 """What any other name is taken for."""

@@ -1,5 +1,8 @@
 """`gru`: the paper's decoder. Its network is in `networks/`, as autoencoders and baselines are built on it too."""
 
+from collections.abc import Set
+
+from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoders.kind import DecoderKind
 from nlo_core.networks.decoder import NeuralDecoder
@@ -10,11 +13,15 @@ from nlo_core.training.data import TrainingData
 
 
 class GruSettings(GruDecoderSettings):
-    warm_start: bool = False
+    warm_start: bool = True
 
 
 class Gru(DecoderKind):
     settings = GruSettings
+
+    def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
+        """The settings that it ignores. Only the autoencoder leaves a decoder for `warm_start` to start from."""
+        return super().ignored(settings, survey) | (set() if settings.encoder.name == self.name else {"warm_start"})
 
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
         own, earlier = settings.of(GruSettings), data.folders["encoder"] / AUTOENCODER_DECODER

@@ -1,5 +1,7 @@
 """What a decoder's file has to define. `networks/decoder.py` has the protocol that its network follows."""
 
+from collections.abc import Set
+
 from safetensors.torch import load
 
 from nlo_core.corpus.survey import Survey
@@ -7,12 +9,12 @@ from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoders.denoising import Denoising
 from nlo_core.errors import NloError
 from nlo_core.networks.decoder import NeuralDecoder
-from nlo_core.networks.gru_decoder import GruDecoderSettings
 from nlo_core.networks.lexical import Lexical
 from nlo_core.settings.fields import Count
-from nlo_core.settings.run import Settings
+from nlo_core.settings.key import Key
+from nlo_core.settings.run import DecoderSettings, Settings
 from nlo_core.storage.parts import Part
-from nlo_core.training.component import Component, Key
+from nlo_core.training.component import Component
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
@@ -21,12 +23,17 @@ TOKEN_VECTORS = "vectors.safetensors"
 """The file of the stage `token_vectors`."""
 
 
-class LayeredSettings(GruDecoderSettings):
+class LayeredSettings(DecoderSettings):
+    """The settings of every decoder that stacks layers."""
+
     layers: Count = 1
 
 
 class DecoderKind(Component):
-    """Its settings extend `DecoderSettings`. The lexical term and augmentation work with every kind."""
+    """What a kind of decoder has to define.
+
+    Its settings extend `DecoderSettings`. The lexical term and augmentation work with every kind.
+    """
 
     title = "decoder"
     outside_data = False
@@ -34,7 +41,7 @@ class DecoderKind(Component):
     valid_rows = 2048
 
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
-        """As training starts from it, for vectors of this width."""
+        """The network as training starts from it, for vectors of this width."""
         raise NotImplementedError
 
     def load(self, part: Part, tokeniser: Tokeniser) -> NeuralDecoder:
@@ -45,19 +52,22 @@ class DecoderKind(Component):
         return data.tokeniser
 
     def prepare_to_train(self, network: NeuralDecoder, settings: Settings, data: TrainingData) -> None:
-        """Called once the network has its first weights, which may be a draft's."""
+        """Adjust the network for training, once it has its first weights, which may be a draft's."""
 
     def check(self, settings: Settings, survey: Survey) -> None:
         if not settings.vectors.standardise and (settings.decoder.keep_bleu or settings.vectors.whiten):
             raise NloError("decoder.keep_bleu and vectors.whiten need --set vectors.standardise=true.")
 
     def key(self, settings: Settings, survey: Survey) -> Key:
-        """Training is the same for any share of BLEU to keep."""
+        """Training depends on whether the noise is fitted, and not on the share of BLEU that the fit keeps."""
         fixed, late = super().key(settings, survey)
-        return Key(fixed | ({"keep_bleu": True} if settings.decoder.keep_bleu else {}), late)
+        return Key({**fixed, "decoder.keep_bleu": settings.decoder.keep_bleu is not None}, late)
+
+    def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
+        return {"lexical"}  # it enters through the stage `token_vectors`, where the run has one
 
     def load_whole(self, part: Part, tokeniser: Tokeniser) -> NeuralDecoder:
-        """With its lexical term, if it has one."""
+        """Load a stored decoder, with its lexical term if it has one."""
         if part.kind != Lexical.kind:
             return self.load(part, tokeniser)
         return Lexical.load(part, self.load(Part.open(part.folder / Lexical.NETWORK), tokeniser))
@@ -81,11 +91,22 @@ class Draft(Component):
     title = "draft decoder"
 
     def __init__(self, kind: DecoderKind) -> None:
-        self.settings, self._kind = kind.settings, kind
+        self.settings = kind.settings
+        self.version = kind.version
+        self._kind = kind
         super().__init__("draft")
 
     def key(self, settings: Settings, survey: Survey) -> Key:
-        return self._kind.key(self._shortened(settings), survey)
+        shortened = self._shortened(settings).decoder
+        length = {
+            "augmentation.draft_epochs": shortened.epochs,
+            "augmentation.draft_steps": shortened.max_steps,
+            "fewest steps": shortened.min_steps,
+        }
+        return Key(self._kind.key(settings, survey).fixed, length)
+
+    def useful_threads(self, settings: Settings) -> int:
+        return self._kind.useful_threads(settings)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return self._kind.objective(self._shortened(settings), data, workers)

@@ -1,16 +1,16 @@
 """`lstm`: an LSTM that is given the vector at every layer and step, and as a gated bag of words at its output."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoders.kind import DecoderKind, LayeredSettings
 from nlo_core.networks.decoder import NeuralDecoder, State
+from nlo_core.networks.gru_decoder import RecurrentSettings
 from nlo_core.networks.lstm import LstmDecoder, LstmDropout, LstmShape
 from nlo_core.settings.run import Settings
-from nlo_core.storage.location import Location
-from nlo_core.storage.parts import Part, save_part
+from nlo_core.storage.parts import Part
 from nlo_core.training.data import TrainingData
 from nlo_core.training.workers import Draws
 
@@ -47,15 +47,16 @@ class OutlineLstm(LstmDecoder):
         features: Tensor = self.readout(outputs) + self.bag(scaled) * (1 + self.bag_gate(outputs))
         return features
 
-    def save(self, folder: Location) -> None:
-        save_part(folder, self.kind, asdict(self.shape), self, version=3)
+
+class LstmSettings(RecurrentSettings, LayeredSettings):
+    """The LSTM has no settings beyond those of recurrent decoders and of layered ones."""
 
 
 class Lstm(DecoderKind):
-    settings = LayeredSettings
+    settings = LstmSettings
 
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
-        own = settings.of(LayeredSettings)
+        own = settings.of(LstmSettings)
         sizes = data.tokeniser.size, own.embedding, own.hidden or width, own.layers, data.longest
         return OutlineLstm(OutlineLstmShape(*sizes, width, own.vector_scale), data.tokeniser, own.dropout)
 

@@ -6,7 +6,7 @@ be written. LoRA's weights are merged when it is stored, so that loading it need
 
 import importlib.util
 import warnings
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -25,10 +25,11 @@ from nlo_core.networks.causal_lm import CausalLm, CausalLmShape, plain_pieces
 from nlo_core.networks.decoder import Decoder, NeuralDecoder, State, previous_tokens, zero_loss
 from nlo_core.networks.hub import hub_name_or_path, loading, saving_to
 from nlo_core.settings.fields import Count
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import DecoderSettings, Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
-from nlo_core.training.component import Key
+from nlo_core.training.component import MAX_THREADS
 from nlo_core.training.data import TrainingData
 from nlo_core.training.workers import Draws
 
@@ -113,7 +114,10 @@ class PretrainedDecoder(CausalLm):
     def cross_entropy(
         self, features: Tensor, targets: Tensor, draws: Draws | None, frozen: Tensor | None = None
     ) -> Tensor:
-        """In training, over a sample of the vocabulary: the whole would cost as much as all of distilgpt2's layers."""
+        """The loss on the tokens.
+
+        In training, over a sample of the vocabulary: the whole would cost as much as all of distilgpt2's layers.
+        """
         if draws is None:
             return super().cross_entropy(features, targets, draws, frozen)
         weights = [self.output_weight] if frozen is None else [self.output_weight, frozen]
@@ -138,7 +142,7 @@ class PretrainedDecoder(CausalLm):
         with self._shifted_by(shifts):
             return self._hidden_states(tokens, cache)
 
-    def given(self, vectors: Tensor) -> ExitStack:
+    def conditioned_on(self, vectors: Tensor) -> ExitStack:
         """Inside it, the library's own `model` is conditioned on `vectors`, however it is called."""
         return self._shifted_by(self._shifts(vectors))
 
@@ -158,7 +162,7 @@ class PretrainedDecoder(CausalLm):
         with saving_to(folder / "model") as local:
             self.model.save_pretrained(local)
             self._pieces.save_pretrained(local)
-        save_part(folder, self.kind, asdict(self.shape), self.projection, version=3)
+        save_part(folder, self.kind, asdict(self.shape), self.projection)
 
 
 def _shifted(shift: Tensor, layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -185,10 +189,12 @@ class Pretrained(DecoderKind):
     settings, outside_data, requirements = PretrainedSettings, True, ("sentence-transformers",)
     valid_rows = 256
 
-    def key(self, settings: Settings, survey: Survey) -> Key:
-        """The model enters through its own stage."""
-        key = super().key(settings, survey)
-        return Key({name: value for name, value in key.fixed.items() if name != "name"}, key.late)
+    def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
+        """The model enters by its content and not by its name, through the stage that fetches it."""
+        return super().ignored(settings, survey) | {"name"}
+
+    def useful_threads(self, settings: Settings) -> int:
+        return MAX_THREADS
 
     def check(self, settings: Settings, survey: Survey) -> None:
         super().check(settings, survey)
@@ -196,10 +202,13 @@ class Pretrained(DecoderKind):
             raise NloError('decoder.lora_rank needs peft. In a checkout of nlo, run `pip install -e ".[hub]"`.')
 
     def download_key(self, settings: Settings) -> Key:
-        return Key({"name": settings.model_identity("decoder.name")})
+        return Key({"decoder.name": settings.model_identity("decoder.name")})
 
     def download(self, settings: Settings, folder: Location) -> None:
-        """It takes a step here, so that a model which cannot serve is refused before any work."""
+        """Copy the language model into a stage's folder.
+
+        It takes a step here, so that a model which cannot serve is refused before any work.
+        """
         name = settings.decoder.name
         decoder = PretrainedDecoder(hub_name_or_path(name), PretrainedShape(0, 1), "--decoder")
         with loading(f"--decoder {name!r} cannot write with a key-value cache. Choose a GPT-style model."):

@@ -1,6 +1,6 @@
 """`transformer`: a small GPT with a key-value cache. A projection of the vector is added to every layer's input."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 
@@ -9,15 +9,15 @@ from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoders.kind import DecoderKind, LayeredSettings
 from nlo_core.errors import NloError
 from nlo_core.networks.decoder import NeuralDecoder
+from nlo_core.networks.gru_decoder import EmbeddingSettings
 from nlo_core.networks.transformer import TransformerDecoder, TransformerShape
 from nlo_core.settings.fields import Count
 from nlo_core.settings.run import Settings
-from nlo_core.storage.location import Location
-from nlo_core.storage.parts import Part, save_part
+from nlo_core.storage.parts import Part
 from nlo_core.training.data import TrainingData
 
 
-class TransformerSettings(LayeredSettings):
+class TransformerSettings(EmbeddingSettings, LayeredSettings):
     heads: Count = 4
 
 
@@ -32,16 +32,13 @@ class OutlineTransformer(TransformerDecoder):
         self.projection = nn.Linear(shape.vector_width, shape.layers * shape.width, bias=False)
 
     def shifts(self, vectors: Tensor) -> Tensor:
-        """At its own scale the vector would drown the embeddings."""
+        """What the vector adds to each layer's input. At its own scale the vector would drown the embeddings."""
         projected: Tensor = self.projection(vectors) * 0.5 * self.shape.vector_width**-0.5
         return projected.unflatten(1, (self.shape.layers, 1, self.shape.width))
 
-    def save(self, folder: Location) -> None:
-        save_part(folder, self.kind, asdict(self.shape), self, version=3)
-
 
 class Transformer(DecoderKind):
-    """Its width is `decoder.embedding`."""
+    """The `transformer` decoder, whose width is `decoder.embedding`."""
 
     settings = TransformerSettings
 

@@ -17,7 +17,7 @@ ENCODERS: Table["EncoderKind"] = Table(
         "mlm": "mlm.Mlm",
     },
 )
-"""Those that learn from the corpus, by the name that `--encoder` takes."""
+"""The encoders that learn from the corpus, by the name that `--encoder` takes."""
 
 PRETRAINED_ENCODERS: Table["PretrainedKind"] = Table(
     __name__,
@@ -27,4 +27,4 @@ PRETRAINED_ENCODERS: Table["PretrainedKind"] = Table(
         "sentence-transformers": "pretrained.Pretrained",
     },
 )
-"""Those that the user brings. The first to recognise what `--encoder` names is used."""
+"""The encoders that the user brings. The first to recognise what `--encoder` names is used."""

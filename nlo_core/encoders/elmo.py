@@ -14,7 +14,7 @@ from nlo_core.encoders.words import WordVectors
 from nlo_core.events import Point
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, without_padding
 from nlo_core.networks.batches import in_batches, mean_over
-from nlo_core.settings.fields import LENGTH_SETTINGS, Count, Optimisation, Share
+from nlo_core.settings.fields import LENGTH_SETTINGS, Count, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
@@ -28,18 +28,22 @@ from nlo_core.training.workers import Draws, WorkerGroup
 class ElmoSettings(Optimisation):
     section = "elmo"
 
-    hidden: Count = 512
+    hidden: Count = 128
     dropout: Share = 0.1
     mix: tuple[float, float, float] = (0, 0, 0)
+    epochs: Positive = 6
+    min_steps: Count = 400
+    max_steps: Count | None = 2000
+    learning_rate: Positive = 0.008
 
 
 @dataclass(frozen=True)
 class ElmoShape:
     vocabulary: int
     hidden: int
-    """Of each direction, and of the embeddings, which both directions share with the output layer."""
+    """The width of each direction, and of the embeddings, which both directions share with the output layer."""
     mix: Sequence[float]
-    """Logits: their softmax weighs the embeddings and the two LSTM layers."""
+    """Three logits, whose softmax weighs the embeddings and the two LSTM layers."""
 
 
 def mirrored(tokens: Tensor, lengths: Tensor) -> Tensor:
@@ -59,7 +63,7 @@ class ElmoNetwork(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
     def read(self, tokens: Tensor, direction: int) -> list[Tensor]:
-        """Each layer's [B, T, hidden]. Position t has seen only the tokens before t."""
+        """The states of each layer, as [B, T, hidden]. Position t has seen only the tokens before t."""
         embedded = self.embedding(F.pad(tokens[:, :-1], (1, 0), value=START))
         first = self.lstms[2 * direction](embedded)[0]
         return [embedded, first, first + self.lstms[2 * direction + 1](first)[0]]

@@ -47,8 +47,6 @@ class FunctionEncoder:
 
 class External(PretrainedKind):
     title, settings, can_encode = "user's own encoder", EncoderSettings, False
-    own_keys = frozenset({"pooling", "layer"})
-    """They have no effect on it, but the keys of stored runs cover them."""
 
     def identify(self, name: str, vectors: Vectors | None) -> Identity | None:
         if vectors is None and name == EXTERNAL and not Location.parse(name).exists():

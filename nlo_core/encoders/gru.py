@@ -1,9 +1,9 @@
 """`gru`: GenSen's architecture, trained on the corpus as a denoising autoencoder and then frozen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,17 +17,18 @@ from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.encoders.kind import Encoder, EncoderKind
 from nlo_core.encoders.words import WordVectors
+from nlo_core.events import Summary
 from nlo_core.kernels.cross_entropy import without_padding
 from nlo_core.networks.gru_decoder import AUTOENCODER_DECODER, GruDecoder, GruDecoderSettings
 from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
 from nlo_core.networks.reconstruction import Reconstruction
-from nlo_core.settings.fields import LENGTH_SETTINGS, Count, NonNegative, Optimisation, Share
+from nlo_core.settings.fields import Count, NonNegative, Optimisation, Positive, Share
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import DecoderSettings, EncoderSettings, Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch, Shards
-from nlo_core.training.component import Key, Summary
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup, seeded_weights
@@ -38,16 +39,22 @@ _USUAL_WIDTH, _BITS_A_NUMBER = 64, 1.75
 
 
 class GruEncoderSettings(Optimisation, EncoderSettings):
-    fitted_by: ClassVar[dict[str, str]] = {"bottleneck": "fit_width"}
-    fit_width: bool = False
-    embedding: Count = 512
-    hidden: Count = 1024
-    bidirectional: bool = True
-    bottleneck: Annotated[int, Field(ge=2)] | None = None
+    switches_off: ClassVar[dict[str, dict[str, Any]]] = Optimisation.switches_off | {"bottleneck": {"fit_width": False}}
+
+    fit_width: bool = True
+    embedding: Count = 128
+    hidden: Count = 256
+    bidirectional: bool = False
+    bottleneck: Annotated[int, Field(ge=2)] | None = 64
     token_drop: Share = 0.1
-    noise: NonNegative = 0
-    label_weight: NonNegative = 0
+    noise: NonNegative = 0.4
+    label_weight: NonNegative = 3
     task_weight: NonNegative = 0
+    epochs: Positive = 1
+    min_steps: Count = 600
+    max_steps: Count | None = 2500
+    batch_size: Count = 48
+    learning_rate: Positive = 0.004
 
     def predicts_labels(self, survey: Survey) -> bool:
         """A pair's label is about both sides, so neither predicts it."""
@@ -187,14 +194,15 @@ class Gru(EncoderKind):
     title, settings, has_words = "autoencoder", GruEncoderSettings, True
 
     def key(self, settings: Settings, survey: Survey) -> Key:
-        """The autoencoder's decoder is always a GRU, so only the settings of that network count."""
+        """The autoencoder's decoder is always a GRU with the run's `decoder` sizes, so those count too."""
+        fixed, late = super().key(settings, survey)
+        sizes = GruDecoderSettings.model_fields.keys() - DecoderSettings.model_fields.keys()
+        return Key({**fixed, **settings.decoder.in_effect(only=sizes)}, late)
+
+    def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
         own = settings.of(GruEncoderSettings)
         used = {"label_weight": own.predicts_labels(survey), "task_weight": own.task(survey)}
-        unused = LENGTH_SETTINGS | {key for key in used if not used[key]}
-        network = GruDecoderSettings.model_fields.keys() - DecoderSettings.model_fields.keys()
-        others = {"decoder": settings.decoder.changed(only=network), "seed": settings.seed}
-        fixed = own.changed(only=GruEncoderSettings.model_fields.keys(), without=unused)
-        return Key(fixed | others, own.changed(only=LENGTH_SETTINGS))
+        return {key for key in used if not used[key]}
 
     def prepare(self, settings: Settings, data: TrainingData, map_shards: MapShards) -> Summary:
         task, corpus = settings.of(GruEncoderSettings).task(data.survey), data.folders["corpus"]
@@ -210,7 +218,7 @@ class Gru(EncoderKind):
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         if task := settings.of(GruEncoderSettings).task(data.survey):
             folder = data.scratch if task == "neighbours" else data.folders["tokens"]
-            pairs = Shards("train", tokens=folder, labels=data.labels if task == "inference" else None, given="paired")
+            pairs = Shards("train", tokens=folder, labels=data.labels if task == "inference" else None, pairs="paired")
             if pairs.rows:
                 return MultiTask(settings, data, workers, pairs)
         return Autoencoding(settings, data, workers)

@@ -9,10 +9,11 @@ import torch
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.corpus.survey import Survey
 from nlo_core.encoders.words import WordVectors
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
-from nlo_core.training.component import Component, Key
+from nlo_core.training.component import Component
 
 Identity = dict[str, str]
 """What a pretrained encoder is known by in a stage's key: checksums, or a hub name."""
@@ -52,14 +53,13 @@ class EncoderKind(Component):
         return int(part.config["width"])
 
     def key(self, settings: Settings, survey: Survey) -> Key:
-        """All encoders' stages have one name, so the settings go under the encoder's."""
-        own = settings.of(self.settings)
-        fixed = {self.name: own.changed(without=self.late_settings), "seed": settings.seed}
-        return Key(fixed, own.changed(only=self.late_settings))
+        """The stage has one name for every kind of encoder, so the key says which kind it is."""
+        fixed, late = super().key(settings, survey)
+        return Key({**fixed, "encoder.name": self.name}, late)
 
 
 class PretrainedKind(EncoderKind):
-    """One that learns nothing from the corpus. It is copied into the model, by `copy_in`."""
+    """A kind of encoder that learns nothing from the corpus. It is copied into the model, by `copy_in`."""
 
     own_keys: Set[str] = frozenset()
     """The settings in its section that apply to it."""
@@ -76,4 +76,4 @@ class PretrainedKind(EncoderKind):
         raise NotImplementedError
 
     def key(self, settings: Settings, survey: Survey) -> Key:
-        return Key(settings.of(self.settings).changed(only=self.own_keys))
+        return Key(settings.of(self.settings).in_effect(only=self.own_keys))

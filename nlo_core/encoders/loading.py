@@ -5,16 +5,13 @@ import torch
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.encoders import ENCODERS, PRETRAINED_ENCODERS
 from nlo_core.encoders.kind import Encoder, EncoderKind, Identity
-from nlo_core.settings.run import EncoderSettings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
 
 
 def identify_pretrained(name: str, vectors: Vectors | None = None) -> Identity | None:
     """`None` for an encoder that learns from the corpus."""
-    # A model's folder wins over a built-in name, as it did before that name was taken. The default is always ours.
-    saved = any((Location.parse(name) / file).is_file() for file in ("config.json", "modules.json"))
-    if vectors is None and name in ENCODERS and (name == EncoderSettings().name or not saved):
+    if vectors is None and name in ENCODERS:
         return None
     identities = (kind.identify(name, vectors) for kind in PRETRAINED_ENCODERS.values())
     return next(identity for identity in identities if identity is not None)

@@ -15,12 +15,12 @@ from nlo_core.corpus.shards import training_sentences
 from nlo_core.encoders.kind import Encoder, EncoderKind
 from nlo_core.encoders.words import WordVectors, commonest_terms, count_terms
 from nlo_core.errors import NloError
+from nlo_core.events import Summary
 from nlo_core.settings.fields import Count, Section
 from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
-from nlo_core.training.component import Summary
 from nlo_core.training.data import TrainingData
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class LsaSettings(Section):
     section = "lsa"
 
-    width: Annotated[int, Field(ge=2)] = 300
+    width: Annotated[int, Field(ge=2)] = 128
     weighting: Literal["counts", "tfidf"] = "tfidf"
     vocabulary: Annotated[int, Field(ge=2)] = 50_000
     min_count: Count = 2
@@ -38,7 +38,7 @@ class LsaSettings(Section):
 
 
 def _weighted(counts: "csr_array", idf: np.ndarray | None) -> "csr_array":
-    """As they are, or tf-idf with each sentence at unit length."""
+    """The counts as they are, or as tf-idf with each sentence at unit length."""
     if idf is None:
         return counts
     scaled = counts.multiply(idf).tocsr()
@@ -73,7 +73,10 @@ class Lsa(EncoderKind):
     title, settings, has_words = "LSA", LsaSettings, True
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
-        """Its vectors are narrower than `lsa.width` if the matrix's rank is lower."""
+        """Factorise the counts, and store the result.
+
+        Its vectors are narrower than `lsa.width` if the matrix's rank is lower.
+        """
         own, seed = settings.of(LsaSettings), derive_seed(settings.seed, "encoder")
         encoder = LsaEncoder.fit(training_sentences(data.folders["corpus"], own.sample), own, seed)
         encoder.words.save(folder, self.name, **encoder.arrays)

@@ -16,7 +16,7 @@ from nlo_core.events import Point
 from nlo_core.kernels.cross_entropy import linear_cross_entropy
 from nlo_core.networks.batches import in_batches, mean_over
 from nlo_core.networks.decoder import zero_loss
-from nlo_core.settings.fields import Count, Optimisation
+from nlo_core.settings.fields import Count, Optimisation, Positive
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
@@ -27,16 +27,20 @@ from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
 
 MASK = START
-"""No text maps to it, and this network has no other use for it."""
+"""The id that hides a token. No text maps to it, and this network has no other use for it."""
 
 
 class MlmSettings(Optimisation):
     section = "mlm"
 
-    hidden: Count = 512
-    layers: Count = 4
-    heads: Count = 8
-    mask_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    hidden: Count = 128
+    layers: Count = 2
+    heads: Count = 4
+    mask_share: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    epochs: Positive = 6
+    min_steps: Count = 400
+    max_steps: Count | None = 2000
+    learning_rate: Positive = 0.003
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
@@ -52,7 +56,7 @@ class MlmShape:
     layers: int
     heads: int
     max_tokens: int
-    """It has no positions for more, so a longer sentence is cut off."""
+    """The most tokens in a sentence. It has no positions for more, so a longer sentence is cut off."""
 
 
 class MlmNetwork(nn.Module):
@@ -74,7 +78,7 @@ class MlmNetwork(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
     def read(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        """[B, T, width]."""
+        """The last layer's state for each token: [B, T, width]."""
         padding = torch.arange(tokens.shape[1], device=tokens.device) >= lengths.unsqueeze(1)
         states = F.layer_norm(self.embedding(tokens) + self.positions[: tokens.shape[1]], [self.shape.width])
         for layer in self.layers:
@@ -104,7 +108,7 @@ class MlmObjective(Likelihood):
         super().__init__({"mlm": self._network}, own, settings.seed, data.tokens("pooled"), workers)
 
     def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
-        """Scaled up from the hidden tokens to all of them, so that the curve is per hidden token."""
+        """The loss on the hidden tokens, scaled up to all of them, so that the curve is per hidden token."""
         network, limit = self._network, self._network.shape.max_tokens
         all_lengths = batch.lengths.clamp(max=limit)
         count = max(1, min(round(self._mask_share * float(all_lengths.float().mean())), int(all_lengths.min()) - 1))

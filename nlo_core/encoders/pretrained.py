@@ -66,7 +66,7 @@ class HubEncoder:
 
     @classmethod
     def named(cls, name: str, device: torch.device) -> Self:
-        """For measuring with, from the hub or a folder."""
+        """Load an encoder from the hub or a folder, to measure with."""
         return cls(_configured(name, HubEncoderSettings()).to(device))
 
     def save(self, folder: str) -> None:
@@ -103,10 +103,9 @@ class Pretrained(PretrainedKind):
         model = _configured(hub_name_or_path(settings.encoder.name), settings.of(HubEncoderSettings))
         with saving_to(folder / "model") as local:
             HubEncoder(model).save(local)
-        config: dict[str, Any] = {"width": HubEncoder(model).encode(["a"]).shape[1]}
-        prefix = settings.of(HubEncoderSettings).prefix
-        save_part(folder, self.name, config | ({"prefix": prefix} if prefix else {}), version=3 if prefix else 1)
+        width = HubEncoder(model).encode(["a"]).shape[1]
+        save_part(folder, self.name, {"width": width, "prefix": settings.of(HubEncoderSettings).prefix})
 
     def load(self, part: Part, device: torch.device) -> Encoder:
         with (part.folder / "model").as_local_folder() as folder:
-            return HubEncoder(_open(folder, str(device), local_files_only=True), part.config.get("prefix", ""))
+            return HubEncoder(_open(folder, str(device), local_files_only=True), part.config["prefix"])

@@ -14,12 +14,12 @@ from nlo_core.corpus.shards import training_sentences
 from nlo_core.encoders.kind import Encoder, EncoderKind, Identity, PretrainedKind
 from nlo_core.encoders.words import WordVectors, commonest_terms, terms
 from nlo_core.errors import NloError
+from nlo_core.events import Summary
 from nlo_core.settings.fields import Count, Section
 from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
-from nlo_core.training.component import Summary
 from nlo_core.training.data import TrainingData
 
 _FILE = "word vectors"
@@ -29,13 +29,13 @@ _FILE = "word vectors"
 class Word2vecSettings(Section):
     section = "word2vec"
 
-    width: Annotated[int, Field(ge=2)] = 300
+    width: Annotated[int, Field(ge=2)] = 128
     window: Count = 5
     negatives: Count = 5
-    epochs: Count = 5
+    epochs: Count = 20
     vocabulary: Annotated[int, Field(ge=2)] = 300_000
-    min_count: Count = 5
-    sample: Count = 2_000_000
+    min_count: Count = 2
+    sample: Count = 200_000
 
 
 def require_gensim() -> ModuleType:
@@ -90,7 +90,7 @@ class Word2vec(EncoderKind):
 
 
 class WordVectorFile(PretrainedKind):
-    """Once it is copied in, it is stored and loaded as the kind above."""
+    """Word vectors from the user's file. Once it is copied in, it is stored and loaded as the kind above."""
 
     title, settings, own_keys = "word vectors", Word2vecSettings, frozenset({"vocabulary"})
 

@@ -24,7 +24,10 @@ Item = TypeVar("Item")
 
 
 class EvaluationContext:
-    """Each process builds one, and keeps the models that it loads from one task to the next."""
+    """What the measurements of a run share.
+
+    Each process builds one, and keeps the models that it loads from one task to the next.
+    """
 
     def __init__(self, run: TrainedRun, judges: Judges, device: torch.device) -> None:
         self.run, self.judges, self.device = run, judges, device
@@ -38,7 +41,7 @@ class EvaluationContext:
     @cached_property
     def scorer(self) -> Scorer:
         reference = sample_texts(self.run.corpus, "reference", self.settings.max_reference)
-        return Scorer(reference, version=self.run.settings.text_version)
+        return Scorer(reference)
 
     @cached_property
     def frechet_scorer(self) -> FrechetScorer:
@@ -48,7 +51,10 @@ class EvaluationContext:
 
     @cached_property
     def classifier(self) -> Classifier | None:
-        """It learns from all but the validation split. `None` if that has fewer than two labels."""
+        """A classifier of the run's labels.
+
+        It learns from all but the validation split. `None` if that has fewer than two labels.
+        """
         rows = [row for split in ("train", "reference") for row in self.rows(split, _JUDGE_ROWS) if row["label"]]
         labels = [row["label"] for row in rows]
         return Classifier([row["text"] for row in rows], labels) if len(set(labels)) > 1 else None
@@ -66,5 +72,6 @@ class EvaluationContext:
 
 
 def shuffled(items: list[Item]) -> list[Item]:
-    """So that the first few, which are shown, do not all come from the start of the corpus."""
+    """The rows in a seeded order, so that the first few, which are shown, do not all come from the start of the corpus.
+    """
     return [items[index] for index in random_stream(0, "shown").permutation(len(items))]

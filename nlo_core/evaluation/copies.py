@@ -11,17 +11,17 @@ from nlo_core.metrics.overlap import copied_from
 from nlo_core.storage.location import Location
 
 
-def find_copies(corpus: Location, wanted: np.ndarray, version: int, map_shards: MapShards) -> np.ndarray:
-    """Those of the sorted hashes `wanted` that the training text has. Of a pair, both sides can be copied."""
-    bits = reduce(np.bitwise_or, map_shards(partial(_copied_bits, corpus, wanted, version), training_groups(corpus)))
+def find_copies(corpus: Location, wanted: np.ndarray, map_shards: MapShards) -> np.ndarray:
+    """Find which of the sorted hashes `wanted` the training text has. Of a pair, both sides can be copied."""
+    bits = reduce(np.bitwise_or, map_shards(partial(_copied_bits, corpus, wanted), training_groups(corpus)))
     copied: np.ndarray = wanted[np.unpackbits(bits, count=len(wanted)).astype(bool)]
     return copied
 
 
-def _copied_bits(corpus: Location, wanted: np.ndarray, version: int, names: Sequence[str]) -> np.ndarray:
+def _copied_bits(corpus: Location, wanted: np.ndarray, names: Sequence[str]) -> np.ndarray:
     found = np.zeros(len(wanted), bool)
     for name in names:
         for side in read_shard(corpus / name, ["text", "given"]).columns:
-            copied = copied_from(words_of(side.drop_null().combine_chunks(), version=version), wanted)
+            copied = copied_from(words_of(side.drop_null().combine_chunks()), wanted)
             found[np.searchsorted(wanted, copied)] = True
     return np.packbits(found)

@@ -27,7 +27,10 @@ class FrechetScorer:
         self._real = self._moments(reference)
 
     def distance(self, sentences: Sequence[str]) -> float | None:
-        """As a share of the reference's variance. `None` if the reference has too few words for LSA."""
+        """The squared Frechet distance to the reference, as a share of the reference's variance.
+
+        `None` if the reference has too few words for LSA.
+        """
         fake = self._moments(sentences[: self._most])
         return frechet_distance(self._real, fake) if self._real and fake else None
 

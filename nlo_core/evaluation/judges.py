@@ -26,7 +26,7 @@ class Judges(NamedTuple):
 
 @contextmanager
 def stored_judges(settings: EvaluationSettings, folder: Location) -> Iterator[Judges]:
-    """They are in `folder` only meanwhile."""
+    """Store the hub models that measure the run in `folder`, and delete them afterwards."""
     try:
         if settings.judge:
             with saving_to(folder / "pairs") as local:
@@ -41,7 +41,7 @@ def stored_judges(settings: EvaluationSettings, folder: Location) -> Iterator[Ju
 
 
 def check_judges(settings: Settings, survey: Survey, pretrained: Identity | None) -> None:
-    """Before any work, that the hub models which measure the run can be had, and suit it."""
+    """Check, before any work, that the hub models which measure the run can be had, and suit it."""
     if name := settings.evaluation.frechet_encoder:
         if identify_pretrained(name) == pretrained:
             raise NloError("evaluation.frechet_encoder takes a hub model other than the run's own encoder.")

@@ -30,7 +30,10 @@ class Projection:
         self._places = (places - places.mean(0)) / places.std().clamp(min=1e-6)
 
     def place(self, vectors: Tensor) -> np.ndarray:
-        """[rows, 2]. Neighbours far from the nearest one on the map count less, so no point lands in a gap."""
+        """Where each vector lies on the map: [rows, 2].
+
+        Neighbours far from the nearest one on the map count less, so no point lands in a gap.
+        """
         placed = []
         for block in F.normalize(vectors - self._centre).split(4096):
             similarities, rows = (block @ self._landmarks.T).topk(min(_NEIGHBOURS, len(self._places)))

@@ -10,29 +10,28 @@ from nlo_core.corpus.shards import sample_column, sample_texts, vector_matrix
 from nlo_core.encoders.kind import Encoder
 from nlo_core.evaluation.context import SHOWN, EvaluationContext, shuffled
 from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.events import Summary
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.writer import Writer
 from nlo_core.metrics.bleu import bleu
 from nlo_core.metrics.moments import cosines
 from nlo_core.networks.transform import Transform
-from nlo_core.training.component import Summary
 
 
 @dataclass(frozen=True)
 class HeldOut:
     texts: list[str]
     vectors: np.ndarray
-    """As the encoder gives them."""
-    text_version: int
+    """The sentences' vectors, as the encoder gives them."""
 
     @classmethod
     def of(cls, run: TrainedRun, split: str, encoder: Encoder) -> Self:
         count = run.settings.evaluation.reconstructions
         texts = shuffled(sample_texts(run.corpus, split, count))
         if run.encoder.can_encode:
-            return cls(texts, encoder.encode(texts), run.settings.text_version)
+            return cls(texts, encoder.encode(texts))
         stored = vector_matrix(sample_column(run.vectors, split, "vector", count, seed=0))
-        return cls(texts, stored[shuffled(list(range(len(stored))))].astype(np.float32), run.settings.text_version)
+        return cls(texts, stored[shuffled(list(range(len(stored))))].astype(np.float32))
 
     def decode(self, run: TrainedRun, writer: Writer) -> list[str]:
         outlines = Transform.load(run.part("transform"))(torch.from_numpy(self.vectors))
@@ -41,11 +40,14 @@ class HeldOut:
     def compare(self, outputs: list[str], encoder: Encoder | None) -> Summary:
         """BLEU, and the mean cosine to the outputs' own vectors if there is an encoder to call."""
         cosine = None if encoder is None else float(cosines(self.vectors, encoder.encode(outputs)).mean())
-        return {"bleu": bleu(outputs, self.texts, self.text_version), "cosine": cosine}
+        return {"bleu": bleu(outputs, self.texts), "cosine": cosine}
 
 
 def study_reconstruction(context: EvaluationContext) -> Summary:
-    """Greedy. It hands back the sentences and their vectors, whose nearest training sentences are the control."""
+    """Encode reference sentences, decode them greedily, and score the result.
+
+    It hands back the sentences and their vectors, whose nearest training sentences are the control.
+    """
     run, encoder = context.run, context.outlines.encoder
     held_out = HeldOut.of(run, "reference", encoder)
     outputs = held_out.decode(run, context.outlines.writer)

@@ -40,7 +40,7 @@ def table_rows(run: TrainedRun) -> list[Row]:
 
 
 def score_row(row: Row, count: int, folder: Location, context: EvaluationContext) -> tuple[Scores, Hashes]:
-    """Also saves its samples in `folder`."""
+    """Sample and score one row of the report, and save its samples in `folder`."""
     samples = _samples(row, count, context)
     write_shard(folder / f"{row.system}-{row.decoding.replace('=', '')}.parquet", pa.table({"text": samples}))
     words = context.scorer.words(samples)

@@ -24,7 +24,10 @@ class Search(NamedTuple):
 
 class Nearest(NamedTuple):
     distances: np.ndarray
-    """1 - cosine. About the training vectors' mean, that is 0 for the same vector, and about 1 for an unrelated one."""
+    """The distance to each nearest sentence, as 1 - cosine.
+
+    About the training vectors' mean, that is 0 for the same vector, and about 1 for an unrelated one.
+    """
     texts: np.ndarray
 
 
@@ -64,10 +67,10 @@ def nearest_of(found: Iterable[list[Nearest]]) -> list[Nearest]:
 
 
 def nearest_training(corpus: Location, vectors: Location, queries: np.ndarray) -> Nearest:
-    """By the plain cosine, in this process."""
+    """Find the nearest training sentence to each vector by the plain cosine, in this process."""
     return NearestSearch(corpus, vectors, [Search(queries)], torch.device("cpu"))(shard_names(corpus, "train"))[0]
 
 
 def _argmax(cosines: Tensor) -> Tensor:
-    """On a CPU, NumPy's is several times as fast as PyTorch's."""
+    """The column of each row's largest value. On a CPU, NumPy's is several times as fast as PyTorch's."""
     return cosines.argmax(1) if cosines.is_cuda else torch.from_numpy(cosines.numpy().argmax(1))

@@ -8,10 +8,10 @@ from nlo_core.baselines.kind import BaselineKind
 from nlo_core.corpus.survey import Survey
 from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders.kind import EncoderKind, PretrainedKind
+from nlo_core.events import Summary
 from nlo_core.generation.systems import fitted_noise
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
-from nlo_core.training.component import Summary
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class TrainedRun:
     corpus_summary: Summary
     vectors: Location
     parts: Mapping[str, Location]
-    """By their names in a model."""
+    """The folder of each part, by its name in a model."""
 
     @property
     def sampling_radius(self) -> float:
@@ -39,7 +39,7 @@ class TrainedRun:
 
     @property
     def baselines(self) -> dict[str, BaselineKind]:
-        """In the order of their table."""
+        """The run's baselines, in the order of their table."""
         return {name: BASELINES[name] for name in BASELINES if name in self.settings.systems}
 
     @property

@@ -25,7 +25,10 @@ _HAS, _JOINS, _ENDS = (regex.compile(each) for each in (_LETTER, rf"^['\u2019]?{
 class Constraints:
     no_loops: bool = False
     words: Sequence[str] = ()
-    """As the corpus has them between spaces, punctuation included. With none, any spelling is allowed."""
+    """The allowed words, as the corpus has them between spaces, punctuation included.
+
+    With none, any spelling is allowed.
+    """
 
     @classmethod
     def fit(cls, sentences: Sequence[str], no_loops: bool) -> Self:
@@ -35,7 +38,7 @@ class Constraints:
 
     def save(self, folder: Location) -> None:
         (folder / "words.json").write_json(self.words)
-        save_part(folder, "constraints", {"no_loops": self.no_loops}, version=3)
+        save_part(folder, "constraints", {"no_loops": self.no_loops})
 
     @classmethod
     def load(cls, folder: Location) -> Self:
@@ -52,7 +55,10 @@ def _matching(pattern: regex.Pattern, tokeniser: Tokeniser) -> list[bool]:
 
 
 class _Constraint(Decoder):
-    """Its state is the inner decoder's, and one tensor of its own."""
+    """A decoder that forbids some of another decoder's tokens.
+
+    Its state is the inner decoder's, and one tensor of its own.
+    """
 
     def __init__(self, decoder: Decoder) -> None:
         super().__init__(decoder.tokeniser, decoder.max_tokens)

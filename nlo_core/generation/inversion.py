@@ -28,13 +28,21 @@ def closest_sentences(
     outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator
 ) -> list[str]:
     """The best of each ranking. The search for a target ends once a sentence has its very vector."""
-    return [ranking[0] for ranking in rank_candidates(outlines, targets, count, first, generator, _EXACT)]
+    return [
+        ranking[0] for ranking in rank_candidates(outlines, outlines.writer, targets, count, first, generator, _EXACT)
+    ]
 
 
 def rank_candidates(
-    outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator, enough: float = -1
+    outlines: Outlines,
+    writer: Writer,
+    targets: Tensor,
+    count: int,
+    first: Strategy,
+    generator: torch.Generator,
+    enough: float = -1,
 ) -> list[list[str]]:
-    """For each of `targets`, in the decoder's units, up to `count` distinct sentences, the closest first.
+    """Up to `count` distinct sentences for each of `targets`, which are in the decoder's units, the closest first.
 
     The first is written by `first`, so more candidates never give a farther result. The others are sampled in
     rounds, by the model's corrector from the best sentence so far. A model that has none decodes the target plus a
@@ -43,12 +51,20 @@ def rank_candidates(
     return [
         ranking
         for start in range(0, len(targets), _ROWS_AT_ONCE)
-        for ranking in _rank(outlines, targets[start : start + _ROWS_AT_ONCE].cpu(), count, first, generator, enough)
+        for ranking in _rank(
+            outlines, writer, targets[start : start + _ROWS_AT_ONCE].cpu(), count, first, generator, enough
+        )
     ]
 
 
 def _rank(
-    outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator, enough: float
+    outlines: Outlines,
+    writer: Writer,
+    targets: Tensor,
+    count: int,
+    first: Strategy,
+    generator: torch.Generator,
+    enough: float,
 ) -> list[list[str]]:
     distances: list[dict[str, float]] = [{} for _ in targets]
     best, least = targets.clone(), [torch.inf] * len(targets)
@@ -65,9 +81,9 @@ def _rank(
             if gap < least[row]:
                 best[row], least[row] = vector, gap
 
-    measure(outlines.writer.write(targets, first, generator))
+    measure(writer.write(targets, first, generator))
     corrector = outlines.corrector
-    writer = outlines.writer if corrector is None else Writer(corrector)
+    writer = writer if corrector is None else Writer(corrector)
     for tried in range(1, count, _CANDIDATES_A_ROUND):
         if not (open_rows := [row for row in open_rows if least[row] > near_enough[row]]):
             break

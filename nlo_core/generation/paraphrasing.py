@@ -26,7 +26,7 @@ _OUTLINES_AT_ONCE = 8192
 class Variation:
     count: int
     distance: float = DEFAULT_DISTANCE
-    """From the sentence's outline, where 1 is as far as a typical outline lies from the centre of them all."""
+    """How far to go from the sentence's outline, where 1 is as far as a typical outline lies from their centre."""
     label: str | None = None
     shift: float = DEFAULT_SHIFT
     """1 moves an outline level with the label's centre, along the axis that sets the label apart."""
@@ -69,7 +69,7 @@ def _around(
     for _ in range(_ATTEMPTS):
         rows = [row for row, found in enumerate(variants) for _ in range(variation.count - len(found))]
         targets = centres[rows] + _offsets(outlines, len(rows), variation.distance, generator)
-        rankings = rank_candidates(outlines, targets, variation.candidates, Strategy(), generator)
+        rankings = rank_candidates(outlines, outlines.paraphraser, targets, variation.candidates, Strategy(), generator)
         if variation.min_similarity is not None and rows:
             rankings = _similar(outlines, [originals[row] for row in rows], rankings, variation.min_similarity)
         for row, ranking in zip(rows, rankings, strict=True):
@@ -104,7 +104,7 @@ class LabelAxis:
 
     @classmethod
     def of(cls, outlines: Outlines, label: str) -> "LabelAxis":
-        """From the mean of the other labels' outlines to the mean of this one's, both as the prior draws them."""
+        """The direction from the mean of the other labels' outlines to this one's, both as the prior draws them."""
         outlines.prior.controls.check(Steering([label]), "outlines")
         if outlines.prior.controls.given:
             raise NloError("This model's labels describe pairs, so one sentence cannot be shifted toward them.")

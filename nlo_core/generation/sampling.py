@@ -10,7 +10,7 @@ from nlo_core.networks.decoder import Decoder
 
 
 def draw(logits: Tensor, strategy: Strategy, uniform: Tensor) -> Tensor:
-    """One token for each row of `logits` [B, V], by inverting the CDF at `uniform` [B]. Overwrites `logits`."""
+    """Draw one token for each row of `logits` [B, V], by inverting the CDF at `uniform` [B]. Overwrites `logits`."""
     if strategy.temperature < 1e-6:
         return logits.argmax(1)
     order = None

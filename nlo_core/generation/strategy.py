@@ -7,7 +7,7 @@ from nlo_core.errors import NloError
 from nlo_core.settings.run import MAX_TEMPERATURE
 
 DEFAULT_TEMPERATURE = 0.7
-"""At 1, a subword model of this size invents words."""
+"""The temperature of sampling, unless the user gives one. At 1, a subword model of this size invents words."""
 MAX_BEAM = 1000
 
 
@@ -49,7 +49,7 @@ class Strategy:
 
     @property
     def label(self) -> str:
-        """As in a report's `decoding` column."""
+        """The strategy's name in a report's `decoding` column."""
         if self.beam is not None:
             return f"beam={self.beam}"
         return f"T={float(self.temperature)}" if self.temperature else "greedy"

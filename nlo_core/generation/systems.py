@@ -34,7 +34,7 @@ from nlo_core.storage.parts import Part
 
 
 class Parts(Protocol):
-    """From a part's name to its folder, in a model or among a run's stages."""
+    """Maps a part's name to its folder, in a model or among a run's stages."""
 
     def has(self, name: str) -> bool: ...
 
@@ -112,12 +112,17 @@ class Outlines:
 
     @cached_property
     def writer(self) -> Writer:
-        """For the vectors of real sentences, which may hold words that the corpus lacks."""
+        """Writes for the vectors of real sentences, which may repeat a word or hold one that the corpus lacks."""
+        return Writer(self._decoder)
+
+    @cached_property
+    def paraphraser(self) -> Writer:
+        """Writes for vectors near a real sentence's. It may spell new words, but does not loop."""
         return Writer(self._constraints.on(self._decoder, real_words=False))
 
     @cached_property
     def sampler(self) -> Writer:
-        """For generated vectors."""
+        """Writes for generated vectors, under all of the model's constraints."""
         return Writer(self._constraints.on(self._decoder, real_words=True))
 
     @cached_property

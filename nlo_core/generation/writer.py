@@ -65,7 +65,7 @@ class Writer:
 
     @torch.inference_mode()
     def write(self, vectors: Tensor, strategy: Strategy, generator: torch.Generator) -> list[str]:
-        """One non-empty line for each of `vectors`, which are in the decoder's units."""
+        """Write one non-empty line for each of `vectors`, which are in the decoder's units."""
         decoder, device = self._decoder, self._decoder.device
         vocabulary = decoder.tokeniser.size
         rows = min(_MOST_CPU_ROWS, _CPU_LOGITS // vocabulary) if device.type == "cpu" else _GPU_LOGITS // vocabulary

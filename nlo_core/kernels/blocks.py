@@ -34,7 +34,7 @@ def largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _reduce(values: Tensor, reduction: Callable[..., Tensor]) -> Tensor:
-    """[B, blocks]. The last block may be short."""
+    """Reduce each block of columns to one number: [B, blocks]. The last block may be short."""
     count, spare = divmod(values.shape[1], _BLOCK)
     whole = reduction(values[:, : count * _BLOCK].unflatten(1, (count, _BLOCK)), 2)
     return torch.cat([whole, reduction(values[:, -spare:], 1, True)], 1) if spare else whole

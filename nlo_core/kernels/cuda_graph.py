@@ -40,7 +40,7 @@ class CudaGraphStep:
         return {name: value.clone() for name, value in self._outputs.items()}
 
     def _eagerly(self, inputs: Any) -> Outputs:
-        """On the stream that will be recorded, as PyTorch requires."""
+        """Run the function without a graph, on the stream that will be recorded, as PyTorch requires."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             outputs = self._step(inputs)

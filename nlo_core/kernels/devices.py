@@ -9,7 +9,7 @@ from nlo_core.errors import NloError
 
 
 def gpu_count() -> int:
-    """Those that PyTorch can use: `device_count` alone also counts a card whose driver is too old.
+    """The number of GPUs that PyTorch can use. `device_count` alone also counts a card whose driver is too old.
 
     None, if any card is older than all that this PyTorch was built for. CUDA_VISIBLE_DEVICES can hide that card.
     """
@@ -35,5 +35,8 @@ def pick_device(name: str) -> torch.device:
 
 
 def cpu_count() -> int:
-    """Those that this process may run on, which a scheduler such as Slurm can limit. macOS has no such limit."""
+    """The number of CPUs that this process may run on, which a scheduler such as Slurm can limit.
+
+    macOS has no such limit.
+    """
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

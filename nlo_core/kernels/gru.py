@@ -24,7 +24,7 @@ def run_gru(
 
 
 def _stock(gru: nn.GRU, table: Tensor, tokens: Tensor, state: Tensor, constant: Tensor | None) -> Tensor:
-    """Casts by hand: autocast may run cuDNN's GRU in float16, whose gradients underflow."""
+    """Run PyTorch's own GRU. It casts by hand, since autocast may run cuDNN's in float16, whose gradients underflow."""
     weights, inputs = list(gru.parameters()), F.embedding(tokens, table)
     kind = operand_type(weights[0])
     block = torch.cat([weight.flatten() for weight in weights]).to(kind)  # cuDNN reads them from one block

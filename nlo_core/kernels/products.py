@@ -13,7 +13,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def operand_type(weight: Tensor) -> torch.dtype:
-    """For the GRU's and the output layer's products. Only a weight that is learning is rounded."""
+    """The type in which the GRU and the output layer multiply. Only a weight that is learning is rounded."""
     learning = weight.requires_grad and torch.is_grad_enabled()
     return torch.bfloat16 if learning and has_bfloat16(weight.device) else weight.dtype
 

@@ -13,7 +13,7 @@ _INVERSE_PENALTY, _MAX_ITERATIONS, _MAX_TERMS = 10, 200, 200_000
 
 
 class VectorClassifier:
-    """It can be pickled, and sent to a worker."""
+    """A logistic regression over vectors. It can be pickled, and sent to a worker."""
 
     def __init__(self, vectors: np.ndarray, labels: Sequence[str], *, balanced: bool = False) -> None:
         """With `balanced`, every label weighs the same, so a common one is not favoured."""
@@ -32,7 +32,7 @@ class VectorClassifier:
 
 
 class Classifier:
-    """Over words and pairs of words."""
+    """A logistic regression over the TF-IDF of words and pairs of words."""
 
     def __init__(self, sentences: Sequence[str], labels: Sequence[str], *, balanced: bool = True) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer

@@ -8,7 +8,10 @@ _COLDEST, _HOTTEST = 0.1, 1.5
 
 
 def rppl_at(fppl: float, curve: Sequence[tuple[float, float]]) -> float | None:
-    """From (FPPL, RPPL) points by rising temperature, interpolated in log space. `None` outside them."""
+    """The RPPL at an FPPL, interpolated in log space between (FPPL, RPPL) points by rising temperature.
+
+    `None` outside them.
+    """
     for (low, first), (high, second) in itertools.pairwise(curve):
         if min(low, high) <= fppl <= max(low, high):
             return first if low == high else first * math.pow(second / first, math.log(fppl / low, high / low))
@@ -16,7 +19,9 @@ def rppl_at(fppl: float, curve: Sequence[tuple[float, float]]) -> float | None:
 
 
 def temperature_for(goal: float, fppl: Callable[[float], float]) -> float:
-    """Where `fppl` is within 1% of `goal`, by the secant method in log space; or the nearest end of the range."""
+    """The temperature at which `fppl` is within 1% of `goal`, by the secant method in log space; or the range's nearest
+    end.
+    """
     last, now = 0.8, 0.95
     missed = math.log(fppl(last) / goal)
     for _ in range(6):

@@ -19,7 +19,7 @@ _THREADS = min(8, os.cpu_count() or 1)
 
 
 def read_samples(source: Source, count: int | None, seed: int) -> list[str]:
-    """All of a file, or a seeded `count` of its sentences."""
+    """Read all of a file's sentences, or a seeded `count` of them."""
     too_many = NloError(f"At most {MAX_SAMPLES:,} samples can be scored. Take fewer with --samples N.")
     if count is None:
         samples = list(itertools.islice(source.sentences(), MAX_SAMPLES + 1))

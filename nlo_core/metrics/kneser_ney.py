@@ -68,7 +68,7 @@ class KneserNey:
         return cls(vocabulary, [Table(*row) for row in zip(keys, probabilities, backoffs, discounts, strict=True)])
 
     def log10_probability(self, sentences: Sequence[Words]) -> float:
-        """Of all the words, and of each sentence's end."""
+        """The total log10 probability of all the words, and of each sentence's end."""
         ids = (self.vocabulary.get(word, UNKNOWN) for words in sentences for word in words)
         tokens, depth = _lay_out(sentences, ids)
         scores = self.tables[0].log_probability[tokens]
@@ -132,7 +132,8 @@ def _adjust(levels: list[_Counts], size: int) -> list[tuple[np.ndarray, np.ndarr
 
 
 def _discounts(counts: np.ndarray) -> tuple[float, ...]:
-    """For counts of 1, 2 and 3 or more: equation 26 of Chen and Goodman (1998), in float32 as in lmplz."""
+    """The discounts for counts of 1, 2 and 3 or more: equation 26 of Chen and Goodman (1998), in float32 as in lmplz.
+    """
     seen = np.bincount(counts[counts < 5], minlength=5).astype(np.float32)
     if not seen[1:4].all():
         return _FALLBACK_DISCOUNTS

@@ -28,7 +28,7 @@ class LanguageModel(Protocol):
 
 
 def find_lmplz() -> str | None:
-    """On PATH, or beside this Python, where `make lmplz` puts it."""
+    """Find `lmplz` on PATH, or beside this Python, where `make lmplz` puts it."""
     return shutil.which("lmplz") or shutil.which("lmplz", path=os.path.dirname(sys.executable))
 
 
@@ -66,7 +66,7 @@ def fit(sentences: Sequence[Words], order: int, vocab_pad: int, route: Route) ->
 
 
 def perplexity(model: LanguageModel, sentences: Sequence[Words]) -> float:
-    """Per word, with each sentence's end scored and counted."""
+    """The perplexity per word, with each sentence's end scored and counted."""
     return float(10 ** (-model.log10_probability(sentences) / sum(len(words) + 1 for words in sentences)))
 
 

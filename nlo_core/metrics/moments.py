@@ -16,7 +16,7 @@ class Moments:
 
     @classmethod
     def of(cls, batches: Iterable[Tensor]) -> Self:
-        """In one pass, in float64."""
+        """Compute the moments in one pass, in float64."""
         count, total, products = 0, torch.zeros(()), torch.zeros(())
         for batch in batches:
             for piece in batch.split(4096):
@@ -48,6 +48,6 @@ def neighbour_distance(vectors: Tensor) -> float:
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Of each row with the same row of the other. A zero vector has 0."""
+    """The cosine of each row of one matrix with the same row of the other. A zero vector has 0."""
     lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
     return np.asarray((first * second).sum(1) / lengths.clip(min=1e-12)).clip(-1, 1)

@@ -46,7 +46,7 @@ def _mixed(hashes: np.ndarray) -> np.ndarray:
 
 
 def union(hashes: Iterable[np.ndarray]) -> np.ndarray:
-    """Sorted and distinct."""
+    """All the hashes of the pieces, sorted and distinct."""
     merged = np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
     return merged[np.append(True, merged[1:] != merged[:-1])[: len(merged)]]
 
@@ -65,7 +65,7 @@ def share(flags: np.ndarray) -> float | None:
 
 
 def copied_from(training: pa.ListArray, wanted: np.ndarray) -> np.ndarray:
-    """Those of the sorted hashes `wanted` that a piece of the training text has. `union` joins the pieces."""
+    """Find which of the sorted hashes `wanted` a piece of the training text has. `union` joins the pieces."""
     hashes = Hashes.of(training).copyable()
     found: np.ndarray = hashes[among(hashes, wanted)]
     return found

@@ -13,11 +13,13 @@ from nlo_core.metrics.kneser_ney import Words
 from nlo_core.metrics.language_model import Route
 from nlo_core.metrics.overlap import ORDERS, Hashes, among, copied_from, share, union
 from nlo_core.metrics.self_bleu import self_bleu
-from nlo_core.settings.run import TEXT_VERSION
 
 ORDER = 5
 
 Scores = dict[str, Any]
+
+PROTOCOL_VERSION = 2
+"""Stated with every score, so that figures from different protocols are not compared."""
 
 
 class Scorer:
@@ -31,9 +33,8 @@ class Scorer:
         order: int = ORDER,
         vocab_pad: int | None = None,
         route: Route | None = None,
-        version: int = TEXT_VERSION,
     ) -> None:
-        self._tokenized, self._order, self._version = tokenized, order, version
+        self._tokenized, self._order = tokenized, order
         self._route = route or language_model.available_routes()[0]
         self._reference = self.words(reference)
         self._known = {n: union([hashes]) for n, hashes in Hashes.of(self._reference).ngrams.items()}
@@ -42,15 +43,15 @@ class Scorer:
         self._forward = self._fit(self._reference)
 
     def words(self, sentences: Sequence[str]) -> list[list[str]]:
-        return [protocol_words(sentence, tokenized=self._tokenized, version=self._version) for sentence in sentences]
+        return [protocol_words(sentence, tokenized=self._tokenized) for sentence in sentences]
 
     def copied_from(self, training: pa.Array, wanted: np.ndarray) -> np.ndarray:
-        """Those of the sorted hashes `wanted` that these sentences have."""
-        return copied_from(words_of(training, tokenized=self._tokenized, version=self._version), wanted)
+        """Find which of the sorted hashes `wanted` these sentences have."""
+        return copied_from(words_of(training, tokenized=self._tokenized), wanted)
 
     def protocol(self, samples: int) -> dict[str, Any]:
         return {
-            "version": self._version,
+            "version": PROTOCOL_VERSION,
             "order": self._order,
             "vocab_pad": self._vocab_pad,
             "tokenized": self._tokenized,
@@ -60,7 +61,7 @@ class Scorer:
         }
 
     def fppl(self, sentences: Sequence[str]) -> float:
-        """It does not depend on their number, so it suits a small sample."""
+        """The samples' forward perplexity. It does not depend on their number, so it suits a small sample."""
         return language_model.perplexity(self._forward, self.words(sentences))
 
     def perplexities(self, samples: Sequence[Words]) -> dict[str, float]:

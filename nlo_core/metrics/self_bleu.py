@@ -13,12 +13,12 @@ from nlo_core.settings.seeds import choose
 
 ORDERS = (2, 3, 4, 5)
 MOST_SAMPLES = 5000
-"""It rises with the number of samples, so more than this are cut to a seeded sample."""
+"""Self-BLEU rises with the number of samples, so more than this many are cut to a seeded sample."""
 _SMOOTHING = 0.1
 
 
 def self_bleu(samples: Sequence[Words]) -> dict[int, float | None]:
-    """By the longest n-gram that counts. `None` with fewer than two samples."""
+    """The samples' Self-BLEU, by the longest n-gram that counts. `None` with fewer than two samples."""
     if len(samples) < 2:
         return dict.fromkeys(ORDERS)
     samples = [samples[row] for row in choose(len(samples), MOST_SAMPLES, 0, "self-bleu")]

@@ -24,7 +24,10 @@ class CausalLmShape:
 
 
 class CausalLm(NeuralDecoder):
-    """Its ids are START, END, and then the model's own. Dropout stays off, so that workers agree."""
+    """A hub language model as a decoder.
+
+    Its ids are START, END, and then the model's own. Dropout stays off, so that workers agree.
+    """
 
     kind = "gpt"
 
@@ -47,7 +50,7 @@ class CausalLm(NeuralDecoder):
 
     @property
     def output_layer(self) -> tuple[Tensor, Tensor]:
-        """Over the model's own ids."""
+        """The output layer's weight and bias, over the language model's own ids."""
         head = self.model.get_output_embeddings()
         return head.weight, head.weight.new_zeros(len(head.weight)) if head.bias is None else head.bias
 

@@ -66,7 +66,7 @@ class Decoder(nn.Module, ABC):
 
 
 class NeuralDecoder(Decoder):
-    """One that reads a whole sentence at once, and ends in a linear output layer. That makes its loss fast."""
+    """A decoder that reads a whole sentence at once, and ends in a linear output layer. That makes its loss fast."""
 
     kind: ClassVar[str]
     """What a stored part calls it."""
@@ -82,7 +82,7 @@ class NeuralDecoder(Decoder):
 
     @abstractmethod
     def advance(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
-        """As `step`, but it stops at the features [B, features] that `read` would give."""
+        """Take one step as `step` does, but stop at the features [B, features] that `read` would give."""
 
     def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
         features, state = self.advance(previous, state)
@@ -95,7 +95,7 @@ class NeuralDecoder(Decoder):
     @property
     @abstractmethod
     def output_layer(self) -> tuple[Tensor, Tensor]:
-        """Its weight [V, features] and its bias [V]."""
+        """The output layer's weight [V, features] and its bias [V]."""
 
     def predict(self, features: Tensor) -> Tensor:
         return F.linear(self.head(features), *self.output_layer)
@@ -118,7 +118,10 @@ class NeuralDecoder(Decoder):
 
     @torch.no_grad()
     def start_as_unigram(self, train: Shards) -> None:
-        """Otherwise the first steps saturate the hidden units just to learn which tokens are common."""
+        """Set the output bias to the tokens' log frequencies.
+
+        Otherwise the first steps saturate the hidden units just to learn which tokens are common.
+        """
         (rows,), bias = train.sample(16_384, 2 * train.rows), self.output_layer[1]
         (tokens,) = without_padding(rows.lengths, rows.tokens.T)
         logs = (tokens.bincount(minlength=len(bias)) + 1).log()
@@ -136,7 +139,7 @@ def dropped(values: Tensor, rate: float, draws: Draws | None) -> Tensor:
 
 
 def zero_loss(network: nn.Module) -> Tensor:
-    """For a worker with no rows, in a network that cannot run on none: it must still send every gradient."""
+    """A loss of zero that reaches every weight, for a worker with no rows: it must still send every gradient."""
     return 0 * torch.stack([weights.sum() for weights in network.parameters() if weights.requires_grad]).sum()
 
 

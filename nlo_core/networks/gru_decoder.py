@@ -1,6 +1,6 @@
 """A one-layer GRU language model that is given a sentence's vector at every step."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -12,28 +12,37 @@ from nlo_core.kernels.gru import run_gru
 from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens
 from nlo_core.settings.fields import Count, Positive, Share
 from nlo_core.settings.run import DecoderSettings
-from nlo_core.storage.location import Location
-from nlo_core.storage.parts import Part, save_part
+from nlo_core.storage.parts import Part
 from nlo_core.training.data import TrainingData
 from nlo_core.training.workers import Draws
-
-_AS_VERSION_1 = {"direct": False, "gated": False, "vector_scale": 1}
-"""The shape's keys that version 1 of the format lacks, with the values that it implies."""
 
 AUTOENCODER_DECODER = "autoencoder-decoder"
 """Where in its stage's folder an autoencoder leaves its own decoder, for the run's decoder to start from."""
 
 
-class GruDecoderSettings(DecoderSettings):
+class EmbeddingSettings(DecoderSettings):
+    """The settings of every decoder that learns its own token embeddings."""
+
+    embedding: Count = 128
+    dropout: Share = 0.1
+
+
+class RecurrentSettings(EmbeddingSettings):
+    """The settings of every decoder that carries a hidden state from one token to the next."""
+
+    hidden: Count | None = 256
+    vector_scale: Positive = 0.25
+
+
+class GruDecoderSettings(RecurrentSettings):
     """An autoencoder's decoder is built from these too, whichever kind of decoder the run has."""
 
-    embedding: Count = 512
-    hidden: Count | None = None
-    tied: bool = False
-    dropout: Share = 0
-    direct: bool = False
-    gated: bool = False
-    vector_scale: Positive = 1
+    tied: bool = True
+    direct: bool = True
+    gated: bool = True
+
+    def overruled(self) -> dict[str, str]:
+        return super().overruled() | ({} if self.direct else {"gated": "decoder.direct is off"})
 
     def network(self, width: int, data: TrainingData) -> "GruDecoder":
         sizes = data.tokeniser.size, width, self.embedding, self.hidden, self.tied, data.longest
@@ -45,7 +54,7 @@ class GruDecoderSettings(DecoderSettings):
 class GruDecoderShape:
     vocabulary: int
     width: int
-    """Of the sentence vector."""
+    """The width of the sentence vector."""
     embedding: int
     hidden: int | None
     """`None` is the paper's form, where the vector is the first state. Otherwise that is tanh(W v + b)."""
@@ -119,10 +128,6 @@ class GruDecoder(NeuralDecoder):
         if bag is None:
             return features
         return features + (bag if self.direct_gate is None else bag * (1 + self.direct_gate(states)))
-
-    def save(self, folder: Location) -> None:
-        config = {key: value for key, value in asdict(self.shape).items() if (key, value) not in _AS_VERSION_1.items()}
-        save_part(folder, self.kind, config, self, version=2 if config.keys() & _AS_VERSION_1 else 1)
 
     @classmethod
     def load(cls, part: Part, tokeniser: Tokeniser) -> Self:

@@ -47,12 +47,12 @@ def saving_to(folder: Location) -> Iterator[str]:
 
 
 def hub_name_or_path(name: str) -> str:
-    """With `~` expanded, if it is a folder."""
+    """A hub name as it is, or a folder's path with `~` expanded."""
     return folder.path if (folder := Location.parse(name)).is_folder() else name
 
 
 def model_files(folder: Location) -> list[str]:
-    """Without hidden ones, such as a clone's `.git`."""
+    """The files of a model's folder, without hidden ones such as a clone's `.git`."""
     return [file for file in folder.sizes() if not any(part.startswith(".") for part in file.split("/"))]
 
 

@@ -89,7 +89,7 @@ class Lexical(NeuralDecoder):
 
     def save(self, folder: Location) -> None:
         self.network.save(folder / self.NETWORK)
-        save_part(folder, self.kind, {"width": self._sizes[1]}, self.term, version=3)
+        save_part(folder, self.kind, {"width": self._sizes[1]}, self.term)
 
     @classmethod
     def load(cls, part: Part, network: NeuralDecoder) -> Self:

@@ -22,15 +22,15 @@ class LstmShape:
 
 
 class LstmDropout(NamedTuple):
-    """Each mask lasts for a whole sentence."""
+    """An LSTM's rates of dropout. Each mask lasts for a whole sentence."""
 
     embedding: float = 0
-    """Of whole words."""
+    """The dropout of whole words from the embedding."""
     input: float = 0
     hidden: float = 0
     output: float = 0
     weight: float = 0
-    """Of the recurrent weights."""
+    """The dropout of the recurrent weights."""
 
 
 class LstmDecoder(NeuralDecoder):

@@ -13,7 +13,10 @@ from nlo_core.training.likelihood import Likelihood
 from nlo_core.training.workers import Draws, WorkerGroup
 
 _IGNORED_BELOW = 0.02
-"""Nats a token. A decoder that gains less from the right vector is a plain language model."""
+"""The least gain from the right vector, in nats a token.
+
+A decoder that gains less from the right vector is a plain language model.
+"""
 _WARN_FROM_STEP = 300
 
 

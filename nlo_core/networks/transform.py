@@ -10,7 +10,10 @@ from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 
 _VARIANCE_FLOOR = 0.03
-"""As a share of the mean variance. Without it, whitening would blow up the rounding error along an unused axis."""
+"""The least variance of an axis, as a share of the mean variance.
+
+Without it, whitening would blow up the rounding error along an unused axis.
+"""
 
 
 class Transform(nn.Module):
@@ -29,7 +32,7 @@ class Transform(nn.Module):
 
     @classmethod
     def fit(cls, moments: Moments, whiten: float = 0) -> Self:
-        """Each axis is divided by its deviation to the power `whiten`."""
+        """Fit the transform to the vectors' moments. Each axis is divided by its deviation to the power `whiten`."""
         transform, variances = cls(len(moments.mean), bool(whiten)), moments.covariance.diagonal()
         if transform.matrix is not None:
             variances, axes = torch.linalg.eigh(moments.covariance)
@@ -52,10 +55,7 @@ class Transform(nn.Module):
         return vectors * self.scale + self.mean
 
     def save(self, folder: Location) -> None:
-        if self.matrix is None:
-            save_part(folder, "standardise", {"width": self.width}, self)
-        else:
-            save_part(folder, "standardise", {"width": self.width, "whitens": True}, self, version=3)
+        save_part(folder, "standardise", {"width": self.width, "whitens": self.matrix is not None}, self)
 
     @classmethod
     def load(cls, folder: Location) -> Self:

@@ -35,7 +35,10 @@ class _Layer(nn.Module):
             nn.init.zeros_(self.get_parameter(f"{name}.bias"))
 
     def forward(self, states: Tensor, cache: Tensor | None = None, draws: Draws | None = None) -> Tensor:
-        """With a `cache` [B, T, 2, heads, size] of keys and values, `states` is its last position, and fills that."""
+        """Apply the block to `states` [B, T, width].
+
+        With a `cache` [B, T, 2, heads, size] of keys and values, `states` is its last position, and fills that.
+        """
         projected = self.project(states).unflatten(2, (3, self._heads, states.shape[2] // self._heads))
         queries, pairs = projected[:, :, 0], projected[:, :, 1:]
         if cache is not None:

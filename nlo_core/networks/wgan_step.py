@@ -21,22 +21,25 @@ from nlo_core.training.workers import Draws, WorkerGroup
 class GanSettings(Section):
     section = "gan"
 
-    layers: Annotated[int, Field(ge=2)] = 5
-    hidden: Count = 1024
-    noise_size: Count = 128
+    layers: Annotated[int, Field(ge=2)] = 4
+    hidden: Count = 128
+    noise_size: Count = 64
     critic_steps: Count = 5
-    penalty: NonNegative = 10
-    generator_learning_rate: Positive = 2e-4
-    critic_learning_rate: Positive = 2e-4
+    penalty: NonNegative = 1
+    generator_learning_rate: Positive = 4e-4
+    critic_learning_rate: Positive = 1e-3
     betas: tuple[Share, Share] = (0.5, 0.9)
-    batch_size: Count = 64
-    steps: Count = 100_000
-    average: Share = 0.999
+    batch_size: Count = 128
+    steps: Count = 5000
+    average: Share = 0.995
     label_embedding: Count = 128
-    regression: NonNegative = 0
+    regression: NonNegative = 3
     codes: Annotated[int, Field(ge=2, le=100)] | None = None
-    code_weight: NonNegative = 1
-    code_noise: NonNegative = 0
+    code_weight: NonNegative = 3
+    code_noise: NonNegative = 0.5
+
+    def overruled(self) -> dict[str, str]:
+        return {} if self.codes else dict.fromkeys(("code_weight", "code_noise"), "gan.codes is not set")
 
 
 LABEL_SETTINGS, PAIR_SETTINGS = {"label_embedding"}, {"regression"}

@@ -1,1 +1,1 @@
-"""A run as a graph of stored stages. Start at `graph.py`; `builder.py` says which function makes each stage."""
+"""A run as a graph of stored stages. `graph.py` lists the stages, and `driver.py` runs them."""

@@ -1,4 +1,4 @@
-"""The graph of stages: what each depends on, and what its key hashes. Paths, devices and worker counts enter no key.
+"""The graph of stages. Each stage's file in `stages/` says what it reads, and which settings it uses.
 
 corpus -> tokens -> encoder -> vectors -> transform -+-> decoder ---------+
    |         |                                       +-> priors, gaussian +-> evaluation
@@ -10,83 +10,83 @@ Around the decoder, each only if the settings ask for it:
 token_vectors -> draft -> augmentation -> decoder -> noise, corrector
 """
 
+from collections.abc import Mapping
+
 from nlo_core.baselines import BASELINES
-from nlo_core.corpus.survey import Survey
-from nlo_core.decoders.corrector import CorrectorKind, CorrectorSettings
-from nlo_core.decoders.kind import Draft
-from nlo_core.decoders.loading import decoder_kind
-from nlo_core.encoders.kind import Identity
-from nlo_core.encoders.loading import encoder_kind
-from nlo_core.pipeline.stage import Stage
+from nlo_core.decoders.corrector import CorrectorSettings
+from nlo_core.encoders.kind import PretrainedKind
+from nlo_core.pipeline.spec import RunSpec
+from nlo_core.pipeline.stage import Stage, StageKind, StoredStage
+from nlo_core.pipeline.stages.augmentation import AugmentationStage
+from nlo_core.pipeline.stages.components import BaselineStage, EncoderStage, PretrainedEncoderStage, PriorStage
+from nlo_core.pipeline.stages.constraints import ConstraintsStage
+from nlo_core.pipeline.stages.corpus import CorpusStage
+from nlo_core.pipeline.stages.decoders import CorrectorStage, DecoderStage, DraftStage
+from nlo_core.pipeline.stages.evaluation import EvaluationStage
+from nlo_core.pipeline.stages.moments import GaussianStage, TransformStage
+from nlo_core.pipeline.stages.noise import NoiseStage
+from nlo_core.pipeline.stages.token_vectors import TokenVectorsStage
+from nlo_core.pipeline.stages.tokens import TokensStage
+from nlo_core.pipeline.stages.vectors import VectorsStage
 from nlo_core.priors import PRIORS
-from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
-from nlo_core.training.component import Component, Key
 
 
-class _Graph:
-    def __init__(self, settings: Settings, survey: Survey, cache: Location) -> None:
-        self.settings, self.survey, self._cache, self.stages = settings, survey, cache, dict[str, Stage]()
-
-    def add(self, name: str, title: str, inputs: list[Stage], key: Key, kind: Component | None = None) -> Stage:
-        self.stages[name] = Stage.of(self._cache, name, title, inputs, key, kind, kind.version if kind else 1)
-        return self.stages[name]
-
-    def download(self, kind: Component) -> list[Stage]:
-        key = kind.download_key(self.settings)
-        return [self.add(f"{kind.section}_weights", f"Fetch the {kind.title}", [], key, kind)] if key else []
-
-    def fit(self, kind: Component, inputs: list[Stage], name: str | None = None) -> Stage:
-        title = f"{'Train' if kind.takes_steps else 'Fit'} the {name or kind.title}"
-        inputs = [*inputs, *self.download(kind)]
-        return self.add(name or kind.section, title, inputs, kind.key(self.settings, self.survey), kind)
-
-
-def stage_graph(settings: Settings, survey: Survey, pretrained: Identity | None, cache: Location) -> dict[str, Stage]:
-    """By name. Each stage comes after its inputs."""
-    graph = _Graph(settings, survey, cache)
-    add, fit = graph.add, graph.fit
-    seed, kind = {"seed": settings.seed}, encoder_kind(settings.encoder.name, pretrained)
-    text = {"text": survey.digest} | settings.corpus.changed() | (seed if settings.corpus.limit else {})
-    text |= {"givens_held_out": True} if survey.paired and settings.text_version > 1 else {}
-    corpus = add("corpus", "Split the corpus", [], Key(text))
-    tokens = add("tokens", "Tokenise", [corpus], Key(settings.tokeniser.changed()))
-    limits = settings.sampling.changed(without={"noise"})
-    constraints = [add("constraints", "List the words", [corpus], Key(limits))] if limits else []
-    if pretrained is None:
-        encoder = fit(kind, [tokens if kind.takes_steps else corpus], "encoder")
-    else:
-        identity = {"pretrained": pretrained} | kind.key(settings, survey).fixed
-        encoder = add("encoder", "Copy the encoder in", [], Key(identity), kind)
-    vectors = add("vectors", "Encode", [corpus, encoder], Key({}))
-    transform = add("transform", "Scale the vectors", [vectors], Key(settings.vectors.changed()))
-    gaussian = add("gaussian", "Fit the Gaussian", [vectors, transform], Key({}))
-    decoder = _decoder_stages(graph, [tokens, encoder, vectors, transform], kind.can_encode)
-    priors = [fit(PRIORS[name], [vectors, transform]) for name in settings.priors]
-    baselines = [fit(BASELINES[name], [tokens]) for name in settings.systems]
-    sampling = {"sampling": changed} if (changed := settings.sampling.changed()) else {}
-    scoring = settings.evaluation.changed() | sampling | seed | ({"protocol": 2} if settings.text_version > 1 else {})
-    scoring |= {
-        key: settings.model_identity(f"evaluation.{key}") for key in {*settings.evaluation.model_names} & {*scoring}
-    }
-    add("evaluation", "Evaluate", [*decoder, *priors, gaussian, *baselines, *constraints], Key(scoring))
-    return graph.stages
+def stage_kinds(spec: RunSpec) -> list[StageKind]:
+    """The stages that a run has, in the order in which they are built."""
+    settings, encoder = spec.settings, spec.encoder
+    decoder = DecoderStage(spec.decoder)
+    baselines = [BaselineStage(BASELINES[name]) for name in settings.systems]
+    table: list[tuple[StageKind, object]] = [
+        # The stage, and whether this run has it.
+        *((weights, True) for kind in [decoder, *baselines] for weights in kind.weights(spec)),
+        (CorpusStage(), True),
+        (TokensStage(), True),
+        (ConstraintsStage(), settings.sampling.real_words or settings.sampling.no_loops),
+        (PretrainedEncoderStage(encoder) if isinstance(encoder, PretrainedKind) else EncoderStage(encoder), True),
+        (VectorsStage(), True),
+        (TransformStage(), True),
+        (GaussianStage(), True),
+        (TokenVectorsStage(), spec.lexical),
+        (DraftStage(spec.decoder), spec.augmented),
+        (AugmentationStage(), spec.augmented),
+        (decoder, True),
+        (NoiseStage(), settings.decoder.keep_bleu),
+        (CorrectorStage(), spec.lexical and spec.augmented and settings.of(CorrectorSettings).enabled),
+        *((PriorStage(PRIORS[name]), True) for name in settings.priors),
+        *((baseline, True) for baseline in baselines),
+    ]
+    kinds = sorted((kind for kind, wanted in table if wanted), key=lambda kind: not kind.fetches)
+    return [*kinds, EvaluationStage([kind.name for kind in kinds if kind.part])]
 
 
-def _decoder_stages(graph: _Graph, inputs: list[Stage], can_encode: bool) -> list[Stage]:
-    """Returns those that are parts of the model. The lexical term and augmentation need an encoder to call."""
-    settings, kind = graph.settings, decoder_kind(graph.settings.decoder.name)
-    lexical, augmented = can_encode and settings.decoder.lexical, can_encode and settings.augmentation.copies
-    weights = graph.download(kind)
-    if lexical:
-        inputs = [*inputs, graph.add("token_vectors", "Encode the tokens", [*inputs, *weights], Key({}))]
-    if augmented:
-        draft = graph.fit(Draft(kind), [*inputs, *weights], "draft")
-        key = Key(settings.augmentation.changed(without={"draft_epochs", "draft_steps"}))
-        inputs = [*inputs, graph.add("augmentation", "Write more sentences", [draft], key)]
-    stages = [decoder := graph.fit(kind, inputs)]
-    if share := settings.decoder.keep_bleu:
-        stages.append(graph.add("noise", "Choose the noise", [decoder], Key({"keep_bleu": share})))
-    if lexical and augmented and settings.of(CorrectorSettings).enabled:
-        stages.append(graph.fit(CorrectorKind("corrector"), [decoder]))
+def stage_graph(spec: RunSpec, cache: Location, stored_keys: Mapping[str, str]) -> dict[str, Stage]:
+    """The run's stages by name, each after its inputs."""
+    stages: dict[str, Stage] = {}
+    for kind in stage_kinds(spec):
+        stages[kind.name] = Stage.of(kind, spec, cache, [stages[name] for name in kind.inputs(spec)], stored_keys)
     return stages
+
+
+def stored_keys(
+    spec: RunSpec, cache: Location, stored: Mapping[str, StoredStage], *, outdated_too: bool = False
+) -> dict[str, str]:
+    """For stages that were `stored` for `spec`, a map from each one's keys as computed now to its stored ones.
+
+    With it a run finds its stages whatever has changed in how keys are computed, such as a new setting. A stage whose
+    version has been raised since is left out, with all that depends on it. With `outdated_too` only an outdated
+    evaluation is, since a stored model can still be used and scored.
+    """
+    keys: dict[str, str] = {}
+    found: dict[str, Stage] = {}
+    for kind in stage_kinds(spec):
+        record, names = stored.get(kind.name), kind.inputs(spec)
+        if record is None or not found.keys() >= set(names):
+            continue
+        if record.version != kind.version and (not outdated_too or isinstance(kind, EvaluationStage)):
+            continue
+        inputs = [found[name] for name in names]
+        keys[Stage.of(kind, spec, cache, inputs, {}).checkpoint_key] = record.checkpoint_key
+        keys[Stage.of(kind, spec, cache, inputs, keys).key] = record.key
+        found[kind.name] = Stage.of(kind, spec, cache, inputs, keys)
+    return keys

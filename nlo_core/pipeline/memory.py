@@ -1,13 +1,12 @@
 """How much memory a run's work needs: to tell Ray, and to refuse a network that this machine could not hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import psutil
 
 from nlo_core.errors import NloError
-from nlo_core.pipeline.plan import Plan
-from nlo_core.pipeline.prepare import SHARD_ROWS
+from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stage import Stage
 from nlo_core.settings.fields import Section
 
@@ -18,29 +17,26 @@ _PROCESS_BYTES = 700_000_000  # Python, torch and one batch
 _BYTES_A_SCORED_SENTENCE = 5000  # its words, its hashes and its share of the n-gram tables
 
 
-def encoding_bytes(plan: Plan) -> int:
-    """A shard's vectors are held in several forms, at up to 12 bytes a value in all."""
-    width: int = plan.encoder.summary()["width"]
-    return _model_bytes([plan.encoder]) + 12 * SHARD_ROWS * width * (1 + plan.survey.paired)
+def scoring_bytes(spec: RunSpec, stages: Mapping[str, Stage], samples: int) -> int:
+    """What a process needs in order to draw this many samples from the run's model, and score them."""
+    corpus = stages["corpus"]
+    reference = corpus.summary()["sentences"]["reference"] if corpus.intact() else spec.survey.sentences
+    reference = min(reference, spec.settings.evaluation.max_reference)
+    parts = (stage for stage in stages.values() if stage.kind.part)
+    return model_bytes(parts) + _BYTES_A_SCORED_SENTENCE * int(samples + reference)
 
 
-def scoring_bytes(plan: Plan, samples: int) -> int:
-    reference = plan.corpus.summary()["sentences"]["reference"] if plan.corpus.intact() else plan.survey.sentences
-    reference = min(reference, plan.settings.evaluation.max_reference)
-    return _model_bytes(plan.parts().values()) + _BYTES_A_SCORED_SENTENCE * int(samples + reference)
-
-
-def _model_bytes(stages: Iterable[Stage]) -> int:
-    """Weights are held twice while they are loaded."""
+def model_bytes(stages: Iterable[Stage]) -> int:
+    """What a process needs in order to load these stages' parts. Weights are held twice while they are loaded."""
     return _PROCESS_BYTES + 2 * sum(sum(stage.part.sizes().values()) for stage in stages)
 
 
-def check_memory(plan: Plan) -> None:
-    """It counts only the square matrices and the embeddings, so what it refuses could certainly not be trained."""
+def check_memory(networks: Iterable[Stage]) -> None:
+    """Refuse a network that this machine could certainly not train. Only square matrices and embeddings are counted."""
     memory = _memory()
-    for stage in plan.networks():
-        assert stage.component is not None
-        own = plan.settings.of(stage.component.settings)
+    for stage in networks:
+        assert stage.kind.component is not None
+        own = stage.settings.of(stage.kind.component.settings)
         if not stage.finished() and (needed := _least_bytes(own)) > memory:
             sizes = " or ".join(f"{own.section}.{key} ({size:,})" for key in _SIZES if (size := getattr(own, key, 0)))
             raise NloError(

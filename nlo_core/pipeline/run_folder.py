@@ -2,24 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
 
 from nlo_core.corpus.survey import Survey
 from nlo_core.errors import FULL_DISK, NloError
-from nlo_core.pipeline.graph import stage_graph
+from nlo_core.pipeline.graph import stage_graph, stored_keys
 from nlo_core.pipeline.plan import Plan
-from nlo_core.pipeline.settings import change_settings, read_settings, resolve_settings, revision_of
+from nlo_core.pipeline.settings import change_settings, read_settings, settings_from
+from nlo_core.pipeline.spec import RunSpec
+from nlo_core.pipeline.stage import StoredStage
 from nlo_core.priors import PRIORS
 from nlo_core.settings.flat import Flat
-from nlo_core.settings.run import Settings
-from nlo_core.storage.lease import LeaseHeldError, lease
+from nlo_core.settings.run import FORMAT_VERSION
+from nlo_core.storage import migrate
+from nlo_core.storage.lease import LeaseHeldError, is_lease, lease
 from nlo_core.storage.location import Location
-from nlo_core.storage.model_folder import ModelFolder, write_model
+from nlo_core.storage.model_folder import MANIFEST, ModelFolder, write_model
 
-RUN_VERSION = 1
+_FORMAT = "nlo-run"
 
 
 class Tracking(BaseModel):
@@ -32,15 +35,18 @@ class Tracking(BaseModel):
 
 
 class RunRecord(BaseModel):
-    """`run.json`. With `config.yaml`, it is enough to find the run's stages."""
+    """`run.json`: the folder of each of the run's stages, and what those were made from."""
 
-    format: str = "nlo-run"
-    version: int = RUN_VERSION
+    format: str = _FORMAT
+    version: int = FORMAT_VERSION
     survey: Survey | None = None
     pretrained: dict[str, str] | None = None
     cache: str | None = None
     """`None` for the run's own `stages` folder, so that the run can be moved."""
     tracking: Tracking | None = None
+    stages: dict[str, StoredStage] = {}
+    settings: Flat = {}
+    """The settings that the stages were made with. They are `config.yaml`'s, unless somebody has edited that file."""
 
 
 @dataclass(frozen=True)
@@ -65,33 +71,52 @@ class RunFolder:
 
     @property
     def best(self) -> Location:
-        """A sweep's best settings."""
+        """The file of a sweep's best settings."""
         return self.root / "best.yaml"
 
     @property
     def config(self) -> Location:
         return self.root / "config.yaml"
 
+    @property
+    def record_file(self) -> Location:
+        return self.root / "run.json"
+
+    def is_run(self) -> bool:
+        """Whether nlo made this folder. Other programs write a `run.json` too."""
+        try:
+            return bool(self.record_file.read_json()["format"] == _FORMAT)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError):
+            return False
+
     def record(self) -> RunRecord:
-        file = self.root / "run.json"
-        if not file.is_file():
+        if not self.record_file.is_file():
             raise NloError(f"{self.root} is not a run folder: it has no run.json. Give a folder made by `nlo train`.")
         try:
-            header: Any = file.read_json()
-            if header["version"] > RUN_VERSION:
-                raise NloError(f"{self.root} was written by a later release of nlo. Upgrade nlo to read it.")
-            return RunRecord.model_validate(header)
+            if self.is_run():
+                return RunRecord.model_validate(migrate.run_record(self.record_file.read_json(), self.record_file))
         except (ValueError, KeyError, TypeError) as error:
-            raise NloError(f'{file} is damaged. Replace it with an empty run record: {{"version": 1}}') from error
+            raise self._not_ours() from error
+        raise self._not_ours()
+
+    def _not_ours(self) -> NloError:
+        advice = f" With --cache {self.stages}, its finished stages are reused." * self.stages.is_folder()
+        return NloError(f"{self.record_file} is another program's, or is damaged. Train into a new folder.{advice}")
 
     def tracking(self) -> Tracking | None:
-        """`None` also for a bare model folder."""
-        return self.record().tracking if (self.root / "run.json").is_file() else None
+        """The run's MLflow run. `None` if it has not been logged, and for a bare model folder."""
+        return self.record().tracking if self.is_run() else None
 
-    def preset_revision(self) -> int:
-        """The revision of the presets that this run began with, so that its command resumes it in any later release."""
-        written = read_settings(self.config) if self.config.is_file() else {}
-        return revision_of(written)
+    def stored_settings(self) -> Flat | None:
+        """The values of `config.yaml`, or `None` for a run that has not begun."""
+        return read_settings(self.config).values if self.is_run() and self.config.is_file() else None
+
+    def stored_keys(self, *, outdated_too: bool = False) -> dict[str, str]:
+        """What a plan needs in order to find the stages that `run.json` names. See `graph.stored_keys`."""
+        if not self.is_run() or (record := self.record()).survey is None or not record.stages:
+            return {}
+        spec = RunSpec(settings_from(record.settings), record.survey, record.pretrained)
+        return stored_keys(spec, self._cache(record), record.stages, outdated_too=outdated_too)
 
     def update(self, **fields: object) -> None:
         self._write(self.record().model_copy(update=fields))
@@ -100,16 +125,20 @@ class RunFolder:
         """Refuse a place that holds anything but a run, so that nobody's files are replaced."""
         if self.root.is_file():
             raise NloError(f"--out {self.root} is a file. Name a new folder.")
+        if self.record_file.is_file():
+            self.record()
+            return
         visible = [child for child in self.root.children() if not child.name.startswith(".")]
-        if visible and not (self.root / "run.json").is_file():
+        if visible or (self._lock.exists() and not is_lease(self._lock)):
             raise NloError(f"--out {self.root} holds other files, and is not a run. Name a new or empty folder.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Create the folder if need be, and keep other commands out of it."""
+        self.check_usable()
         with ExitStack() as stack:
             try:
-                stack.enter_context(lease(self.root / ".lock"))
+                stack.enter_context(lease(self._lock, self.root))
             except LeaseHeldError as error:
                 raise NloError(
                     f"{self.root} is in use by {error.holder}. Wait for it to end, or choose another --out."
@@ -118,7 +147,7 @@ class RunFolder:
                 if error.errno in FULL_DISK:
                     raise
                 raise NloError(f"Cannot write to {self.root}: {error.strerror or error}.") from error
-            if not (self.root / "run.json").exists():
+            if not self.record_file.exists():
                 self._write(RunRecord())
             yield
 
@@ -137,7 +166,7 @@ class RunFolder:
     def keeping_priors(self, plan: Plan) -> Plan:
         """The plan, with the finished model's other priors for as long as they fit its settings."""
         held, every = self.held_parts(), change_settings(plan.settings, {"other_priors": list(PRIORS)})
-        stages = stage_graph(every, plan.survey, plan.pretrained, plan.cache)
+        stages = stage_graph(replace(plan.spec, settings=every), plan.cache, plan.stored_keys)
         kept = [
             name
             for name in PRIORS
@@ -145,56 +174,91 @@ class RunFolder:
         ]
         return plan.with_changes({"other_priors": [*plan.settings.other_priors, *kept]}) if kept else plan
 
-    def check_overwrite(self, plan: Plan, overwrite: bool, option: str = "--overwrite") -> None:
-        if not overwrite and (parts := self.replaced_parts(plan)):
-            systems = [name.removeprefix("system/") for name in parts if name not in plan.parts()]
-            if len(systems) == len(parts) and all(name.startswith("system/") for name in parts):
-                raise NloError(
-                    f"{self.root} holds baselines that this would remove: {', '.join(systems)}. Keep them by naming "
-                    "them in --systems, or add --overwrite."
-                )
+    def check_overwrite(self, plan: Plan, option: str) -> None:
+        """Refuse a plan that would replace part of the finished model. `option` is how the user can allow that."""
+        if not (parts := self.replaced_parts(plan)):
+            return
+        if all(name.startswith("system/") and name not in plan.parts() for name in parts):
+            systems = ", ".join(name.removeprefix("system/") for name in parts)
             raise NloError(
-                f"{self.root} holds a finished model, and this would replace its {', '.join(parts)}. Add "
-                f"{option}, or choose another --out (with --cache to share stages)."
+                f"{self.root} holds baselines that this would remove: {systems}. Keep them by naming them in "
+                f"--systems, or add {option}."
             )
+        raise NloError(
+            f"{self.root} holds a finished model, and this would replace its {', '.join(parts)}.{self._changes(plan)} "
+            f"Add {option} to retrain, or choose another --out (with --cache to share stages)."
+        )
+
+    def _changes(self, plan: Plan) -> str:
+        """A sentence on why the plan's stages are not the run's, where the settings do not explain it."""
+        record = self.record()
+        if (before := record.survey) and before.digest != plan.survey.digest:
+            then, now = (
+                f"{each.sentences:,} sentences and {len(each.labels):,} labels" for each in (before, plan.survey)
+            )
+            return (
+                f" The corpus is not read as it was: it gave {then}, and now gives other text, with {now}. Its files, "
+                "the options or nlo's reader have changed; `nlo inspect` shows how it is read."
+            )
+        versions = {stage.name: stage.kind.version for stage in plan.training_stages()}
+        outdated = [name for name, stage in record.stages.items() if versions.get(name, stage.version) != stage.version]
+        return f" This release makes the {', '.join(outdated)} differently." * bool(outdated)
 
     def begin(self, plan: Plan) -> None:
-        """While an earlier model stands, the settings and the record go on describing that model."""
-        if not self.model.exists():
+        """Record the plan. While an earlier model stands, the settings and the record go on describing that model."""
+        if not (self.model / MANIFEST).exists():
             self.describe(plan)
 
     def describe(self, plan: Plan) -> None:
+        """Write `run.json` and `config.yaml` for this plan."""
+        record = self.record()
+        # A stage that is already on record keeps its entry, which has the version that made it.
+        recorded = {stage.folder: stage for stage in record.stages.values()}
+        fields = {
+            "survey": plan.survey,
+            "pretrained": plan.spec.pretrained,
+            "cache": None if str(plan.cache) == str(self.stages) else str(plan.cache),
+            "stages": {name: recorded.get(stage.folder, stage) for name, stage in plan.stored_stages().items()},
+            "settings": plan.settings.flat("compute"),
+        }
+        self._write(record.model_copy(update=fields))
         self.config.write_bytes(plan.settings.to_yaml().encode())
-        own = str(plan.cache) == str(self.stages)
-        self.update(survey=plan.survey, pretrained=plan.pretrained, cache=None if own else str(plan.cache))
 
     def publish_model(self, plan: Plan) -> None:
+        from nlo_core.evaluation.report.run import REPORT_FILES  # which imports Matplotlib
+
         parts = {name: (stage.key, stage.part) for name, stage in plan.parts().items()}
         if write_model(self.model, parts, plan.settings.prior, plan.trained_run().sampling_radius):
-            self.report.delete()  # it was another model's
+            for name in REPORT_FILES:  # they were another model's
+                (self.report / name).delete()
         self.describe(plan)
 
     def publish_report(self, plan: Plan) -> dict[str, Any]:
         from nlo_core.evaluation.report.run import StageResult, write_report  # which imports Matplotlib
 
-        stages = [*plan.training_stages(), plan.evaluation]
-        results = {stage.name: StageResult(stage.summary(), stage.curve(), stage.component) for stage in stages}
+        stages = plan.stages.values()
+        results = {stage.name: StageResult(stage.summary(), stage.curve(), stage.kind.component) for stage in stages}
         return write_report(plan.trained_run(), results, self.report, self.root.name)
 
     def plan(self, overrides: Flat) -> Plan:
         """The plan that this run was trained by, with some settings changed."""
-        record = self.record()
-        if record.survey is None:
+        record, stored = self.record(), self.stored_settings()
+        if record.survey is None or stored is None:
             raise NloError(f"{self.root} has not begun training. Repeat its `nlo train` command.")
-        written = read_settings(self.config)
-        settings = resolve_settings(written.get("preset", Settings().preset), written | overrides)
-        cache = Location.parse(record.cache) if record.cache else self.stages
-        return Plan(settings, record.survey, record.pretrained, cache)
+        spec = RunSpec(change_settings(settings_from(stored), overrides), record.survey, record.pretrained)
+        return Plan(spec, self._cache(record), self.stored_keys(outdated_too=True))
 
     def plan_with_text(self) -> Plan | None:
-        """`None` for a bare model folder, and for a run that has lost its sentences or their vectors."""
-        plan = self.plan({}) if (self.root / "run.json").is_file() else None
+        """The run's plan. `None` for a bare model folder, and for a run that has lost its sentences or vectors."""
+        plan = self.plan({}) if self.is_run() else None
         return plan if plan and plan.corpus.intact() and plan.vectors.intact() else None
 
+    @property
+    def _lock(self) -> Location:
+        return self.root / ".lock"
+
+    def _cache(self, record: RunRecord) -> Location:
+        return Location.parse(record.cache) if record.cache else self.stages
+
     def _write(self, record: RunRecord) -> None:
-        (self.root / "run.json").write_json(record.model_dump(mode="json"))
+        self.record_file.write_json(record.model_dump(mode="json"))

@@ -1,30 +1,50 @@
 """Where a stage's work runs. `ray_jobs` has the runner that spreads it over a cluster."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import pyarrow as pa
 import torch
 
 from nlo_core.events import Advanced, Listener, ignore
+from nlo_core.kernels.devices import cpu_count, pick_device
+from nlo_core.settings.run import ComputeSettings
 from nlo_core.training.workers import WorkerGroup
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+TrainingWork = Callable[[WorkerGroup, Listener], None]
+"""What each worker of a group runs. Only the leader's listener is heard."""
+
+_MOST_LOCAL_ACTORS = 4  # threads share the interpreter's lock, and each holds a copy of the model
+
+
+class TrainingNeeds(NamedTuple):
+    """What a network asks of its training workers. `None` leaves a number to the runner."""
+
+    workers: int | None
+    prefers_one_worker: bool
+    threads: int | None
+    useful_threads: int
+    """The most CPU threads that one worker gains from."""
 
 
 class Stream(NamedTuple):
-    """Each item is read as a table that is not empty, which a model turns into another, which is written."""
+    """A map in three steps.
+
+    Each item is read as a table that is not empty, which a model turns into another, which is written.
+    """
 
     read: Callable[[Any], pa.Table]
     set_up: Callable[[torch.device], Callable[[pa.Table], pa.Table]]
     write: Callable[[Any, pa.Table], None]
 
     def joined(self, device: torch.device) -> Callable[[Any], None]:
-        """All three, for one process to do."""
+        """A function that reads an item, runs the model on it and writes the result, all in the calling process."""
         model = self.set_up(device)
         return lambda item: self.write(item, model(self.read(item)))
 
@@ -38,77 +58,87 @@ class Runner(Protocol):
     @property
     def uses_gpus(self) -> bool: ...
 
+    def for_stage(self, name: str) -> "Runner":
+        """This runner, with the work that it is given named after a stage."""
+
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """For light work on a CPU."""
+        """Call `work` on each item. This is for light work on a CPU."""
 
     def map_with(
         self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item], memory: int = 0
     ) -> list[Result]:
-        """For work that needs a model: each process calls `set_up` once, with its device."""
+        """Map work that needs a model. Each process calls `set_up` once with its device, and gets the function."""
 
     def stream(self, stream: Stream, items: Sequence[Any], memory: int = 0) -> None:
-        """As `map_with`, but other processes may read and write while the models work."""
+        """Map a model over items as `map_with` does, but let other processes read and write while the models work."""
 
-    def train(self, stage: str, work: Callable[[WorkerGroup, Listener], None]) -> None:
+    def train(self, work: TrainingWork, needs: TrainingNeeds) -> None:
         """Call `work` on every worker of a group."""
 
 
+@dataclass(frozen=True)
 class LocalRunner:
-    """Everything in this process, one item after another."""
+    """Runs everything in this process."""
 
-    def __init__(self, device: torch.device, listener: Listener = ignore) -> None:
-        self._device, self._listener, self.uses_gpus = device, listener, device.type == "cuda"
+    device: torch.device
+    listener: Listener = ignore
+    actors: int | None = None
+    """With a number, that many threads stand in for Ray's actors, and training gets the threads of one Ray worker, so
+    the results are those that Ray gives. With `None`, all work is done in the calling thread, as it is set up."""
+
+    @classmethod
+    def like_ray(cls, compute: ComputeSettings, listener: Listener) -> Self:
+        """The runner of `--no-ray`, which gives the same weights as one worker on Ray."""
+        device = pick_device(compute.device)
+        return cls(
+            device, listener, 1 if device.type == "cuda" else compute.actors or min(cpu_count(), _MOST_LOCAL_ACTORS)
+        )
+
+    @property
+    def uses_gpus(self) -> bool:
+        return self.device.type == "cuda"
+
+    def for_stage(self, name: str) -> Self:
+        return self
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        results: list[Result] = []
-        for item in items:
-            self._listener(Advanced(len(results), len(items)))
-            results.append(work(item))
-        return results
+        return self._gather(map(work, items), len(items))
 
     def map_with(
         self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item], memory: int = 0
     ) -> list[Result]:
-        return self.map(set_up(self._device), items) if items else []
-
-    def stream(self, stream: Stream, items: Sequence[Any], memory: int = 0) -> None:
-        self.map_with(stream.joined, items)
-
-    def train(self, stage: str, work: Callable[[WorkerGroup, Listener], None]) -> None:
-        work(WorkerGroup(device=self._device), self._listener)
-
-
-class ThreadedRunner(LocalRunner):
-    """In this process too, but it does what Ray's actors would on as many threads, each with one core and one model."""
-
-    def __init__(self, device: torch.device, listener: Listener, threads: Mapping[str, int], actors: int) -> None:
-        """`threads` has each stage's, for training."""
-        super().__init__(device, listener)
-        self._threads, self._actors = threads, actors
-
-    def map_with(
-        self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item], memory: int = 0
-    ) -> list[Result]:
+        if self.actors is None:
+            return self.map(set_up(self.device), items) if items else []
         own = threading.local()
 
         def work(item: Item) -> Result:
             if not hasattr(own, "work"):
                 torch.set_num_threads(1)
-                own.work = set_up(self._device)
+                own.work = set_up(self.device)
             result: Result = own.work(item)
             return result
 
-        results: list[Result] = []
-        with torch_threads(1), ThreadPoolExecutor(self._actors) as pool:
-            self._listener(Advanced(0, len(items)))
-            for result in pool.map(work, items):  # after an error or Ctrl-C, it cancels those that have not begun
-                results.append(result)
-                self._listener(Advanced(len(results), len(items)))
-        return results
+        with torch_threads(1), ThreadPoolExecutor(self.actors) as pool:
+            try:
+                return self._gather(pool.map(work, items), len(items))
+            finally:
+                pool.shutdown(cancel_futures=True)  # after an error or Ctrl-C, no further item begins
 
-    def train(self, stage: str, work: Callable[[WorkerGroup, Listener], None]) -> None:
-        with torch_threads(self._threads[stage]):
-            super().train(stage, work)
+    def stream(self, stream: Stream, items: Sequence[Any], memory: int = 0) -> None:
+        self.map_with(stream.joined, items)
+
+    def train(self, work: TrainingWork, needs: TrainingNeeds) -> None:
+        like_ray = needs.threads or min(cpu_count(), needs.useful_threads)
+        with torch_threads(torch.get_num_threads() if self.actors is None else like_ray):
+            work(WorkerGroup(device=self.device), self.listener)
+
+    def _gather(self, results: Iterator[Result], count: int) -> list[Result]:
+        gathered: list[Result] = []
+        self.listener(Advanced(0, count))
+        for result in results:
+            gathered.append(result)
+            self.listener(Advanced(len(gathered), count))
+        return gathered
 
 
 @contextmanager

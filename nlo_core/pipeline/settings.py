@@ -1,7 +1,8 @@
 """The whole of the settings, joined from the run-wide ones and every component's, and how they are resolved."""
 
 import difflib
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ValidationError, create_model
 
@@ -13,19 +14,17 @@ from nlo_core.encoders import ENCODERS, PRETRAINED_ENCODERS
 from nlo_core.errors import NloError
 from nlo_core.networks.hub import folder_checksum
 from nlo_core.priors import PRIORS
-from nlo_core.settings.fields import LENGTH_SETTINGS, Optimisation, Section
+from nlo_core.settings.fields import Section
 from nlo_core.settings.flat import Flat, flatten, nested, parse_yaml
 from nlo_core.settings.presets import preset_values
-from nlo_core.settings.run import PRESET_REVISION, SETTINGS_VERSION, Names, Settings
+from nlo_core.settings.run import FORMAT_VERSION, Names, Settings
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
-
-_MAX_THREADS = 8
-_WIDTH_A_THREAD = 128  # with less of a network's hidden width than this, a thread mostly waits
 
 
 class _Picklable(Settings):
     def __reduce__(self) -> tuple[Any, ...]:
-        """As its values, because pickle cannot look up the classes that `_assemble` makes."""
+        """Pickle the settings as their values, because pickle cannot look up the classes that `_assemble` makes."""
         return validate_settings, (self.flat(),)
 
 
@@ -53,44 +52,43 @@ AllSettings = _assemble()
 
 
 def resolve_settings(preset: str, overrides: Flat) -> Settings:
-    revision = revision_of(overrides)
-    decoder = (preset_values(preset, revision) | overrides).get("decoder.name", Settings().decoder.name)
-    base = preset_values(preset, revision, decoder_kind(str(decoder)).name)
-    return _override(base, overrides | {"preset": preset, "preset_revision": revision})
+    """The defaults, then the preset's departures from them, then `overrides`."""
+    decoder = (preset_values(preset) | overrides).get("decoder.name", Settings().decoder.name)
+    return _override(preset_values(preset, decoder_kind(str(decoder)).name), overrides | {"preset": preset})
 
 
-def read_settings(file: Location) -> Flat:
+def settings_from(stored: Flat) -> Settings:
+    """Settings from the values that a run stored. Its preset supplies only what those lack."""
+    return resolve_settings(stored.get("preset", Settings().preset), stored)
+
+
+class SettingsFile(NamedTuple):
+    values: Flat
+    resolved: bool
+    """Whether nlo wrote it, with every setting, as it writes `config.yaml`. Otherwise each value is a user's choice."""
+
+
+def read_settings(file: Location) -> SettingsFile:
     if not file.is_file():
         raise NloError(f"There is no settings file at {file}.")
     tree = parse_yaml(file.read_bytes(), f"{file} is not valid YAML") or {}
-    if not isinstance(tree, dict):
+    if not isinstance(tree, dict) or type(tree.get("version", 0)) is not int:
         raise NloError(f"{file} must hold settings, such as `decoder: {{noise: 0.8}}`.")
-    if tree.get("version", SETTINGS_VERSION) != SETTINGS_VERSION:
-        raise NloError(
-            f"{file} has settings version {tree['version']}, and this release reads version "
-            f"{SETTINGS_VERSION}. Upgrade nlo."
-        )
-    # A file marked `resolved` was written by nlo, with every setting of its release. A key that it lacks is newer,
-    # and takes its default, which keeps the old behaviour. A whole section that it lacks is for a component that
-    # the run never had, and comes from the preset.
-    sections = {key for key, value in AllSettings().model_dump().items() if isinstance(value, dict)}
-    defaults = AllSettings().model_dump(mode="json", exclude={"compute", *sections - tree.keys()})
-    whole = flatten(defaults) if tree.pop("resolved", False) else {}
-    return whole | flatten({key: value for key, value in tree.items() if not (key in sections and value is None)})
-
-
-def revision_of(flat: Flat) -> int:
-    return validate_settings({"preset_revision": flat.get("preset_revision", PRESET_REVISION)}).preset_revision
+    values = flatten({key: value for key, value in tree.items() if not (key in _sections() and value is None)})
+    values.setdefault("version", FORMAT_VERSION)
+    if values.get("resolved"):
+        return SettingsFile(migrate.settings(values, file), resolved=True)
+    migrate.version_of(values, file)
+    return SettingsFile({key: value for key, value in values.items() if key not in ("version", "resolved")}, False)
 
 
 def change_settings(settings: Settings, overrides: Flat) -> Settings:
     base = settings.flat()
-    if "decoder.name" in overrides:  # the values that the preset chose for the old kind give way to the new kind's
+    if (decoder := overrides.get("decoder.name", settings.decoder.name)) != settings.decoder.name:
+        # The values that the preset chose for the old kind of decoder give way to those for the new kind.
         old, new = (
-            resolve_settings(
-                settings.preset, {"preset_revision": settings.preset_revision, "decoder.name": name}
-            ).flat()
-            for name in (settings.decoder.name, overrides["decoder.name"])
+            resolve_settings(settings.preset, {"decoder.name": name}).flat()
+            for name in (settings.decoder.name, decoder)
         )
         base |= {key: value for key, value in new.items() if base[key] == old[key] != value}
     return _override(base, overrides)
@@ -100,24 +98,26 @@ def _override(base: Flat, overrides: Flat) -> Settings:
     return _with_checksums(validate_settings(layered(base, overrides)))
 
 
-def layered(base: Flat, overrides: Flat, *, steps: bool = True) -> Flat:
-    """`base | overrides`, less the fits to the corpus, and the `steps`, that would silently overrule a new value."""
-    for name, section in AllSettings():
-        if isinstance(section, Section):
-            lifted = {fit for key, fit in section.fitted_by.items() if f"{name}.{key}" in overrides}
-            if steps and isinstance(section, Optimisation) and f"{name}.epochs" in overrides:
-                lifted |= LENGTH_SETTINGS
-            base = {key: value for key, value in base.items() if key not in {f"{name}.{each}" for each in lifted}}
-    return base | overrides
+def layered(base: Flat, overrides: Flat) -> Flat:
+    """`base | overrides`, with whatever in `base` would overrule one of the `overrides` switched off."""
+    implied: Flat = {}
+    for name, section in _sections().items():
+        for key, values in section.switches_off.items():
+            if f"{name}.{key}" in overrides:
+                implied |= {f"{name}.{other}": value for other, value in values.items()}
+    return base | implied | overrides
+
+
+@cache
+def _sections() -> dict[str, Section]:
+    return {name: value for name, value in AllSettings() if isinstance(value, Section)}
 
 
 def _with_checksums(settings: Settings) -> Settings:
-    """A folder that is gone keeps its recorded checksum, as its model has been copied into the run.
+    """The settings with a hash of each model folder that one of them names.
 
-    Runs that began before revision 3 know a folder by its path, and keep their stages' keys.
+    One that is gone keeps its recorded hash.
     """
-    if settings.preset_revision < 3:
-        return settings
     recorded, found = dict(settings.checksums), []
     for name, section in settings:
         for key in section.model_names if isinstance(section, Section) else ():
@@ -138,19 +138,10 @@ def validate_settings(flat: Flat) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(str(part) for part in problem["loc"][:2] if isinstance(part, str))
-        given = f" = {flat[key]!r}" if key in flat else ""
-        raise NloError(f"Bad setting {key}{given}: {problem['msg'].removeprefix('Value error, ')}.") from error
+        value = f" = {flat[key]!r}" if key in flat else ""
+        raise NloError(f"Bad setting {key}{value}: {problem['msg'].removeprefix('Value error, ')}.") from error
 
 
 def _nearest(key: str, known: list[str]) -> str:
     same_name = [candidate for candidate in known if key in candidate.split(".")]
     return difflib.get_close_matches(key, same_name or known, n=1, cutoff=0)[0]
-
-
-def useful_threads(settings: Settings, stage: str) -> int:
-    """The most CPU threads that training this stage's network gains from."""
-    section = "decoder" if stage in ("draft", "corrector") else stage
-    width = getattr(getattr(settings, section), "hidden", None)
-    if width is None or (section == "decoder" and decoder_kind(settings.decoder.name).outside_data):
-        return _MAX_THREADS
-    return max(1, min(_MAX_THREADS, int(width) // _WIDTH_A_THREAD))

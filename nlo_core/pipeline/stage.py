@@ -1,55 +1,124 @@
-"""A stage's output folder, named by a hash of all that decides its content."""
+"""What a stage has to define, and the folder of its output, which is named by a hash of all that decides its content.
 
-import hashlib
+This module imports no torch, because the Ray tasks of the stages that only handle text would wait for it.
+"""
+
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
-from nlo_core.events import Point
+from pydantic import BaseModel
+
+from nlo_core.corpus.survey import Corpus
+from nlo_core.errors import NloError
+from nlo_core.events import Point, Summary
+from nlo_core.settings.key import Key, digest
+from nlo_core.settings.run import FORMAT_VERSION, Settings
 from nlo_core.storage.location import Location
-from nlo_core.training.component import Component, Key, Summary
 
-STAGE_VERSION = 1
-"""Of `stage.json`. Each stage's own version is among what its key hashes."""
+if TYPE_CHECKING:
+    from nlo_core.pipeline.runner import Runner, TrainingNeeds
+    from nlo_core.pipeline.spec import RunSpec
+    from nlo_core.training.component import Component
+
 _MANIFEST = "stage.json"
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+class StageKind:
+    """One kind of stage. `graph.py` lists those that a run has."""
 
-
-@dataclass(frozen=True)
-class Stage:
     name: str
+    """What the terminal, `--dry-run`, Ray's dashboard and the stage's folder call it."""
+    title: str
+    """What it does, in a few words."""
+    version = 1
+    """Raise it when the same inputs and settings come to give another output."""
+    part: str | None = None
+    """The name in the model of the part that it makes, if it makes one."""
+    component: "Component | None" = None
+    """The encoder, decoder, prior or baseline that it fits, if it fits one."""
+    fetches = False
+    """Whether it only copies a pretrained model in. Those stages run first, so that a wrong name costs no work."""
+
+    def inputs(self, spec: "RunSpec") -> Sequence[str]:
+        """The names of the stages that it reads. It may also read whatever those depend on."""
+        return ()
+
+    def key(self, spec: "RunSpec") -> Key:
+        """Every setting that it uses."""
+        return Key({})
+
+    def build(self, stage: "Stage", runner: "Runner", corpus: Corpus | None) -> Summary:
+        """Write the output into `stage.folder`. `corpus` is the user's files, if the command was given them."""
+        raise NotImplementedError
+
+    def training_needs(self, settings: Settings) -> "TrainingNeeds | None":
+        """What its training workers need, or `None` if it has none."""
+        return None
+
+    def notice(self, stage: "Stage") -> str | None:
+        """What to tell the user about the finished stage."""
+        return stage.summary().get("notice")
+
+
+class StoredStage(BaseModel):
+    """A stage as `run.json` and a sweep's journal name it."""
+
+    folder: str
+    checkpoint_key: str
+    version: int
+
+    @property
+    def key(self) -> str:
+        return self.folder.rpartition("-")[2]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One run's stage of some kind."""
+
+    kind: StageKind
+    spec: "RunSpec"
+    cache: Location
+    """The folder that holds the stages' folders."""
+    inputs: tuple["Stage", ...]
     key: str
     checkpoint_key: str
     """The key without the late settings, such as the length of training. Checkpoints are shared under it."""
-    cache: Location
-    inputs: tuple["Stage", ...]
-    title: str
-    """What building it is called, in the progress that is shown."""
-    component: Component | None
-    """What it fits or downloads, unless it is a stage that every run has."""
 
     @classmethod
     def of(
         cls,
+        kind: StageKind,
+        spec: "RunSpec",
         cache: Location,
-        name: str,
-        title: str,
         inputs: Sequence["Stage"],
-        key: Key,
-        component: Component | None = None,
-        version: int = 1,
+        stored_keys: Mapping[str, str],
     ) -> Self:
-        """Raise `version` when the same inputs and settings come to give another output."""
-        checkpoint_key = _digest([name, version, [stage.key for stage in inputs], key.fixed])
-        return cls(name, _digest([checkpoint_key, key.late]), checkpoint_key, cache, tuple(inputs), title, component)
+        """`stored_keys` maps a key, as it is computed here, to the one under which a run has stored that stage."""
+        fixed, late = kind.key(spec)
+        checkpoint_key = digest([kind.name, kind.version, [stage.key for stage in inputs], fixed])
+        checkpoint_key = stored_keys.get(checkpoint_key, checkpoint_key)
+        key = digest([checkpoint_key, late])
+        return cls(kind, spec, cache, tuple(inputs), stored_keys.get(key, key), checkpoint_key)
 
+    @property
+    def name(self) -> str:
+        return self.kind.name
+
+    @property
+    def settings(self) -> Settings:
+        return self.spec.settings
+
+    @cached_property
     def ancestors(self) -> dict[str, "Stage"]:
-        """All that it depends on, by name."""
-        return {name: each for own in self.inputs for name, each in (own.ancestors() | {own.name: own}).items()}
+        """All the stages that it depends on, by name."""
+        return {name: each for own in self.inputs for name, each in (own.ancestors | {own.name: own}).items()}
+
+    def stored(self) -> StoredStage:
+        return StoredStage(folder=self.folder.name, checkpoint_key=self.checkpoint_key, version=self.kind.version)
 
     @property
     def folder(self) -> Location:
@@ -69,14 +138,14 @@ class Stage:
         return self.cache / "locks" / f"{self.name}-{self.checkpoint_key}.json"
 
     def checkpoints(self) -> Location:
-        return self.cache / "checkpoints" / f"{self.name}-{_digest([self.checkpoint_key, self._input_fingerprints()])}"
+        return self.cache / "checkpoints" / f"{self.name}-{digest([self.checkpoint_key, self._input_fingerprints()])}"
 
     def summary(self) -> Summary:
         summary: Summary = (self.folder / _MANIFEST).read_json()["summary"]
         return summary
 
     def curve(self) -> list[Point]:
-        """Empty for a stage that takes no training steps."""
+        """The stage's training curve, which is empty if it takes no training steps."""
         return list(self.curve_file.read_json()) if self.curve_file.is_file() else []
 
     def intact(self) -> bool:
@@ -93,12 +162,12 @@ class Stage:
         return manifest is not None and manifest["inputs"] == self._input_fingerprints() and self.intact()
 
     def publish(self, summary: Summary) -> None:
-        """Written last, so a stage that was stopped is never taken for finished."""
+        """Write the manifest. It comes last, so a stage that was stopped is never taken for finished."""
         inputs = self._input_fingerprints()
         (self.folder / _MANIFEST).write_json(
             {
-                "version": STAGE_VERSION,
-                "fingerprint": _digest([self.key, inputs, self.part.checksums()]),
+                "version": FORMAT_VERSION,
+                "fingerprint": digest([self.key, inputs, self.part.checksums()]),
                 "inputs": inputs,
                 "files": {
                     name: size
@@ -131,6 +200,13 @@ class Stage:
         return [manifest["fingerprint"] if (manifest := stage._manifest()) else None for stage in self.inputs]
 
 
+def require_files(stage: Stage, corpus: Corpus | None) -> Corpus:
+    """The user's files, for a stage that cannot be built without them."""
+    if corpus is None:
+        raise NloError(f"{stage.folder} is gone. Repeat the `nlo train` command to rebuild it.")
+    return corpus
+
+
 def _is_scratch(name: str) -> bool:
-    """What a killed writer left behind."""
+    """Whether a file is one that a killed writer left half written."""
     return name.endswith(".partial")

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from nlo_core.storage.lease import LeaseLostError
 from nlo_core.storage.location import Location
 
 _SAVE_SECONDS = 2.0
@@ -21,7 +22,7 @@ def stopwatch(file: Location) -> Iterator[Callable[[], float]]:
     def keep_saving() -> None:
         while True:
             ended = stopped.wait(_SAVE_SECONDS)
-            with suppress(OSError):  # the work itself reports a full disk
+            with suppress(OSError, LeaseLostError):  # the work itself reports either, at its next write
                 file.write_json(seconds())
             if ended:
                 return

@@ -36,6 +36,7 @@ from nlo_core.pipeline.runner import Runner
 from nlo_core.settings.seeds import random_stream
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
+from nlo_core.storage.outputs import check_output
 
 MAX_SENTENCES = 100_000_000
 _LEAST_CHUNK, _MOST_CHUNK, _MOST_ROUND = 256, 4096, 2**20
@@ -61,7 +62,7 @@ class Synthesis:
     plan: Plan
     amount: Amount
     labels: Sequence[str]
-    """Only these, in equal shares. With none, every label has its share of the training text."""
+    """The labels to write, in equal shares. With none, every label has its share of the training text."""
     strategy: Strategy
     seed: int
     out: Location
@@ -85,6 +86,9 @@ class Synthesis:
                 f"{run} lacks the training text, so copies of it cannot be left out. Give the run folder with its "
                 "stages, which repeating its `nlo train` command makes again. `nlo sample` needs only the model."
             )
+        check_output(out, True, [model.root, plan.cache])
+        if out.exists() and out.name in plan.survey.names:
+            raise NloError(f"--out {out} has the name of this run's corpus, whose rows would be lost. Name a new file.")
         if plan.survey.paired:
             raise NloError("This model writes for a given sentence. Use `nlo sample --given`.")
         if amount.top_up and not plan.survey.labelled:
@@ -140,7 +144,7 @@ class Synthesis:
 
     @property
     def _has_hub_encoder(self) -> bool:
-        return self.plan.encoder_kind.can_fine_tune
+        return self.plan.spec.encoder.can_fine_tune
 
     def _quotas(self, own: OwnRows) -> dict[Label, int]:
         if top := self.amount.top_up:

@@ -35,12 +35,12 @@ _FREQUENCIES, _WARMUP_STEPS = 8, 100
 class FlowSettings(Section):
     section = "flow"
 
-    hidden: Count = 1024
-    blocks: Count = 3
-    steps: Count = 50_000
+    hidden: Count = 256
+    blocks: Count = 2
+    steps: Count = 3000
     batch_size: Count = 256
-    learning_rate: Positive = 5e-4
-    average: Share = 0.999
+    learning_rate: Positive = 0.002
+    average: Share = 0.995
     solver_steps: Annotated[int, Field(ge=1, le=1000), Number] = 8
 
 
@@ -100,7 +100,7 @@ class FlowNetwork(nn.Module):
         return Condition(label, drawn if asked.given is None else asked.given.to(drawn))
 
     def _integrate(self, vectors: Tensor, condition: Condition) -> Tensor:
-        """From time 0 to 1, by the midpoint rule. Euler's would shrink the spread."""
+        """Follow the velocity from time 0 to 1, by the midpoint rule. Euler's would shrink the spread."""
         step_size = 1 / self.shape.solver_steps
         for number in range(self.shape.solver_steps):
             time = vectors.new_full((len(vectors), 1), number * step_size)
@@ -121,7 +121,7 @@ class FlowMatching(PriorObjective):
         own = self._settings = settings.of(FlowSettings)
         super().__init__(own.section, own.steps, settings.seed, data, workers)
         sizes = self._transform.width, own.hidden, own.blocks, own.solver_steps
-        flow = FlowNetwork(FlowShape(*sizes, list(self._labels), bool(self._train.given)))
+        flow = FlowNetwork(FlowShape(*sizes, list(self._labels), bool(self._train.pairs)))
         moments = Moments.of(self._host_transform(rows.vectors) for rows in self._train.scan(2 * WINDOW_ROWS))
         flow.base = Gaussian.fit(moments)
         flow.scale.copy_(moments.covariance.diagonal().mean().sqrt())

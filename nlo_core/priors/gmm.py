@@ -13,6 +13,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from nlo_core.events import Summary
 from nlo_core.metrics.moments import Moments
 from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls, draw_labels
 from nlo_core.networks.prior import Prior, line
@@ -24,11 +25,10 @@ from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Shards
-from nlo_core.training.component import Summary
 from nlo_core.training.data import TrainingData
 
 _LEAST_ROWS = 50
-"""For each component. With fewer, it would store training sentences."""
+"""The fewest vectors for each component. With fewer, it would store training sentences."""
 _LEAST_SAMPLE = 500
 
 
@@ -46,7 +46,7 @@ class MixtureShape:
     width: int
     rank: int
     components: Sequence[int]
-    """For each label, or one number if there are none."""
+    """The number of components for each label, or one number if there are no labels."""
     labels: Sequence[str] = ()
 
 
@@ -60,7 +60,7 @@ class Mixture(nn.Module):
         self.means = nn.Buffer(torch.zeros(total, shape.width))
         self.roots = nn.Buffer(torch.zeros(total, shape.rank, shape.rank))
         self.axes = nn.Buffer(torch.zeros(shape.width, shape.width))
-        """As rows. Those after the first `rank` are scaled by their deviation."""
+        """The principal axes, as rows. Those after the first `rank` are scaled by their deviation."""
 
     @classmethod
     def fit(
@@ -112,7 +112,7 @@ class Mixture(nn.Module):
 
 
 def sample_by_label(train: Shards, rows: int) -> list[Tensor]:
-    """About `rows` vectors, shared out between the labels. A rare one is sought in the whole split."""
+    """Sample about `rows` training vectors, shared out between the labels. A rare one is sought in the whole split."""
     if not train.labels:
         return [torch.cat([window.vectors for window in train.scan(rows)])]
     counts = train.labels.counts.values()

@@ -43,9 +43,6 @@ class PriorKind(Component):
                 f"The {self.name} prior takes no labels. Add --label-column @none, or choose another --prior."
             )
 
-    def check_left_out(self, settings: Settings) -> None:
-        """Raise `NloError` if the settings ask for something that needs this prior, which the run does not train."""
-
 
 class PriorObjective:
     """The common part of an `Objective` that trains a prior at a constant rate, and keeps its moving average."""
@@ -67,7 +64,7 @@ class PriorObjective:
         """Set what it draws a label and a given vector from, when it is not told them."""
         if self._labels:
             prior.label_counts.copy_(torch.tensor(list(self._labels.values())))
-        if self._train.given:
+        if self._train.pairs:
             givens = (rows.given.vectors for rows in self._train.scan(WINDOW_ROWS) if rows.given)
             prior.givens = Gaussian.fit(Moments.of(map(self._host_transform, givens)))
 

@@ -1,24 +1,22 @@
 """`wgan`: the paper's WGAN-GP. Its networks, step and settings are in `networks/`, as a baseline uses them too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nlo_core.corpus.survey import Survey
-from nlo_core.errors import NloError
 from nlo_core.events import Point
 from nlo_core.networks.conditions import Condition
 from nlo_core.networks.prior import Prior, collapse_evidence
 from nlo_core.networks.wgan import GanShape, Generator
-from nlo_core.networks.wgan_step import CODE_SETTINGS, LABEL_SETTINGS, PAIR_SETTINGS, GanSettings, WganStep
+from nlo_core.networks.wgan_step import LABEL_SETTINGS, PAIR_SETTINGS, GanSettings, WganStep
 from nlo_core.priors.kind import PriorKind, PriorObjective
-from nlo_core.settings.fields import LENGTH_SETTINGS
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.batching import Batch
-from nlo_core.training.component import Key, Panel
+from nlo_core.training.component import Panel
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -32,7 +30,7 @@ class WganObjective(PriorObjective):
         super().__init__(own.section, own.steps, settings.seed, data, workers)
         sizes = self._transform.width, own.noise_size, own.hidden, own.layers
         embedding = own.label_embedding if self._labels else 0
-        generator = Generator(GanShape(*sizes, list(self._labels), embedding, bool(self._train.given), own.codes or 0))
+        generator = Generator(GanShape(*sizes, list(self._labels), embedding, bool(self._train.pairs), own.codes or 0))
         self._fit_conditions(generator)
         self.networks = self.gan = WganStep(generator, own, workers)
         self.optimisers, self.average = self.gan.optimisers, self.gan.average
@@ -74,15 +72,8 @@ class Wgan(PriorKind):
         Panel("GAN: against held-out vectors", "share of real vectors' variance", ("frechet",)),
     )
 
-    def key(self, settings: Settings, survey: Survey) -> Key:
-        own = settings.of(GanSettings)
-        uses = [(LABEL_SETTINGS, survey.labelled), (PAIR_SETTINGS, survey.paired), (CODE_SETTINGS, own.codes)]
-        unused = LENGTH_SETTINGS | {key for keys, used in uses if not used for key in keys}
-        return Key(own.changed(without=unused) | {"seed": settings.seed}, own.changed(only=LENGTH_SETTINGS))
-
-    def check_left_out(self, settings: Settings) -> None:
-        if settings.of(GanSettings).codes:
-            raise NloError("gan.codes is for the GAN. Choose --prior wgan, or leave it out.")
+    def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
+        return (set() if survey.labelled else LABEL_SETTINGS) | (set() if survey.paired else PAIR_SETTINGS)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return WganObjective(settings, data, workers)

@@ -1,8 +1,7 @@
 """What every section of the settings is made from.
 
-The defaults are the paper's values, or ours where it gives none, and they never change: a stage's key
-covers only the values that differ from them, so that adding a setting leaves stored runs valid. Tuned
-values belong in `presets/`. A new setting's default must keep the earlier behaviour.
+A default is what most users should get, which is the `cpu` preset. Defaults may change between releases, because a
+stage's key hashes every value that the stage uses, and a run stores all of its values.
 """
 
 import math
@@ -26,56 +25,64 @@ Share = Annotated[float, Field(ge=0, lt=1), Number]
 
 LENGTH_SETTINGS = frozenset({"epochs", "min_steps", "max_steps", "steps"})
 """The settings that say only how long a network trains."""
+_SMALLEST_BATCH = 16
+_LEAST_STEPS_AN_EPOCH = 64
 
 
 class Section(BaseModel):
     # Validators are built on first use, so that sampling, which reads no settings, does not wait for them.
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    # Defaults are validated too, so that a default of 1 and a typed 1.0 are one value in a stage's key.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, validate_default=True)
     section: ClassVar[str]
     """Its name in a settings file, as `gan` is in `gan.steps`."""
-    fitted_by: ClassVar[dict[str, str]] = {}
-    """From a key to the one that has it fitted to the corpus. Giving the first a value turns the second off."""
+    switches_off: ClassVar[dict[str, dict[str, Any]]] = {}
+    """For a key, the values of other keys that stop those from overruling it. Setting the key implies them."""
     model_names: ClassVar[tuple[str, ...]] = ()
-    """Its keys whose value may be a pretrained model's folder."""
+    """The keys whose value may be a pretrained model's folder."""
 
-    def changed(self, *, only: Set[str] | None = None, without: Set[str] = frozenset()) -> dict[str, Any]:
-        """The values that differ from the defaults, as they enter a stage's key."""
-        values = self.model_dump(mode="json", exclude_defaults=True)
-        return {key: value for key, value in values.items() if key not in without and (only is None or key in only)}
+    def overruled(self) -> dict[str, str]:
+        """The keys that have no effect because of another value in this section, each with the reason."""
+        return {}
+
+    def in_effect(self, *, only: Set[str] | None = None, without: Set[str] = frozenset()) -> dict[str, Any]:
+        """The values that are not overruled, by dotted key, as they enter a stage's key."""
+        values = self.model_dump(mode="json", include=None if only is None else set(only), exclude=set(without))
+        overruled = self.overruled()
+        return {f"{self.section}.{key}": value for key, value in values.items() if key not in overruled}
 
 
 class Optimisation(Section):
-    """How a network is fitted by maximum likelihood."""
+    """How a network is fitted by maximum likelihood, with AdamW. Each network overrides the defaults that it needs."""
 
-    epochs: Positive = 10
-    min_steps: Count = 1
-    max_steps: Count | None = None
+    switches_off: ClassVar[dict[str, dict[str, Any]]] = {"epochs": {"steps": None, "min_steps": 1, "max_steps": None}}
+
+    epochs: Positive = 20
+    min_steps: Count = 1000
+    max_steps: Count | None = 8000
     steps: Count | None = None
-    batch_size: Count = 64
-    learning_rate: Positive = 2e-4
-    betas: tuple[Share, Share] = (0.5, 0.9)
-    weight_decay: NonNegative = 0
-    clip: Positive | None = None
-    warmup_steps: Annotated[int, Field(ge=0)] = 0
-    decay_share: Annotated[float, Field(ge=0, le=1)] = 0
-
-    def batch_for(self, sentences: int) -> int:
-        """A small corpus gets smaller batches, so that an epoch still has some dozens of steps."""
-        return min(self.batch_size, max(16, sentences // 64))
-
-    def steps_for(self, sentences: int) -> int:
-        if self.steps is not None:
-            return self.steps
-        steps = max(self.min_steps, math.ceil(self.epochs * sentences / self.batch_for(sentences)))
-        return min(steps, self.max_steps or steps)
-
-
-class ModernOptimisation(Optimisation):
-    """AdamW's usual defaults, for networks that the paper does not have. Those above are the paper's."""
-
+    batch_size: Count = 128
     learning_rate: Positive = 1e-3
     betas: tuple[Share, Share] = (0.9, 0.99)
     weight_decay: NonNegative = 0.01
     clip: Positive | None = 1
     warmup_steps: Annotated[int, Field(ge=0)] = 100
     decay_share: Annotated[float, Field(ge=0, le=1)] = 0.6
+
+    def overruled(self) -> dict[str, str]:
+        if self.steps is not None:
+            reason = f"{self.section}.steps is {self.steps:,}, which fixes the length of training"
+            return dict.fromkeys(("epochs", "min_steps", "max_steps"), reason)
+        if self.max_steps is not None and self.min_steps > self.max_steps:
+            return dict.fromkeys(("epochs", "min_steps"), f"{self.section}.max_steps is only {self.max_steps:,}")
+        return {}
+
+    def batch_for(self, sentences: int) -> int:
+        """The batch size for a corpus. A small one gets smaller batches, so that an epoch has enough steps."""
+        return min(self.batch_size, max(_SMALLEST_BATCH, sentences // _LEAST_STEPS_AN_EPOCH))
+
+    def steps_for(self, sentences: int) -> int:
+        """The number of training steps on a corpus of this size."""
+        if self.steps is not None:
+            return self.steps
+        steps = max(self.min_steps, math.ceil(self.epochs * sentences / self.batch_for(sentences)))
+        return min(steps, self.max_steps or steps)

@@ -1,31 +1,31 @@
 """The settings that belong to a whole run, and not to one kind of encoder, decoder, prior or baseline."""
 
-from typing import Annotated, ClassVar, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from nlo_core.settings.fields import Count, NonNegative, Number, Optimisation, Positive, Section
 from nlo_core.settings.flat import Flat, flatten
 
-SETTINGS_VERSION = 1
-PRESET_REVISION = 3
-"""Raise it when a preset changes a value, and put the old one in `presets/superseded.yaml`."""
-TEXT_VERSION = 2
-"""Of how files are read and cleaned, and of the scoring protocol's words."""
+FORMAT_VERSION = 4
+"""The version of every file that nlo stores. Raise it together with a new step in `storage/migrate.py`."""
 MAX_TEMPERATURE = 1e38
 """Beyond it, float32 logits cannot be divided."""
 MAX_SEED = 2**32 - 1
 
 SectionType = TypeVar("SectionType", bound=Section)
+_Temperature = Annotated[Positive, Field(le=MAX_TEMPERATURE)]
 
 
 class CorpusSettings(Section):
+    section = "corpus"
+
     max_words: Count = 50
     max_characters: Count = 1000
     valid_share: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    reference_share: Annotated[float, Field(gt=0, lt=1)] = 0.45
-    max_valid: Count | None = None
-    max_reference: Count | None = None
+    reference_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    max_valid: Count | None = 5000
+    max_reference: Count | None = 20_000
     limit: Count | None = None
     drop_overlap: bool = True
 
@@ -37,10 +37,12 @@ class CorpusSettings(Section):
 
 
 class TokeniserSettings(Section):
-    kind: Literal["word", "subword", "tokenized"] = "word"
-    size: Count = 80_000
-    min_count: Count = 1
-    sample: Count = 1_000_000
+    section = "tokeniser"
+
+    kind: Literal["word", "subword", "tokenized"] = "subword"
+    size: Count = 4000
+    min_count: Count = 5
+    sample: Count = 200_000
 
     @model_validator(mode="after")
     def _holds_every_byte(self) -> Self:
@@ -58,7 +60,9 @@ class EncoderSettings(Section):
 
 
 class VectorSettings(Section):
-    standardise: bool = False
+    section = "vectors"
+
+    standardise: bool = True
     whiten: Annotated[float, Field(ge=0, le=1), Number] = 0
 
 
@@ -66,19 +70,29 @@ class DecoderSettings(Optimisation):
     """What every kind of decoder is trained with. Each adds its own keys to this section."""
 
     section, model_names = "decoder", ("name",)
-    fitted_by: ClassVar[dict[str, str]] = {"noise": "keep_bleu"}
+    switches_off: ClassVar[dict[str, dict[str, Any]]] = Optimisation.switches_off | {"noise": {"keep_bleu": None}}
+
     name: Annotated[str, Field(min_length=1)] = "gru"
-    noise: NonNegative = 0.2
-    keep_bleu: Annotated[float, Field(gt=0, lt=1)] | None = None
+    noise: NonNegative = 1.05
+    keep_bleu: Annotated[float, Field(gt=0, lt=1)] | None = 0.65
     lexical: bool = False
+    epochs: Positive = 7
+    min_steps: Count = 400
+    max_steps: Count | None = 3000
+    learning_rate: Positive = 0.006
 
     @property
     def largest_noise(self) -> float:
-        """With `keep_bleu`, each training sentence has a noise radius of its own, from 0 to this."""
+        """The largest noise radius in training.
+
+        With `keep_bleu`, each training sentence has a noise radius of its own, from 0 to this.
+        """
         return 2 * self.noise
 
 
 class AugmentationSettings(Section):
+    section = "augmentation"
+
     copies: NonNegative = 0
     max_sentences: Count = 200_000
     real_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
@@ -87,25 +101,23 @@ class AugmentationSettings(Section):
 
 
 class SamplingSettings(Section):
-    noise: NonNegative = 0
-    real_words: bool = False
-    no_loops: bool = False
+    section = "sampling"
+
+    noise: NonNegative = 1
+    real_words: bool = True
+    no_loops: bool = True
 
 
 class EvaluationSettings(Section):
-    model_names = ("judge", "frechet_encoder")
-    samples: Count = 100_000
-    temperatures: Annotated[tuple[Annotated[Positive, Field(le=MAX_TEMPERATURE)], ...], Field(min_length=1)] = (
-        0.5,
-        0.7,
-        0.85,
-        1.0,
-    )
+    section, model_names = "evaluation", ("judge", "frechet_encoder")
+
+    samples: Count = 20_000
+    temperatures: Annotated[tuple[_Temperature, ...], Field(min_length=1)] = (0.5, 0.7, 0.85, 1.0, 1.2)
     beam: Annotated[int, Field(ge=2, le=100)] | None = 5
-    max_reference: Count = 200_000
+    max_reference: Count = 50_000
     reconstructions: Count = 2000
-    interpolations: Annotated[int, Field(ge=0)] = 0
-    neighbours: Annotated[int, Field(ge=0, le=10_000)] = 0
+    interpolations: Annotated[int, Field(ge=0)] = 200
+    neighbours: Annotated[int, Field(ge=0, le=10_000)] = 500
     steered_samples: Count = 3200
     shifts: Annotated[int, Field(ge=0)] = 0
     candidates: Annotated[int, Field(ge=1, le=1024), Number] = 1
@@ -117,6 +129,8 @@ class EvaluationSettings(Section):
 
 class ComputeSettings(Section):
     """Where the work runs. None of this enters a stage's key."""
+
+    section = "compute"
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     workers: Count | None = None
@@ -141,9 +155,7 @@ Names = BeforeValidator(_as_names)
 class Settings(Section):
     """`resolve_settings` returns a subclass, which also has every component's section. `of` reads those."""
 
-    version: Literal[1] = 1
-    preset: str = "paper"
-    preset_revision: Annotated[int, Field(ge=1, le=PRESET_REVISION), Number] = 1
+    preset: str = "cpu"
     seed: Annotated[int, Field(ge=0, le=MAX_SEED), Number] = 0
     systems: tuple[str, ...] = ()
     prior: str = "wgan"
@@ -164,12 +176,13 @@ class Settings(Section):
         return cast(SectionType, getattr(self, section.section))
 
     def flat(self, *without: str) -> Flat:
+        """Every value by its dotted key, but for the sections named in `without`."""
         return flatten(self.model_dump(mode="json", exclude=set(without)))
 
     def to_yaml(self, *without: str) -> str:
         import yaml  # a served model may lack it
 
-        tree = {"resolved": True} | self.model_dump(mode="json", exclude=set(without))
+        tree = {"resolved": True, "version": FORMAT_VERSION} | self.model_dump(mode="json", exclude=set(without))
         return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
 
     @property
@@ -177,12 +190,8 @@ class Settings(Section):
         """The priors to train, the model's own first."""
         return list(dict.fromkeys([self.prior, *self.other_priors]))
 
-    @property
-    def text_version(self) -> int:
-        """A run goes on reading and scoring text as it did when it began."""
-        return 1 if self.preset_revision < 3 else TEXT_VERSION
-
     def model_identity(self, key: str) -> str:
         """What a stage's key holds for a setting that names a pretrained model: its files' hash, or its hub name."""
-        name: str = self.flat()[key]
+        section, _, own = key.partition(".")
+        name: str = getattr(getattr(self, section), own)
         return dict(self.checksums).get(f"{key}={name}", name)

@@ -8,7 +8,7 @@ Kind = TypeVar("Kind")
 
 
 class Table(Mapping[str, Kind]):
-    """From a name to its component, given as `module.Class` within `package`.
+    """Maps a name to its component, which is written as `module.Class` within `package`.
 
     A component's module is imported when it is first looked up, so listing the names imports no torch.
     """
@@ -30,6 +30,6 @@ class Table(Mapping[str, Kind]):
 
 
 def one_of(names: Iterable[str]) -> str:
-    """For help and messages: `a, b or c`."""
+    """The names as help and messages list them: `a, b or c`."""
     *others, last = names
     return f"{', '.join(others)} or {last}" if others else last

@@ -2,6 +2,9 @@
 
 It guards against a second command started by mistake. It is no consensus protocol: two commands that start
 within one write's latency of each other are told apart by reading the file back, and no better than that.
+
+A holder that is suspended, as by Ctrl-Z, stops renewing, and another process may take the lease over. So every write
+under a lease first checks that the file still has the holder's token, in the holder and in its workers alike.
 """
 
 import json
@@ -11,16 +14,18 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
-from nlo_core.errors import NloError
-from nlo_core.storage.location import Location
+from nlo_core.errors import NloError, RunFailedError
+from nlo_core.storage.location import Location, write_guards
 
 _RENEW_SECONDS = 1.0
 _EXPIRY_SECONDS = 12.0
 _MIN_WATCH_SECONDS = 3.0
+"""No lease is taken over sooner than this after its last renewal."""
 
 
 class LeaseHeldError(NloError):
@@ -29,31 +34,86 @@ class LeaseHeldError(NloError):
         self.holder = holder
 
 
+class LeaseLostError(RunFailedError):
+    """Another process has taken over a lease that this one held."""
+
+
+@dataclass(eq=False)
+class Lease:
+    """A lease that is held, and the guard on writes below `folder`. It can be pickled and sent to a worker."""
+
+    file: Location
+    folder: Location
+    token: str
+    confirmed_at: float = -math.inf
+    """When the file was last seen to hold `token`. This clock, unlike the monotonic one, runs while a laptop sleeps."""
+
+    def __call__(self, written: Location) -> None:
+        if f"{written}/".startswith(f"{self.folder}/"):
+            self.confirm()
+
+    def confirm(self) -> None:
+        """Raise `LeaseLostError` unless the lease is still held. The file is read at most once in a renewal."""
+        if 0 <= (now := time.time()) - self.confirmed_at < _RENEW_SECONDS:
+            return
+        content = _read(self.file)
+        if content is None or _holder(content).get("token", self.token) != self.token:
+            raise LeaseLostError(
+                f"This command lost its lock on {self.folder}, as happens when it is suspended and another command "
+                "takes over. It has stopped writing there. Repeat it once the other has ended."
+            )
+        self.confirmed_at = now
+
+
+def held_leases() -> list[Lease]:
+    return [guard for guard in write_guards if isinstance(guard, Lease)]
+
+
 @contextmanager
-def lease(file: Location) -> Iterator[None]:
-    """Hold `file`, or raise `LeaseHeldError` if a living process does."""
+def guarded_by(leases: Sequence[Lease]) -> Iterator[None]:
+    """Inside, this process writes below each lease's folder only while that lease is held."""
+    write_guards.extend(leases)
+    try:
+        yield
+    finally:
+        for each in leases:
+            write_guards.remove(each)
+
+
+@contextmanager
+def lease(file: Location, folder: Location) -> Iterator[None]:
+    """Hold `file` as the lock on `folder`, or raise `LeaseHeldError` if a living process does."""
     _await_expiry(file)
-    mine = {"token": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
-    file.write_json(mine | {"time": time.time()})
+    held = Lease(file, folder, uuid.uuid4().hex)
+    holder = {"token": held.token, "host": socket.gethostname(), "pid": os.getpid()}
+    file.write_json(holder | {"time": time.time()})
     time.sleep(0.05 if file.is_local else 0.5)
-    if (content := _read(file)) is not None and _holder(content).get("token") != mine["token"]:
+    if (content := _read(file)) is not None and _holder(content).get("token") != held.token:
         raise _held(content)
     released = threading.Event()
 
     def renew() -> None:
         while not released.wait(_RENEW_SECONDS):
-            with suppress(OSError):  # the work itself reports a full disk
-                file.write_json(mine | {"time": time.time()})
+            with suppress(OSError, LeaseLostError):  # the work itself reports either, at its next write
+                held.confirm()
+                file.write_json(holder | {"time": time.time()})
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        yield
+        with guarded_by([held]):
+            yield
     finally:
         released.set()
         renewer.join()
-        with suppress(OSError):
+        with suppress(OSError, LeaseLostError):
+            held.confirm()
             file.delete()
+
+
+def is_lease(file: Location) -> bool:
+    """Whether nlo wrote this file as a lease."""
+    return file.is_file() and {"token", "host", "pid"} <= _holder(_read(file) or b"").keys()
 
 
 def _await_expiry(file: Location) -> None:
@@ -85,10 +145,13 @@ def _read(file: Location) -> bytes | None:
 
 
 def _holder(content: bytes) -> dict[str, Any]:
-    """Empty if the file was renewed while it was being read, which on an object store can cut it short."""
+    """Who holds the lease.
+
+    Empty if the file was renewed while it was being read, which on an object store can cut it short.
+    """
     try:
         return dict(json.loads(content))
-    except ValueError:
+    except (ValueError, TypeError):
         return {}
 
 

@@ -24,6 +24,8 @@ from nlo_core.storage.scratch import scratch_folder
 _ADDRESS = re.compile(r"(?P<store>.*?://[^/?]*)(?P<path>.*?)(?P<options>\?\w+=.*)?", re.DOTALL)
 _reached: set[str] = set()
 """The buckets that have answered this process."""
+write_guards: list[Callable[["Location"], None]] = []
+"""Each is called before a file is published or deleted, and may refuse by raising. Leases add theirs here."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,13 @@ class Location:
     def parent(self) -> "Location":
         return Location(self.filesystem, self.path.rpartition("/")[0] or "/", self.scheme)
 
+    def is_within(self, other: "Location") -> bool:
+        """Whether this is `other`, or lies below it. Links on a local disk are followed."""
+        if not (self.is_local and other.is_local):
+            return f"{self}/".startswith(f"{other}/")
+        own, others = Path(self.path).resolve(), Path(other.path).resolve()
+        return own.is_relative_to(others) or (own.exists() and others.exists() and own.samefile(others))
+
     def exists(self) -> bool:
         return bool(self._info(self.path).type != fs.FileType.NotFound)
 
@@ -82,7 +91,7 @@ class Location:
         return bool(self._info(self.path).type == fs.FileType.Directory)
 
     def size(self) -> int:
-        """In bytes; 0 for a folder or a pipe."""
+        """The file's size in bytes; 0 for a folder or a pipe."""
         return int(self._info(self.path).size or 0)
 
     def stamp(self) -> tuple[int, int | None]:
@@ -116,6 +125,7 @@ class Location:
             # Closing an object store's stream publishes the object, after an error too. So it is opened last.
             whole = io.BytesIO()
             yield whole
+            self._check_guards()
             retrying(lambda: self._upload(whole))
             return
         partial = Path(self.path).with_name(f".{self.name}.{uuid.uuid4().hex[:8]}.partial")
@@ -123,6 +133,7 @@ class Location:
         try:
             with partial.open("wb") as stream:
                 yield stream
+            self._check_guards()
             partial.replace(self.path)
         finally:
             partial.unlink(missing_ok=True)
@@ -169,10 +180,15 @@ class Location:
             yield copy
 
     def delete(self) -> None:
+        self._check_guards()
         if self.is_folder():
             retrying(lambda: self.filesystem.delete_dir(self.path))
         elif self.exists():
             retrying(lambda: self.filesystem.delete_file(self.path))
+
+    def _check_guards(self) -> None:
+        for guard in tuple(write_guards):
+            guard(self)
 
     def _info(self, what: str | fs.FileSelector) -> Any:
         return retrying(lambda: self.filesystem.get_file_info(what))

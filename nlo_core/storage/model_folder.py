@@ -3,16 +3,16 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
 from nlo_core.errors import NloError
+from nlo_core.settings.run import FORMAT_VERSION
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
 
-MODEL_VERSION = 3
-"""The latest. Version 2 adds `noise`, and 3 the parts of version 3. A model gets the lowest that holds it."""
 MANIFEST = "manifest.json"
 
 
@@ -27,9 +27,9 @@ class Entry(BaseModel):
 
 class Manifest(BaseModel):
     format: str = "nlo-model"
-    version: int = MODEL_VERSION
+    version: int = FORMAT_VERSION
     default_prior: str
-    noise: float = 0
+    noise: float
     """Added to a prior's vectors, in the decoder's units."""
     parts: dict[str, Entry]
     """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME`, and any `noise`, `constraints`,
@@ -53,10 +53,7 @@ class ModelFolder:
                 "same `nlo train` command again to finish it."
             )
         try:
-            header: Any = (root / MANIFEST).read_json()
-            if header["version"] > MODEL_VERSION:
-                raise NloError(f"{root} was written by a later release of nlo. Upgrade nlo to read it.")
-            return cls(root, Manifest.model_validate(header))
+            return cls(root, Manifest.model_validate(migrate.manifest((root / MANIFEST).read_json(), root)))
         except (ValueError, KeyError, TypeError, ValidationError) as error:
             raise _damaged(root, f"{MANIFEST} cannot be read") from error
 
@@ -97,18 +94,16 @@ def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], defau
         if (root / folder).checksums() != files:
             source.copy_folder_to(root / folder)
             changed = True
-    version = 3 if any(entry.version >= 3 for entry in entries.values()) else 2 if noise else 1
-    header = Manifest(version=version, default_prior=default_prior, noise=noise, parts=entries)
-    manifest = header.model_dump_json(indent=2, exclude=None if noise else {"noise"}).encode() + b"\n"
     try:
-        replaced = {entry.folder for entry in ModelFolder.open(root).manifest.parts.values()}
+        held = ModelFolder.open(root).manifest
     except NloError:
-        replaced = set()
-    if not (root / MANIFEST).is_file() or (root / MANIFEST).read_bytes() != manifest:
-        (root / MANIFEST).write_bytes(manifest)
+        held = Manifest(default_prior="", noise=0, parts={})
+    if (held.default_prior, held.noise, held.parts) != (default_prior, noise, entries):
+        (root / MANIFEST).write_json(Manifest(default_prior=default_prior, noise=noise, parts=entries).model_dump())
         changed = True
+    replaced = {entry.folder for entry in held.parts.values()} - {entry.folder for entry in entries.values()}
     for child in root.children():
-        if child.name in replaced - {entry.folder for entry in entries.values()}:
+        if child.name in replaced:
             child.delete()
     return changed
 

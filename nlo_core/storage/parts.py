@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nlo_core.errors import NloError
+from nlo_core.settings.run import FORMAT_VERSION
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 
 if TYPE_CHECKING:
     from torch import nn
-
-PART_VERSION = 3
-"""The latest. A part is written with the lowest version that can hold it."""
 
 Loader = TypeVar("Loader")
 Network = TypeVar("Network", bound="nn.Module")
@@ -26,9 +25,7 @@ class Part:
 
     @classmethod
     def open(cls, folder: Location) -> Self:
-        header = (folder / "part.json").read_json()
-        if header["version"] > PART_VERSION:
-            raise NloError(f"{folder} was written by a later release of nlo. Upgrade nlo to read it.")
+        header = migrate.part((folder / "part.json").read_json(), folder)
         return cls(folder, header["kind"], header["version"], header["config"])
 
     def choose(self, kinds: Mapping[str, Loader]) -> Loader:
@@ -45,12 +42,10 @@ class Part:
         return network.eval().requires_grad_(False)
 
 
-def save_part(
-    folder: Location, kind: str, config: dict[str, Any], network: "nn.Module | None" = None, version: int = 1
-) -> None:
+def save_part(folder: Location, kind: str, config: dict[str, Any], network: "nn.Module | None" = None) -> None:
     if network is not None:
         from safetensors.torch import save
 
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         (folder / "weights.safetensors").write_bytes(save(weights))
-    (folder / "part.json").write_json({"kind": kind, "version": version, "config": config})
+    (folder / "part.json").write_json({"kind": kind, "version": FORMAT_VERSION, "config": config})

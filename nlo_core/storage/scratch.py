@@ -17,7 +17,10 @@ _GRACE_SECONDS = 2
 
 @contextmanager
 def scratch_folder() -> Iterator[str]:
-    """It is locked while in use. The system drops that lock when the process ends, however it ends."""
+    """A temporary folder.
+
+    It is locked while in use. The system drops that lock when the process ends, however it ends.
+    """
     _remove_abandoned_once()
     with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as folder, _locked(folder):
         yield folder

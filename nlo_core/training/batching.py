@@ -45,7 +45,10 @@ class Batch(NamedTuple):
     """[B, T]: sentences that end in END and are then padded."""
     lengths: Tensor
     vectors: Tensor
-    """Only of one worker's rows, if its `Share` was given. All else is small, and is there for every row."""
+    """The vectors of one worker's rows only, if the loader knows its `Share`.
+
+    All else is small, and is there for every row.
+    """
     labels: Tensor
     given: "Batch | None" = None
     """The other side of each pair."""
@@ -54,7 +57,7 @@ class Batch(NamedTuple):
 class Labels(NamedTuple):
     corpus: Location
     counts: Mapping[str, int]
-    """In the training split. A label's number is its place here."""
+    """The rows of each label in the training split. A label's number is its place here."""
 
 
 class Group(NamedTuple):
@@ -107,9 +110,9 @@ class Window:
 
 
 class Shards:
-    """One split's tokens, vectors or both, given the folders of the stages that wrote them.
+    """One split's tokens, vectors or both, read from the folders of the stages that wrote them.
 
-    In a corpus of pairs, the given sentences are ignored, `paired` with their rows, or `pooled` as more rows.
+    `pairs` says whether the given sentences are ignored, `paired` with their rows, or `pooled` as more rows.
     With a `tokeniser`, `tokens` is the corpus's folder, and its text is tokenised as it is read.
     """
 
@@ -120,16 +123,16 @@ class Shards:
         tokens: Location | None = None,
         vectors: Location | None = None,
         labels: Labels | None = None,
-        given: Literal["paired", "pooled"] | None = None,
+        pairs: Literal["paired", "pooled"] | None = None,
         tokeniser: Tokeniser | None = None,
     ) -> None:
-        self._tokens, self._vectors, self.labels, self.given = tokens, vectors, labels, given
+        self._tokens, self._vectors, self.labels, self.pairs = tokens, vectors, labels, pairs
         self._tokeniser, folder = tokeniser, tokens or vectors
         assert folder is not None
         names = shard_names(folder, split)
         names = [name for name in names if not (labels and split == "train" and name.endswith(UNLABELLED))]
         self._groups = [
-            Group(shard, number, 2 * rows if given == "pooled" else rows)
+            Group(shard, number, 2 * rows if pairs == "pooled" else rows)
             for shard, sizes in zip(names, group_sizes(folder, names), strict=True)
             for number, rows in enumerate(sizes)
         ]
@@ -163,7 +166,7 @@ class Shards:
 
     @cached_property
     def _cache(self) -> VectorCache | None:
-        """None for a split that is read once, or that is small enough to read again and again."""
+        """The vector cache, or None for a split that is read once, or is small enough to read again and again."""
         assert self._vectors is not None
         width = vector_width(self._vectors / self._groups[0].shard)
         return VectorCache(width) if self.rows > WINDOW_ROWS and 2 * self.rows * width > CACHED_FROM_BYTES else None
@@ -205,13 +208,13 @@ class Shards:
                 vectors = vector_matrix(column(self._vectors, *(f"{prefix}vector" for prefix in prefixes)))
             return Window(sum(group.rows for group in groups), flat, offsets, vectors)
 
-        if self.given == "pooled":
+        if self.pairs == "pooled":
             return side("", "given_")
         labels = None
         if self.labels is not None:  # a held-out row may have a label that training lacks
             numbers = pc.index_in(column(self.labels.corpus, "label"), pa.array(list(self.labels.counts)))
             labels = numbers.fill_null(0).to_numpy()
-        return replace(side(""), labels=labels, given=side("given_") if self.given else None)
+        return replace(side(""), labels=labels, given=side("given_") if self.pairs else None)
 
 
 class Interleaved(Shards):

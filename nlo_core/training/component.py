@@ -1,27 +1,22 @@
 """What the pipeline needs to know of any encoder, decoder, prior or baseline in order to fit it."""
 
-from collections.abc import Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 from nlo_core.corpus.shards import MapShards
 from nlo_core.corpus.survey import Survey
+from nlo_core.events import Summary
 from nlo_core.settings.fields import LENGTH_SETTINGS, Section
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
 
-Summary = dict[str, Any]
-"""Figures about a finished stage, stored as JSON."""
-
-
-class Key(NamedTuple):
-    """The settings that a stage's output depends on."""
-
-    fixed: dict[str, Any]
-    late: Mapping[str, Any] = {}
-    """Those that do not change the early steps of training. Stages that differ only in these share checkpoints."""
+MAX_THREADS = 8
+_HIDDEN_A_THREAD = 128
+"""With less of a network's hidden width than this to work on, a thread mostly waits."""
 
 
 class Panel(NamedTuple):
@@ -36,12 +31,12 @@ class Component:
     """One kind of encoder, decoder, prior or baseline. It defines `objective` or else `fit`, and how it is loaded."""
 
     title: str
-    """In messages and plots, where it may follow "the"."""
+    """What messages and plots call it, where it may follow "the"."""
     settings: type[Section]
     version = 1
     """Raise it when the same inputs and settings come to give another result."""
     late_settings: Set[str] = LENGTH_SETTINGS
-    """See `Key.late`."""
+    """Its keys that do not change the early steps of training. See `Key.late`."""
     panels: Sequence[Panel] = ()
     """Its plots in the report. With none, it gets one of its training and validation loss."""
     requirements: tuple[str, ...] = ()
@@ -56,7 +51,10 @@ class Component:
         return type(self).objective is not Component.objective
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
-        """Called on every worker, with PyTorch's generator seeded so that all start from the same weights."""
+        """Make the networks and their loss.
+
+        Called on every worker, with PyTorch's generator seeded so that all start from the same weights.
+        """
         raise NotImplementedError
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
@@ -64,17 +62,25 @@ class Component:
         raise NotImplementedError
 
     def key(self, settings: Settings, survey: Survey) -> Key:
-        """Override it if the result depends on another section, or not on all of its own."""
-        own = settings.of(self.settings)
-        return Key(
-            own.changed(without=self.late_settings) | {"seed": settings.seed}, own.changed(only=self.late_settings)
-        )
+        """The settings that it uses: by default the seed, and all those that its settings class declares."""
+        own, declared = settings.of(self.settings), self.settings.model_fields.keys() - self.ignored(settings, survey)
+        fixed = own.in_effect(only=declared - self.late_settings) | {"seed": settings.seed}
+        return Key(fixed, own.in_effect(only=declared & self.late_settings))
+
+    def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
+        """The keys of its settings class that it has no use for in this run, such as those for labels."""
+        return frozenset()
 
     def check(self, settings: Settings, survey: Survey) -> None:
         """Raise `NloError` if it cannot serve this corpus with these settings. Called before any work."""
 
     def check_installed(self) -> None:
         """Raise `NloError` if fitting it needs a package that is missing. Called before Ray starts."""
+
+    def useful_threads(self, settings: Settings) -> int:
+        """The most CPU threads that training it gains from."""
+        hidden: int | None = getattr(settings.of(self.settings), "hidden", None)
+        return MAX_THREADS if hidden is None else max(1, min(MAX_THREADS, hidden // _HIDDEN_A_THREAD))
 
     def prepare(self, settings: Settings, data: TrainingData, map_shards: MapShards) -> Summary:
         """Any work on the corpus's shards that has to come before `objective`."""

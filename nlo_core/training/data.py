@@ -13,7 +13,7 @@ from nlo_core.training.batching import Labels, Shards
 Splits = tuple[Shards, Shards]
 """The training split and the validation split."""
 
-Given = Literal["paired", "pooled"] | None
+PairUse = Literal["paired", "pooled"] | None
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class TrainingData:
     survey: Survey
     folders: Mapping[str, Location]
     summaries: Mapping[str, Mapping[str, Any]]
-    """Like `folders`, by the stage's name."""
+    """The summary of each stage that it depends on, by the stage's name."""
     output: Location
     """The folder of the component's own stage."""
 
@@ -32,7 +32,7 @@ class TrainingData:
 
     @property
     def scratch(self) -> Location:
-        """For files that are needed only while training. It is deleted afterwards."""
+        """A folder for files that are needed only while training. It is deleted afterwards."""
         return self.output / "scratch"
 
     @cached_property
@@ -49,12 +49,12 @@ class TrainingData:
         return Labels(self.folders["corpus"], self.summaries["corpus"]["labels"]) if self.survey.labelled else None
 
     def tokens(
-        self, given: Given, *, labels: bool = False, vectors: bool = False, tokeniser: Tokeniser | None = None
+        self, pairs: PairUse, *, labels: bool = False, vectors: bool = False, tokeniser: Tokeniser | None = None
     ) -> Splits:
-        """Sentences as ids of the run's tokeniser, or of another. `Shards` says what `given` does with pairs."""
+        """Sentences as ids of the run's tokeniser, or of another. `Shards` says what `pairs` does."""
         foreign = None if tokeniser is self.tokeniser else tokeniser
         return self._splits(
-            given,
+            pairs,
             tokens=self.folders["corpus" if foreign else "tokens"],
             tokeniser=foreign,
             vectors=self.folders["vectors"] if vectors else None,
@@ -65,6 +65,6 @@ class TrainingData:
         """The encoder's vectors, with their labels and given sentences' vectors if the corpus has any."""
         return self._splits("paired", vectors=self.folders["vectors"], labels=self.labels)
 
-    def _splits(self, given: Given, **sources: Any) -> Splits:
-        sources["given"] = given if self.survey.paired else None
+    def _splits(self, pairs: PairUse, **sources: Any) -> Splits:
+        sources["pairs"] = pairs if self.survey.paired else None
         return Shards("train", **sources), Shards("valid", **sources)

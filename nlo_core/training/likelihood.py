@@ -93,7 +93,7 @@ class Likelihood(ABC):
 
     @torch.no_grad()
     def validate(self) -> Point:
-        """Each measure, per token."""
+        """Each measure of the validation split, per token."""
         workers, point = self._workers.single(), defaultdict[str, float](float)
         tokens = sum(int(batch.lengths.sum()) for batch in self._valid_batches)
         for number, batch in enumerate(self._valid_batches):

@@ -44,26 +44,31 @@ class Objective(Protocol):
         """Train on a global batch. Returns its losses, which are the same on every worker."""
 
     def validate(self) -> Point:
-        """Called on the leading worker only."""
+        """Measure the networks on the validation split. Only the leading worker calls this."""
 
     def warning(self, point: Point) -> str | None:
         """What a validation says is going wrong, if anything."""
 
     def save(self, folder: Location) -> None:
-        """After training, on the leading worker: store the result as a part of the model."""
+        """Store the result as a part of the model. The leading worker calls this after training."""
 
 
 @fastest_products()
 def train(
-    objective: Objective, workers: WorkerGroup, folder: Location, listener: Listener, checkpoint_seconds: float = 60
+    stage: str,
+    objective: Objective,
+    workers: WorkerGroup,
+    folder: Location,
+    listener: Listener,
+    checkpoint_seconds: float = 60,
 ) -> list[Point]:
-    """Train to the end, from the latest checkpoint in `folder`. Returns the curve."""
+    """Train to the end, from the latest checkpoint in `folder`. Returns the curve. Events name it `stage`."""
     keep_freed_memory()
     checkpoints = Checkpoints(folder, objective.steps, objective.steady_steps)
     start, curve = checkpoints.restore(objective.networks, objective.optimisers)
     workers.barrier()  # no checkpoint is written or pruned until every worker has read the same one
     if start:
-        listener(Notice(f"{objective.name}: carrying on from step {start:,} of {objective.steps:,}"))
+        listener(Notice(f"{stage}: carrying on from step {start:,} of {objective.steps:,}"))
     branch = objective.steady_steps // LOG_STEPS * LOG_STEPS
     saved_at = shown_at = time.monotonic()
     recent: list[dict[str, Tensor]] = []
@@ -73,7 +78,7 @@ def train(
         nonlocal warned
         point |= objective.validate()
         _require_finite(point, objective.name)
-        listener(Measured(objective.name, curve))
+        listener(Measured(stage, curve))
         if not warned and (text := objective.warning(point)):
             warned = True
             listener(Notice(text, warning=True))

@@ -51,7 +51,10 @@ class StackedRows:
 
 
 class VectorCache:
-    """It takes at most its limit, and half of the disk's free space. The files that were used longest ago go first."""
+    """Keeps decoded vectors on a node's disk.
+
+    It takes at most its limit, and half of the disk's free space. The files that were used longest ago go first.
+    """
 
     def __init__(self, width: int) -> None:
         self._width, self._folder = width, Path(user_cache().path) / "vectors"
@@ -71,7 +74,7 @@ class VectorCache:
         return StackedRows([found[at][0] for at in range(len(blocks))])
 
     def _open(self, block: Block) -> tuple[np.ndarray, bool]:
-        """With whether it had to be decoded."""
+        """Open a block's cached vectors, and say whether they had to be decoded first."""
         key = repr((str(block.shard), block.shard.stamp(), block.column, block.group))
         file = self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.float16"
         with suppress(OSError, ValueError):  # it is missing, or cut short

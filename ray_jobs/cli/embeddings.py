@@ -33,11 +33,12 @@ def encode(
     """Write a corpus's vectors: a row for each sentence, in the order read."""
     from nlo_core.corpus.vector_output import vector_writer
     from nlo_core.storage.location import Location
+    from nlo_core.storage.outputs import check_output
 
     file, source = Location.parse(out), reading.source(*corpus)
     write = vector_writer(file)
-    if file.is_folder() or (file.exists() and not overwrite):
-        raise NloError(f"--out {out} exists. Name a new file{'' if file.is_folder() else ', or add --overwrite'}.")
+    folder = Location.parse(run)
+    check_output(file, overwrite, [*(each.location for each in source.files), folder / "model", folder / "stages"])
     from nlo_core import OutlineModel
 
     model, sentences = OutlineModel.load(run, device=device), source.sentences()

@@ -33,7 +33,7 @@ def inspect(
     if config or assignments:  # the whole of the settings takes seconds to import
         from nlo_core.pipeline.settings import read_settings, validate_settings
 
-        written = read_settings(Location.parse(config)) if config else {}
+        written = read_settings(Location.parse(config)).values if config else {}
         settings = validate_settings(written | parse_assignments(assignments or [])).corpus
     if sentences:
         for text in source.sentences(settings):

@@ -73,12 +73,12 @@ class Reading:
         bool, Option("--keep-unlabelled", help="Keep rows that have no label. They train the decoder.")
     ] = False
 
-    def source(self, *addresses: str, **more: Any) -> "Source":
+    def source(self, *addresses: str) -> "Source":
         from nlo_core.corpus.reading.options import ReadOptions
         from nlo_core.corpus.reading.source import Source
 
         others = {name: value for name, value in vars(self).items() if name != "column"}
-        return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others, **more), listener=_tell)
+        return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others), listener=_tell)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Training:
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """For Typer, the command with each of its dataclass parameters replaced by that class's fields."""
+    """The command as Typer needs it, with each of its dataclass parameters replaced by that class's fields."""
     own, parameters = inspect.signature(command).parameters, list[inspect.Parameter]()
     groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
     for name, parameter in own.items():

@@ -68,14 +68,13 @@ def tally(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Count the preferences on filled sheets, with 95% confidence intervals."""
-    from nlo_core.corpus.reading.options import ReadOptions
     from nlo_core.corpus.reading.source import Source
     from nlo_core.evaluation.rating import tally as counting
     from nlo_core.evaluation.rating.sheet import Key
     from nlo_core.storage.location import Location
 
     sides = Key.read(Location.parse(key))
-    found = Source(*sheets, options=ReadOptions(version=1)).files
+    found = Source(*sheets).files
     files = {
         (str(file.location), file.member): file for file in found if str(file.location) != str(Location.parse(key))
     }

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
@@ -24,11 +23,10 @@ def score(
     ] = None,
     max_reference: Annotated[int, Option(metavar="N", min=1, help="Use a seeded N of a larger reference.")] = 200_000,
     seed: Annotated[int, Option(metavar="S", help="The seed of --samples.")] = 0,
-    version: Annotated[int, Option("--protocol", metavar="N", min=1, max=2, help="The protocol's version.")] = 2,
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
 ) -> None:
     """Score a text file by forward and reverse perplexity, variety and copying."""
-    source = partial(reading.source, version=version)
+    source = reading.source
     from nlo_core.metrics.files import read_reference, read_samples, score_text
     from nlo_core.metrics.scorer import Scorer
 
@@ -39,7 +37,7 @@ def score(
             file=sys.stderr,
         )
     held_out = read_reference(source(reference), max_reference)
-    scorer = Scorer(held_out, tokenized=tokenized, order=order, vocab_pad=vocab_pad, version=version)
+    scorer = Scorer(held_out, tokenized=tokenized, order=order, vocab_pad=vocab_pad)
     scores = score_text(scorer, texts, source(train) if train else None) | {"empty_samples": empty}
     protocol = scorer.protocol(len(texts)) | {"max_reference": max_reference, "seed": seed}
     if as_json:
@@ -62,6 +60,6 @@ def score(
         print(f"copies    {share('copy_rate')} of sentences and {share('copy_rate_4grams')} of 4-grams")
     print(f"length    {scores['length_mean']:.1f} words, deviation {scores['length_std']:.1f}")
     print(
-        f"protocol  version {version}, {len(texts):,} samples, {len(held_out):,} reference sentences, {order}-gram, "
-        f"vocabulary padded to {protocol['vocab_pad']:,}, by {protocol['route']}"
+        f"protocol  version {protocol['version']}, {len(texts):,} samples, {len(held_out):,} reference sentences, "
+        f"{order}-gram, vocabulary padded to {protocol['vocab_pad']:,}, by {protocol['route']}"
     )

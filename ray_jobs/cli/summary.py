@@ -4,16 +4,15 @@ import shlex
 
 from nlo_core.evaluation.report.page import figure, percent
 from nlo_core.evaluation.report.run import Metrics, system_name
+from nlo_core.pipeline.run_folder import RunFolder, Tracking
 from nlo_core.settings.flat import Flat
 from ray_jobs.cli.tables import print_table
-from ray_jobs.pipeline import Results
 from ray_jobs.sweep.state import describe
 from tune_spaces import ranking
 from tune_spaces.journal import Journal
 
 
-def print_results(results: Results) -> None:
-    metrics, folder = results.metrics, results.folder
+def print_results(metrics: Metrics, folder: RunFolder, tracking: Tracking | None) -> None:
     outlines, verdict = [sample for sample in metrics["samples"] if sample["system"] == "outlines"], metrics["verdict"]
     decoding, run = verdict["decoding"], shlex.quote(str(folder.root))
     print("\nVerdict:")
@@ -48,12 +47,12 @@ def print_results(results: Results) -> None:
     print(f"\nModel:  {folder.model}")
     print(f"Report: {folder.report / 'report.html'}")
     print(f"Try it: nlo explore {run}")
-    if tracking := results.tracking:
+    if tracking:
         print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {run}`)")
 
 
 def _print_studies(metrics: Metrics) -> None:
-    """Those that the user asked for. The report has them all."""
+    """Print the studies that the user asked for. The report has them all."""
     if len((comparison := metrics["comparison"])["rows"]) > 1:
         print("\nRPPL at matched FPPL. Lower is better, and n/a is off the system's curve.")
         perplexities = {row["system"]: row["perplexity"] for row in metrics.get("perplexity", {}).get("rows", [])}

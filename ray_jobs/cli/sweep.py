@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from tune_spaces import SPACES
 
 
 def sweep(
-    given: options.Training,
+    training: options.Training,
     reading: options.Reading,
     space: Annotated[str, Option(metavar="NAME", help=f"{', '.join(SPACES)}, or a YAML file.")],
     trials: Annotated[
@@ -39,17 +40,20 @@ def sweep(
         if value is not None and not math.isfinite(value):
             raise NloError(f"--{option} must be a number; got {value}.")
     deadline = None if time_budget is None else time.monotonic() + 60 * time_budget
+    from nlo_core.pipeline.driver import drive
     from nlo_core.terminal import Terminal
-    from ray_jobs.cli.request import prepare
-    from ray_jobs.sweep.state import SweepRequest, SweepState, describe
+    from ray_jobs.cli.request import read_options
+    from ray_jobs.sweep.state import SweepRequest, SweepState, describe, starting_settings
     from tune_spaces.reading import read_space
 
     written, terminal = read_space(space), Terminal()
-    plan, sources, destination = prepare(given, reading, terminal)
+    request, destination = read_options(training, reading)
+    plan = request.plan(terminal, starting_settings(request.folder))
     name = PurePosixPath(space).name
     asked = SweepRequest(name, written.around(plan.settings), trials, min_bleu, concurrent, gpus_per_trial, deadline)
-    state = SweepState(plan, asked, destination.folder)
-    if given.dry_run:
+    state = SweepState(plan, asked, request.folder)
+    request.refuse_unused(state.plan, state.used_settings())
+    if training.dry_run:
         print(state.plan.settings.to_yaml())
         for key, values in asked.space.choices.items():
             print(f"# {key}: one of {values}")
@@ -61,13 +65,14 @@ def sweep(
         when = f"at steps {state.rungs}" if state.target.has_rungs else "once"
         print(f"# trials: {ended} of {state.wanted} have ended; scored {when}")
         return
-    state.check_overwrite(given.overwrite)
     from ray_jobs.cli.summary import print_leaderboard, print_results
-    from ray_jobs.sweep import job
+    from ray_jobs.session import on_ray
+    from ray_jobs.sweep.job import SweepJob
 
+    job = SweepJob(state, request.corpus, training.overwrite, destination, terminal)
     with terminal:
-        journal, results = job.run_sweep(plan, sources, asked, destination, given.overwrite, terminal)
-    print_leaderboard(journal, state.start)
-    print_results(results)
-    print(f"Sweep:  {results.folder.sweep / 'leaderboard.html'}")
-    print(f"Best:   {results.folder.best} (settings, for --config)")
+        metrics = drive(job, partial(on_ray, destination), terminal, job.tracker)
+    print_leaderboard(state.journal, state.start)
+    print_results(metrics, job.folder, job.tracker.logged_run())
+    print(f"Sweep:  {job.folder.sweep / 'leaderboard.html'}")
+    print(f"Best:   {job.folder.best} (settings, for --config)")

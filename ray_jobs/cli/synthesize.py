@@ -45,10 +45,10 @@ def synthesize(
 ) -> None:
     """Write labelled sentences to a file, with no duplicates and no copies of real sentences."""
     from nlo_core.storage.location import Location
+    from nlo_core.storage.outputs import check_output
 
     file = Location.parse(out)
-    if file.is_folder() or (file.exists() and not overwrite):
-        raise NloError(f"--out {out} exists. Name a new file{'' if file.is_folder() else ', or add --overwrite'}.")
+    check_output(file, overwrite, [])
     from nlo_core.encoders.pretrained import HubEncoder
     from nlo_core.generation.strategy import Strategy
     from nlo_core.kernels.devices import pick_device
@@ -90,7 +90,9 @@ def _runner(job: "Synthesis", address: str | None, device: str, cluster: ExitSta
 
     advice = "Keep the run on a mount that every node shares, or at an s3:// address."
     refuse_unshared({f"{folder}. {advice}": folder for folder in (job.model.root, job.plan.corpus.folder)})
-    return RayRunner(Capacity(settings, can_grow=joined is not None, takes_settings=False), ignore), _CHUNKS_ON_RAY
+    return RayRunner(
+        Capacity(settings.compute, can_grow=joined is not None, takes_settings=False), ignore, name="synthesize"
+    ), _CHUNKS_ON_RAY
 
 
 def _print(done: dict[str, Any], wanted_evidence: bool) -> None:

@@ -1,6 +1,8 @@
 """`nlo train` and `nlo evaluate`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,7 +13,7 @@ from ray_jobs.cli import options
 
 
 def train(
-    given: options.Training,
+    training: options.Training,
     reading: options.Reading,
     no_ray: Annotated[bool, Option("--no-ray", help="Train in this process. A small run starts sooner.")] = False,
 ) -> None:
@@ -19,31 +21,36 @@ def train(
 
     The same command again resumes a stopped run, and a changed setting recomputes only what depends on it.
     """
+    from nlo_core.pipeline.driver import drive, in_this_process
     from nlo_core.terminal import Terminal
-    from ray_jobs.cli.request import prepare
+    from ray_jobs.cli.request import read_options
 
     if no_ray:
-        if given.address or (given.workers or 1) > 1:
+        if training.address or (training.workers or 1) > 1:
             raise NloError("--no-ray trains in this one process. Leave out --address and --workers, or --no-ray.")
-        given = replace(given, address="local")  # whatever RAY_ADDRESS says
+        training = replace(training, address="local")  # whatever RAY_ADDRESS says
     terminal = Terminal()
-    plan, sources, destination = prepare(given, reading, terminal)
-    folder = destination.folder
-    plan = folder.keeping_priors(plan)
-    if given.dry_run:
-        print(plan.settings.to_yaml())
-        for stage in [*plan.training_stages(), plan.evaluation]:
+    request, destination = read_options(training, reading)
+    job = request.job(terminal)
+    for key, count in request.assignments.items():
+        if no_ray and key.startswith("compute.") and key.endswith("workers") and count not in (None, 1):
+            raise NloError(f"--no-ray trains in this one process. Leave out {key}, or --no-ray.")
+    if training.dry_run:
+        job.plan.check_needs()
+        print(job.plan.settings.to_yaml())
+        for stage in job.plan.stages.values():
             print(f"# {stage.name}: {'finished' if stage.finished() else 'would run'}")
-        if replaced := folder.replaced_parts(plan):
+        if replaced := job.folder.replaced_parts(job.plan):
             print(f"# This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
         return
-    folder.check_overwrite(plan, given.overwrite)
-    from ray_jobs import pipeline
     from ray_jobs.cli.summary import print_results
+    from ray_jobs.session import on_ray
+    from ray_jobs.tracking.training import TrainingTracker
 
+    tracker = TrainingTracker(destination.uri, job.folder, job.plan, terminal)
     with terminal:
-        results = pipeline.train(plan, sources, destination, given.overwrite, terminal, use_ray=not no_ray)
-    print_results(results)
+        metrics = drive(job, in_this_process if no_ray else partial(on_ray, destination), terminal, tracker)
+    print_results(metrics, job.folder, tracker.logged_run())
 
 
 def evaluate(
@@ -55,23 +62,37 @@ def evaluate(
 
     Starts no Ray. Scores are reused unless --set changes an evaluation setting.
     """
+    from nlo_core.events import Notice
+    from nlo_core.kernels.devices import gpu_count, pick_device
+    from nlo_core.pipeline.driver import Job, drive
     from nlo_core.pipeline.run_folder import RunFolder
+    from nlo_core.pipeline.runner import LocalRunner
+    from nlo_core.pipeline.unused import refuse_unused
     from nlo_core.storage.location import Location
     from nlo_core.terminal import Terminal
     from ray_jobs.tracking.store import store_uri
 
     folder, overrides = RunFolder(Location.parse(run)), parse_assignments(assignments or [])
-    plan, tracking = folder.plan(overrides), folder.record().tracking
+    plan, tracking = folder.plan(overrides), folder.tracking()
     for key in overrides:
         if not key.startswith(("evaluation.", "compute.")):
             raise NloError(f"{key} is a training setting. Change it with `nlo train`.")
-    plan.check_judges()
+    refuse_unused(overrides, plan, plan.used_settings(), folder)
+    if folder.replaced_parts(plan) or not all(stage.finished() for stage in plan.training_stages()):
+        raise NloError(f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command.")
     uri = store_uri(tracking_uri, tracking.uri if tracking else None)
-    from ray_jobs import pipeline
     from ray_jobs.cli.summary import print_results
+    from ray_jobs.tracking.training import TrainingTracker
 
     with Terminal() as terminal:
-        results = pipeline.evaluate(plan, folder, uri, terminal)
-    print_results(results)
-    if results.tracking is None:
+        if plan.settings.compute.device == "cuda" and not gpu_count() and not plan.evaluation.finished():
+            advice = "To score on a cluster's GPUs, repeat the run's `nlo train` command with the new settings."
+            terminal(Notice(f"compute.device is cuda, but this machine has no GPU, so its CPU scores. {advice}", True))
+        device = pick_device("cpu" if plan.settings.compute.device == "cpu" else "auto")
+        tracker = TrainingTracker(uri, folder, plan, terminal)
+        metrics = drive(
+            Job(plan, folder), lambda _, listener: nullcontext(LocalRunner(device, listener)), terminal, tracker
+        )
+    print_results(metrics, folder, tracker.logged_run())
+    if tracker.logged_run() is None:
         raise RunFailedError("The report is written, but the results were not logged to MLflow.")

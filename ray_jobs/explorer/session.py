@@ -37,7 +37,7 @@ class Map:
     labels: list[str | None]
     real: int
     vectors: Tensor
-    """In the decoder's units."""
+    """The training sentences' vectors, in the decoder's units."""
     projection: Projection
     places: np.ndarray
     directions: Tensor
@@ -125,7 +125,7 @@ class Session:
         return {"rows": [{"text": text, "label": labels[row] if labels else None} for row, text in enumerate(texts)]}
 
     def _drawn_labels(self, count: int, seed: int) -> list[str]:
-        """In the shares of the training text."""
+        """Draw labels in their shares of the training text."""
         if not (labels := self._model.labels):
             return []
         counts = getattr(self._outlines.prior.prior, "label_counts", torch.ones(len(labels)))

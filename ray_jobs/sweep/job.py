@@ -1,118 +1,127 @@
-"""The sweep: shared stages once, then trials, then the best of them as a finished run."""
+"""The sweep, as a job for the one driver: the shared stages once, then the trials, of which the best is published."""
 
 import time
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-
-import torch
+from typing import TYPE_CHECKING, cast
 
 from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import DivergedError, NloError, RunFailedError
-from nlo_core.events import Event, Finished, Listener, Notice, Started, ignore
+from nlo_core.events import Finished, Listener, Notice, Started, ignore
 from nlo_core.pipeline.builder import Builder
+from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.memory import scoring_bytes
 from nlo_core.pipeline.plan import Plan
-from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.pipeline.runner import LocalRunner, Runner
-from ray_jobs import pipeline
+from nlo_core.pipeline.stage import Stage
 from ray_jobs.destination import Destination
-from ray_jobs.pipeline import Results
 from ray_jobs.sweep.logger import SweepTracker
 from ray_jobs.sweep.measuring import conclude, measure_real, measure_variants
-from ray_jobs.sweep.state import BLEU_KEPT, SweepRequest, SweepState, describe
+from ray_jobs.sweep.state import SweepState, describe
 from tune_spaces import ranking
-from tune_spaces.journal import Journal, Variant
+from tune_spaces.journal import Variant
 from tune_spaces.leaderboard import write_leaderboard
 
-
-def run_sweep(
-    plan: Plan, corpus: Corpus, request: SweepRequest, to: Destination, overwrite: bool, show: Listener
-) -> tuple[Journal, Results]:
-    """Ray starts only if something is unfinished."""
-    folder = to.folder
-    with folder.locked(), ExitStack() as tracking:
-        sweep = SweepState(plan, request, folder)
-        sweep.check_overwrite(overwrite)
-        plan, journal, tracker = sweep.plan, sweep.journal, SweepTracker(to.uri, sweep, show)
-        with ExitStack() as cluster, ExitStack() as training:
-            runner: Runner = LocalRunner(torch.device("cpu"))
-            if has_work := not sweep.finished():
-                plans = [plan for _, plan in sweep.decoders]
-                for each in plans:
-                    pipeline.fetch_pretrained(each, show)
-                shared = () if sweep.target.is_baseline else ("encoder", "draft", "decoder", "corrector")
-                networks = [stage for each in plans for stage in each.networks() if stage.name in shared]
-                capacity = cluster.enter_context(pipeline.on_cluster(plan, networks, to.address, show))
-                memory = scoring_bytes(plan, sweep.space.objective.samples)
-                layout, concurrent = capacity.for_trials(
-                    request.concurrent, request.gpus_per_trial, sweep.wanted, memory
-                )
-                show(Notice(f"  trials: {concurrent} at a time, each on {layout}"))
-                to.check_shared(plan)
-                runner = on_ray = pipeline.ray_runner(capacity, show)
-                training.enter_context(on_ray.keeping_workers(networks))
-            folder.begin(plan)
-            sweep.begin()
-            tracking.enter_context(tracker.running())
-            if has_work:
-                (_prepare_tokens if sweep.target.is_baseline else _prepare_decoders)(sweep, corpus, runner, show)
-            training.close()
-            if sweep.has_trials_left():
-                from ray_jobs.sweep.scheduler import TrialScheduler
-                from ray_jobs.sweep.trial import TrialConfig
-                from ray_jobs.sweep.tuner import run_trials
-
-                began = time.monotonic()
-                show(Started("Trials"))
-                silent = replace(capacity, listener=ignore)  # the terminal cannot be sent to a trial
-                shared_config = TrialConfig(plan, sweep.target, journal.objective, sweep.rungs, silent, layout)
-                run_trials(TrialScheduler(sweep, show, tracker.log_trial), shared_config, concurrent)
-                show(Finished("Trials", time.monotonic() - began, reused=False))
-                if sweep.has_trials_left():
-                    show(Notice("Some trials have not ended. The same command goes on with them."))
-            best = _finish_best(sweep, corpus, runner, show)
-        metrics = folder.publish_report(best)
-        return journal, Results(metrics, folder, tracker.finish(metrics))
+if TYPE_CHECKING:  # these import Ray, which has to wait for its environment
+    from ray_jobs.capacity import Capacity, Layout
+    from ray_jobs.runner import RayRunner
 
 
-def _prepare_tokens(sweep: SweepState, corpus: Corpus, runner: Runner, show: Listener) -> None:
-    """A baseline's trials need no more. Outlines are trained once, to stand beside the winner."""
-    stages = [stage for name, stage in sweep.plan.stages.items() if name in ("corpus", "tokens", "constraints")]
-    pipeline.build(Builder(sweep.plan, runner, show, corpus), stages)
-    sweep.journal.real = sweep.journal.real or measure_real(sweep.plan, sweep.journal.objective, runner)
+class SweepJob(Job):
+    def __init__(
+        self, sweep: SweepState, corpus: Corpus, overwrite: bool, destination: Destination, show: Listener
+    ) -> None:
+        super().__init__(sweep.plan, sweep.folder, corpus, overwrite)
+        self.sweep, self._destination = sweep, destination
+        self.tracker = SweepTracker(destination.uri, sweep, show)
+
+    def check(self) -> None:
+        self.sweep.read_journal()
+        self.plan = self.sweep.plan
+        self.sweep.check_own_files()
+        if not self.overwrite:
+            self.sweep.check_overwrite()
+
+    def finished(self) -> bool:
+        return self.sweep.finished()
+
+    def plans(self) -> list[Plan]:
+        return [plan for _, plan in self.sweep.decoders]
+
+    def networks(self) -> list[Stage]:
+        return [
+            stage for plan in self.plans() for stage in _shared_stages(self.sweep, plan) if stage in plan.networks()
+        ]
+
+    def begin(self) -> None:
+        super().begin()
+        self.sweep.begin()
+
+    def choose(self, builder: Builder) -> Plan:
+        sweep = self.sweep
+        if sweep.has_trials_left():
+            capacity = cast("RayRunner", builder.runner).capacity
+            memory = scoring_bytes(self.plan.spec, self.plan.stages, sweep.space.objective.samples)
+            asked = sweep.request
+            layout, concurrent = capacity.for_trials(asked.concurrent, asked.gpus_per_trial, sweep.wanted, memory)
+            builder.listener(Notice(f"  trials: {concurrent} at a time, each on {layout}"))
+            self._destination.check_shared(self.plan)  # the trials may have brought new nodes
+            (_prepare_tokens if sweep.target.is_baseline else _prepare_decoders)(sweep, builder)
+            self._run_trials(capacity, layout, concurrent, builder.listener)
+        return _finish_best(sweep, builder)
+
+    def _run_trials(self, capacity: "Capacity", layout: "Layout", concurrent: int, show: Listener) -> None:
+        from ray_jobs.sweep.scheduler import TrialScheduler
+        from ray_jobs.sweep.trial import TrialConfig
+        from ray_jobs.sweep.tuner import run_trials
+
+        sweep, began = self.sweep, time.monotonic()
+        show(Started("Trials"))
+        silent = replace(capacity, listener=ignore)  # the terminal cannot be sent to a trial
+        shared = TrialConfig(sweep.plan, sweep.target, sweep.journal.objective, sweep.rungs, silent, layout)
+        run_trials(TrialScheduler(sweep, show, self.tracker.log_trial), shared, concurrent)
+        show(Finished("Trials", time.monotonic() - began, reused=False))
+        if sweep.has_trials_left():
+            show(Notice("Some trials have not ended. The same command goes on with them."))
+
+
+def _shared_stages(sweep: SweepState, plan: Plan) -> list[Stage]:
+    """The stages that are built before the trials. A baseline's trials need only the text."""
+    if sweep.target.is_baseline:
+        return [stage for name, stage in plan.stages.items() if name in ("corpus", "tokens", "constraints")]
+    return [stage for stage in plan.training_stages() if stage not in [*plan.priors.values(), *plan.baselines.values()]]
+
+
+def _prepare_tokens(sweep: SweepState, builder: Builder) -> None:
+    """Build all that a baseline's trials share. Outlines are trained once, afterwards, to stand beside the winner."""
+    builder.build(_shared_stages(sweep, sweep.plan))
+    sweep.journal.real = sweep.journal.real or measure_real(sweep.plan, sweep.journal.objective, builder.runner)
     sweep.save()
 
 
-def _prepare_decoders(sweep: SweepState, corpus: Corpus, runner: Runner, show: Listener) -> None:
+def _prepare_decoders(sweep: SweepState, builder: Builder) -> None:
     """Build all that trials share, and measure each decoder that is new to the journal."""
-    journal, built, new = sweep.journal, set[str](), []
+    journal, show, new = sweep.journal, builder.listener, []
     for settings, plan in sweep.decoders:
         variant = journal.variant_of(settings)
         if variant and variant.failure:
             continue
         if settings:
             show(Notice(f"With {describe(settings)}:"))
-        later = {stage.key for stage in [*plan.priors.values(), *plan.baselines.values()]}  # for trials, or the winner
-        stages = [stage for stage in plan.training_stages() if stage.key not in built | later]
         try:
-            pipeline.build(Builder(plan, runner, show, corpus), stages)
+            builder.build(_shared_stages(sweep, plan))
         except DivergedError as error:
             if plan is sweep.decoders[0][1] and sweep.request.min_bleu is None:  # the floor is measured on this one
                 raise
             show(Notice(f"{error} Its trials rank last.", warning=True))
             journal.variants.append(Variant(settings=settings, failure=str(error).partition(". ")[0]))
             continue
-        built |= {stage.key for stage in stages}
         if variant is None:
             new.append((settings, plan))
     if new:
         show(Started("Score the controls"))
-        journal.real, variants = measure_variants(new, journal.objective, runner)
+        journal.real, variants = measure_variants(new, journal.objective, builder.runner)
         journal.variants += variants
-    floor = sweep.request.min_bleu
-    start = journal.variant_of(sweep.start)
-    journal.min_bleu = floor if floor is not None else BLEU_KEPT * (start.bleu or 0 if start else 0)
+    journal.min_bleu = sweep.bleu_floor(journal)
     listed = sweep.space.decoders()
     journal.variants.sort(key=lambda variant: listed.index(variant.settings) if variant.settings in listed else -1)
     sweep.save()
@@ -124,8 +133,8 @@ def _prepare_decoders(sweep: SweepState, corpus: Corpus, runner: Runner, show: L
         )
 
 
-def _finish_best(sweep: SweepState, corpus: Corpus, runner: Runner, show: Listener) -> Plan:
-    """Write the leaderboard, publish the winner as the run's model, and score it on the reference."""
+def _finish_best(sweep: SweepState, builder: Builder) -> Plan:
+    """Finish the winner's stages, write the leaderboard and the best settings, and return the winner's plan."""
     journal, folder = sweep.journal, sweep.folder
     write = partial(write_leaderboard, journal, sweep.start, folder.sweep, folder.root.name)
     if (best := ranking.best(journal)) is None:
@@ -136,24 +145,11 @@ def _finish_best(sweep: SweepState, corpus: Corpus, runner: Runner, show: Listen
             f"{first.reason or first.state}."
         )
     plan = sweep.plan_of(best)
-    builder = Builder(plan, runner, partial(_unless_reused, show), corpus)
-    for stage in plan.training_stages():
-        builder.build(stage)
+    builder.build(plan.training_stages())
     if journal.conclusion is None:
-        show(Started("Score the winner"))
-        journal.conclusion = conclude(plan, sweep.target.stage(plan), best.number, journal, runner)
+        builder.listener(Started("Score the winner"))
+        journal.conclusion = conclude(sweep, best, builder.runner)
         sweep.save()
     write()
-    _write_best_settings(plan, folder)
-    folder.publish_model(plan)
-    builder.build(plan.evaluation)
-    return plan
-
-
-def _unless_reused(show: Listener, event: Event) -> None:
-    if not (isinstance(event, Finished) and event.reused):
-        show(event)
-
-
-def _write_best_settings(plan: Plan, folder: RunFolder) -> None:
     folder.best.write_bytes(plan.settings.to_yaml("compute").encode())
+    return plan

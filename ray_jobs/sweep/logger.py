@@ -2,6 +2,7 @@
 
 from nlo_core.evaluation.report.run import Metrics
 from nlo_core.events import Listener
+from nlo_core.pipeline.driver import Tracker
 from nlo_core.pipeline.run_folder import Tracking
 from nlo_core.settings.flat import flatten
 from ray_jobs.sweep.state import SweepState
@@ -9,26 +10,30 @@ from ray_jobs.tracking import store
 from ray_jobs.tracking.mlflow_run import MlflowRun, RunLogger
 from ray_jobs.tracking.training import log_results, run_tags
 from tune_spaces import ranking
-from tune_spaces.journal import State, Trial
+from tune_spaces.journal import Journal, State, Trial
 from tune_spaces.leaderboard import FILES
 
 _STATUS: dict[State, str] = {"unfinished": "RUNNING", "collapsed": "FAILED", "diverged": "FAILED", "failed": "FAILED"}
 
 
-class SweepTracker(RunLogger):
+class SweepTracker(RunLogger, Tracker):
     """Runs are found again by their tags, so a resumed sweep adds no second copy of any."""
 
     def __init__(self, uri: str, sweep: SweepState, listener: Listener) -> None:
         super().__init__(uri, listener)
-        self._sweep, self._journal = sweep, sweep.journal
+        self._sweep = sweep
         self._children: dict[int, MlflowRun] = {}
+
+    @property
+    def _journal(self) -> Journal:
+        return self._sweep.journal
 
     def log_trial(self, trial: Trial) -> None:
         if self.run:
             with self.surviving_failure("The sweep goes on without it."):
                 self._log_trial(self.run, trial)
 
-    def finish(self, metrics: Metrics) -> Tracking | None:
+    def finish(self, metrics: Metrics) -> None:
         journal, folder = self._journal, self._sweep.folder
         with self.surviving_failure("The results are safe; repeat the command later to log them."):
             parent = self.run or self.open()
@@ -43,7 +48,10 @@ class SweepTracker(RunLogger):
                 parent.log_file(file)
             log_results(parent, metrics, folder, step)
             self.end(parent, "FINISHED")
-        return folder.record().tracking if self.run else None
+
+    def logged_run(self) -> Tracking | None:
+        """Where the sweep was logged, if it was."""
+        return self._sweep.folder.record().tracking if self.run else None
 
     def open(self) -> MlflowRun:
         sweep, journal = self._sweep, self._journal
@@ -61,7 +69,7 @@ class SweepTracker(RunLogger):
             parents = [client.create_run(self._experiment, run_name=sweep.folder.root.name, tags=tags)]
         parent = self.run = MlflowRun(client, parents[0].info.run_id)
         shown = store.without_password(self.uri)
-        sweep.folder.update(tracking=Tracking(uri=shown, run_id=parent.id, identity=journal.identity))
+        sweep.folder.update(tracking=Tracking(uri=shown, run_id=parent.id, identity=journal.id))
         fixed = sweep.plan.settings.flat("evaluation")
         objective = flatten({"objective": journal.objective.model_dump()})
         parent.log_settings({key: value for key, value in fixed.items() if key not in sweep.start} | objective)

@@ -7,10 +7,10 @@ from typing import Any
 from nlo_core.pipeline.memory import scoring_bytes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import Runner
-from nlo_core.pipeline.stage import Stage
 from nlo_core.settings.flat import Flat
 from ray_jobs.sweep.scorer import TrialScorer
-from tune_spaces.journal import Conclusion, Journal, Objective, Score, Variant
+from ray_jobs.sweep.state import SweepState
+from tune_spaces.journal import Conclusion, Objective, Score, Trial, Variant
 
 _SAMPLING_SEEDS = 5
 
@@ -30,23 +30,27 @@ def measure_real(plan: Plan, objective: Objective, runner: Runner) -> Score | No
     return real
 
 
-def conclude(plan: Plan, stage: Stage, best: int, journal: Journal, runner: Runner) -> Conclusion:
-    """`plan` is that of the trial numbered `best`, and `stage` is what it trained."""
+def conclude(sweep: SweepState, best: Trial, runner: Runner) -> Conclusion:
+    """Score the best trial under more sampling seeds, and decode its prior's vectors with each decoder."""
+    journal, plan = sweep.journal, sweep.plan_of(best)
+    stage = sweep.target.stage(plan)
     scores = [partial(TrialScorer.score, plan=plan, stage=stage, draw=draw) for draw in range(1, _SAMPLING_SEEDS)]
-    decodings = [partial(_decodings, plan, variant) for variant in journal.variants]
+    others = [sweep.plan_at(best.settings | variant.settings) for variant in journal.variants]
+    decodings = [partial(_decodings, plan, other) for other in others]
     results = _run(plan, journal.objective, runner, [*scores, *decodings])
-    reseeded = [journal.trials[best].rungs[-1].rppl, *(score.rppl for score in results[: len(scores)])]
-    return Conclusion(best=best, reseeded=reseeded, decodings=results[len(scores) :])
+    reseeded = [best.rungs[-1].rppl, *(score.rppl for score in results[: len(scores)])]
+    return Conclusion(best=best.number, reseeded=reseeded, decodings=results[len(scores) :])
 
 
 def _run(plan: Plan, objective: Objective, runner: Runner, tasks: Sequence[Callable[[TrialScorer], Any]]) -> list[Any]:
-    return runner.map_with(partial(TrialScorer, plan, objective), tasks, scoring_bytes(plan, objective.samples))
+    return runner.for_stage("sweep_scores").map_with(
+        partial(TrialScorer, plan, objective), tasks, scoring_bytes(plan.spec, plan.stages, objective.samples)
+    )
 
 
 def _variant(settings: Flat, plan: Plan, scorer: TrialScorer) -> Variant:
     return Variant(settings=settings, bleu=scorer.bleu(plan), gaussian=scorer.score(plan, plan.gaussian))
 
 
-def _decodings(best: Plan, variant: Variant, scorer: TrialScorer) -> list[str] | None:
-    plan = best.with_changes(variant.settings)
+def _decodings(best: Plan, plan: Plan, scorer: TrialScorer) -> list[str] | None:
     return scorer.decodings(plan) if plan.prior.key == best.prior.key and plan.decoder.finished() else None

@@ -17,7 +17,7 @@ import numpy as np
 
 from nlo_core.errors import RunFailedError
 from nlo_core.events import Advanced, Listener, Notice
-from ray_jobs.runner import ATTEMPTS
+from ray_jobs.capacity import RETRIES
 from ray_jobs.sweep.state import SweepState
 from tune_spaces import ranking
 from tune_spaces.journal import Rung, State, Trial
@@ -64,7 +64,7 @@ class TrialScheduler:
         """The trial's process has died. It is the next to start, unless that was its last attempt."""
         trial = self._journal.trials[number]
         self._failures[number] += 1
-        if self._failures[number] < ATTEMPTS:
+        if self._failures[number] <= RETRIES:
             self._resumed.appendleft(trial)
         else:
             self._record(trial, "failed", reason)

@@ -41,7 +41,6 @@ class TrialScorer:
         self._objective, self._device = objective, device
         self._scorer = Scorer(
             sample_texts(plan.corpus.folder, "valid", plan.settings.evaluation.max_reference),
-            version=plan.settings.text_version,
         )
 
     def __call__(self, task: "Callable[[TrialScorer], Result]") -> Result:
@@ -49,7 +48,10 @@ class TrialScorer:
         return task(self)
 
     def score(self, plan: Plan, stage: Stage, draw: int = 0) -> Score:
-        """Of a prior or a baseline. Trials are scored on draw 0, so they differ by their weights and not by luck."""
+        """Score a trial's prior or baseline.
+
+        Trials are scored on draw 0, so they differ by their weights and not by luck.
+        """
         seed = derive_seed(plan.settings.seed, "objective", draw)
         if stage.name in plan.baselines:
             system = Baseline(stage.name, plan.trained_run(), self._device)
@@ -85,16 +87,16 @@ class TrialScorer:
     def bleu(self, plan: Plan) -> float:
         run = plan.trained_run()
         held_out = HeldOut.of(run, "valid", load_encoder(plan.encoder.part, self._device))
-        return float(held_out.compare(held_out.decode(run, self._writer(plan, real_words=False)), None)["bleu"])
+        return float(held_out.compare(held_out.decode(run, Writer(open_decoder(run, self._device))), None)["bleu"])
 
     def decodings(self, plan: Plan) -> list[str]:
         """The prior's first vectors, decoded greedily."""
         prior = NoisyPrior.of(load_prior(plan.prior.part, self._device), 0, plan.trained_run())
         return self._writer(plan).sample(prior, _DECODED, Strategy(), plan.settings.seed)
 
-    def _writer(self, plan: Plan, real_words: bool = True) -> Writer:
+    def _writer(self, plan: Plan) -> Writer:
         run = plan.trained_run()
-        return Writer(constraints_of(run).on(open_decoder(run, self._device), real_words=real_words))
+        return Writer(constraints_of(run).on(open_decoder(run, self._device), real_words=True))
 
     def _of(self, samples: list[str], frechet: float | None) -> Score:
         return Score(frechet=frechet, **self._scorer.perplexities(self._scorer.words(samples)))

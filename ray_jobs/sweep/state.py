@@ -1,18 +1,23 @@
 """A sweep's state: what it was asked for, what its journal holds, and so what is left to do. Needs no Ray."""
 
-import hashlib
 import itertools
-import json
 from dataclasses import dataclass
 
 from nlo_core.errors import NloError
+from nlo_core.pipeline.graph import stored_keys
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.pipeline.settings import change_settings, settings_from
+from nlo_core.pipeline.spec import RunSpec
+from nlo_core.pipeline.unused import why_unused
 from nlo_core.settings.flat import Flat
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
 from tune_spaces import ranking
 from tune_spaces.journal import Journal, Trial
+from tune_spaces.leaderboard import FILES
 from tune_spaces.search import propose
-from tune_spaces.space import Space, of_the_decoder
+from tune_spaces.space import Space, changes_for, of_the_decoder
 
 DEFAULT_TRIALS = 12
 BLEU_KEPT = 0.8
@@ -30,62 +35,158 @@ class SweepRequest:
     concurrent: int | None = None
     gpus_per_trial: float | None = None
     deadline: float | None = None
-    """On the clock of `time.monotonic`."""
+    """When no more trials start, on the clock of `time.monotonic`."""
+
+
+_SCORING = (
+    "evaluation.max_reference",
+    "evaluation.reconstructions",
+    "sampling.noise",
+    "sampling.real_words",
+    "sampling.no_loops",
+    "decoder.keep_bleu",
+)
+"""The settings that a trial's score depends on, apart from those that train its decoder and its own network."""
+
+
+def journal_file(folder: RunFolder) -> Location:
+    return folder.sweep / "journal.json"
+
+
+def starting_settings(folder: RunFolder) -> Flat | None:
+    """The settings of the folder's sweep, with any baselines and priors that its model has gained since."""
+    if not folder.is_run() or (journal := Journal.read(journal_file(folder))) is None:
+        return None
+    own = folder.stored_settings() or {}
+    return journal.start | {key: own[key] for key in ("systems", "other_priors") if key in own}
+
+
+def trial_keys(journal: Journal, cache: Location, *, outdated_too: bool = False) -> dict[str, str]:
+    """What a plan needs in order to find the stages that the journal's trials name. See `graph.stored_keys`."""
+    start, keys = settings_from(journal.start), dict[str, str]()
+    for trial in journal.trials:
+        spec = RunSpec(settings_of(trial, start), journal.survey, trial.pretrained)
+        keys |= stored_keys(spec, cache, trial.stages, outdated_too=outdated_too) if trial.stages else {}
+    return keys
+
+
+def settings_of(trial: Trial, start: Settings) -> Settings:
+    return change_settings(start, changes_for(trial.settings, start))
 
 
 class SweepState:
     def __init__(self, plan: Plan, request: SweepRequest, folder: RunFolder) -> None:
+        self.request, self.folder, self.space = request, folder, request.space
         self.target = target = request.space.target(plan.settings)
-        plan = target.include(plan)
-        self.plan, self.request, self.folder, self.space = plan, request, folder, request.space
+        self.plan = target.include(plan)
         self.wanted = int(min(self.space.size, request.trials or (10**9 if self.is_grid else DEFAULT_TRIALS)))
-        current = plan.settings.flat()
+        current = self.plan.settings.flat()
         self.rungs = self.space.halving.steps(current[f"{target.section}.steps"]) if target.has_rungs else [1]
         self.start = {key: current[key] for key in self.space.keys}
-        self.decoders = [(settings, plan.with_changes(settings)) for settings in self._decoder_settings()]
+        self.read_journal()
 
-        scoring = (
-            plan.settings.evaluation.changed(only={"max_reference", "reconstructions"})
-            | plan.settings.sampling.changed()
-        )
-        space = self.space.model_dump(mode="json", exclude_none=True)
-        described = [plan.decoder.key, target.stage(plan).key, scoring, space, request.min_bleu]
-        identity = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
-        self._file = folder.sweep / "journal.json"
-        self._stored = Journal.read(self._file)
-        if self._stored and self._stored.identity == identity:
-            self.journal = self._stored
+    def read_journal(self) -> None:
+        """Take up the folder's journal if it is this sweep's, and otherwise begin a new one in memory."""
+        self._stored = stored = Journal.read(journal_file(self.folder))
+        plan = self.plan
+        if stored:
+            self.plan = plan = Plan(plan.spec, plan.cache, plan.stored_keys | trial_keys(stored, plan.cache))
+        self.decoders = [(settings, self.plan_at(settings)) for settings in self._decoder_settings()]
+        start = plan.settings.flat("compute")
+        if stored and self._continues(stored):
+            self.journal = stored
+            stored.start = start
         else:
-            self.journal = Journal(identity=identity, space=request.name, objective=self.space.objective)
+            self.journal = Journal(
+                start=start, survey=plan.survey, space=self.request.name, objective=self.space.objective
+            )
+            if stored and not stored.trials:  # it was stopped before its first trial, and keeps its MLflow run
+                self.journal.id = stored.id
+
+    def _continues(self, stored: Journal) -> bool:
+        """Whether this sweep would have tried the stored trials too, and given them the same scores and states."""
+        if (
+            not stored.trials
+            or stored.objective != self.space.objective
+            or stored.survey.digest != self.plan.survey.digest
+        ):
+            return False
+        if not self.target.is_baseline and stored.min_bleu != self.bleu_floor(stored):
+            return False
+        earlier_start = settings_from(stored.start)
+        for trial in stored.trials:
+            if trial.settings.keys() != set(self.space.keys) or not self.space.holds(trial.settings):
+                return False
+            steps = [rung.steps for rung in trial.rungs]
+            if self.target.has_rungs and steps != self.rungs[: len(steps)]:
+                return False
+            plan = self.plan_of(trial)
+            earlier, now = settings_of(trial, earlier_start).flat(), plan.settings.flat()
+            if any(earlier[key] != now[key] for key in _SCORING):
+                return False
+            scored = plan.stages.keys() & {"decoder", "noise", self.target.section}
+            if trial.stages and any(plan.stages[name].stored() != trial.stages.get(name) for name in scored):
+                return False
+        return True
+
+    def bleu_floor(self, journal: Journal) -> float:
+        """The reconstruction BLEU that a trial needs in order to win."""
+        if self.request.min_bleu is not None:
+            return self.request.min_bleu
+        start = journal.variant_of(self.start)
+        return BLEU_KEPT * (start.bleu or 0) if start else 0
 
     @property
     def is_grid(self) -> bool:
         return self.space.search == "grid"
 
-    def check_overwrite(self, overwrite: bool) -> None:
+    def check_overwrite(self) -> None:
         """A sweep may replace its own best model with a better one, but nothing else."""
-        if overwrite:
-            return
         advice = "Add --overwrite, or choose another --out (with --cache to share stages)."
         if self._stored and self._stored is not self.journal and self._stored.trials:
             raise NloError(f"{self.folder.root} holds a sweep with another corpus, space or settings. {advice}")
         if not (held := set(self.folder.held_parts().values())):
             return
-        plans = (self.plan_of(trial) for trial in self.journal.trials if trial.state == "complete")
-        if not any({plan.decoder.key, self.target.stage(plan).key} <= held for plan in plans):
-            raise NloError(f"{self.folder.root} holds a finished model, which this sweep would replace. {advice}")
+        for plan in (self.plan_of(trial) for trial in self.journal.trials if trial.state == "complete"):
+            if {plan.decoder.key, self.target.stage(plan).key} <= held:
+                self.folder.check_overwrite(plan, "--overwrite")
+                return
+        raise NloError(f"{self.folder.root} holds a finished model, which this sweep would replace. {advice}")
+
+    def check_own_files(self) -> None:
+        """Refuse to replace a file that no sweep wrote."""
+        for file in self._results() if self._stored is None else ():
+            if file.exists():
+                raise NloError(f"{file} was not written by a sweep, and this one would replace it. Move it away.")
 
     def begin(self) -> None:
-        if self._stored is not self.journal:
-            self.folder.sweep.delete()
-            self.folder.best.delete()
+        for file in self._results() if self._stored is not self.journal else ():
+            file.delete()
         self.save()
 
     def save(self) -> None:
-        self._file.write_json(self.journal.model_dump(mode="json"))
+        journal_file(self.folder).write_json(self.journal.model_dump(mode="json"))
+
+    def _results(self) -> list[Location]:
+        return [self.folder.best, *(self.folder.sweep / name for name in FILES)]
+
+    def used_settings(self) -> set[str]:
+        """The settings that some trial uses. A searched one that none does is refused."""
+        points = [{key: value} for key, values in self.space.choices.items() for value in values]
+        points += [{key: span.high} for key, span in self.space.spans.items()]
+        used = set[str]().union(*(self.plan_at(point).used_settings() for point in [*points, *self.space.decoders()]))
+        for key in self.space.keys:
+            if key not in used:
+                reason = why_unused(key, self.plan)
+                raise NloError(f"Searching {key} would have no effect, because {reason}. Take it out of the space.")
+        return used
+
+    def plan_at(self, point: Flat) -> Plan:
+        """The plan for some values of the searched settings."""
+        return self.plan.with_changes(changes_for(point, self.plan.settings))
 
     def plan_of(self, trial: Trial) -> Plan:
-        return self.plan.with_changes(trial.settings)
+        return self.plan_at(trial.settings)
 
     def to_resume(self) -> list[Trial]:
         return [trial for trial in self.journal.trials if trial.state in ("unfinished", "failed")]
@@ -104,7 +205,10 @@ class SweepState:
         trials = self.journal.trials
         if len(trials) >= self.wanted or not (settings := propose(self.space, self.start, trials, self.seed)):
             return None
-        trials.append(Trial(number=len(trials), settings=settings))
+        plan = self.plan_at(settings)
+        trials.append(
+            Trial(number=len(trials), settings=settings, pretrained=plan.spec.pretrained, stages=plan.stored_stages())
+        )
         return trials[-1]
 
     @property

@@ -25,6 +25,7 @@ from ray_jobs.capacity import Capacity, Layout
 from ray_jobs.runner import RayRunner
 from ray_jobs.sweep.scorer import TrialScorer
 from tune_spaces.journal import Objective, Rung, Score
+from tune_spaces.space import changes_for
 from tune_spaces.target import Target
 
 
@@ -46,7 +47,10 @@ class TrialConfig:
 
 
 class TrialActor(tune.Trainable):
-    """Its `config` has the trial's `number`, its `settings` as JSON, and how many rungs it has `done`."""
+    """One trial, as Tune runs it.
+
+    Its `config` has the trial's `number`, its `settings` as JSON, and how many rungs it has `done`.
+    """
 
     def setup(self, config: dict[str, Any], shared: TrialConfig) -> None:  # type: ignore[override]
         self._shared = shared
@@ -70,11 +74,12 @@ class TrialActor(tune.Trainable):
     def _next_rung(self) -> dict[str, Any]:
         shared, layout = self._shared, self._shared.layout
         steps = shared.rungs[self.config["done"] + self.iteration]
-        plan = shared.target.after(shared.plan.with_changes(json.loads(self.config["settings"])), steps)
+        plan = shared.plan.with_changes(changes_for(json.loads(self.config["settings"]), shared.plan.settings))
+        plan = shared.target.after(plan, steps)
         stage, began = shared.target.stage(plan), time.monotonic()
         alone = layout.workers == 1
         runner = LocalRunner(_device(layout)) if alone else RayRunner(shared.capacity, ignore, layout)
-        Builder(plan, runner).build(stage)
+        Builder(runner).build([stage])
         last = stage.summary().get("last", {"step": 0})
         rung = Rung(steps=last["step"], **self._score(plan, stage).model_dump(), seconds=time.monotonic() - began)
         evidence = collapse_evidence(last)

@@ -20,7 +20,7 @@ from nlo_core.training.component import Component
 from ray_jobs.tracking import store
 
 NEEDED = ("mlflow", "numpy", "pandas", "pyarrow", "pydantic", "regex", "safetensors", "tokenizers", "torch")
-"""For sampling. nlo itself travels as code."""
+"""The packages that a logged model needs for sampling. nlo itself travels as code."""
 
 
 def log_model(model: ModelFolder, uri: str, run_id: str | None) -> str:

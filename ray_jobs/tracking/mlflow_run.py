@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from nlo_core.events import Listener, Notice, Point
 from nlo_core.settings.flat import Flat
+from nlo_core.storage.lease import LeaseLostError
 from nlo_core.storage.location import Location
 from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.tracking import store
@@ -31,7 +32,8 @@ class MlflowRun:
         # Parameters cannot change, and the workers may when a run is resumed.
         compute = {key: value for key, value in settings.items() if key.startswith("compute.")}
         changing = [RunTag(key, str(value)) for key, value in (compute | (tags or {})).items() if value is not None]
-        params = [Param(key, str(value)) for key, value in settings.items() if key not in compute]
+        logged = self.client.get_run(self.id).data.params
+        params = [Param(key, str(value)) for key, value in settings.items() if key not in compute and key not in logged]
         self.client.log_batch(self.id, params=params, tags=changing)
 
     def log_curve(self, curve: Sequence[Point], prefix: str = "") -> None:
@@ -89,7 +91,7 @@ class RunLogger(ABC):
         try:
             yield
         except BaseException as error:
-            if self.run:
+            if self.run and not isinstance(error, LeaseLostError):  # the folder's new holder logs to the same run
                 with self.surviving_failure("The run's status there is out of date."):
                     self.end(self.run, "FAILED" if isinstance(error, Exception) else "KILLED")
             raise
@@ -98,6 +100,8 @@ class RunLogger(ABC):
     def surviving_failure(self, advice: str) -> Iterator[None]:
         try:
             yield
+        except LeaseLostError:
+            raise
         except Exception as error:  # MLflow lets the errors of databases, HTTP and artifact stores through
             self.run = None
             failure = store.describe_failure(error, self.uri)

@@ -10,7 +10,7 @@ from mlflow.pyfunc.model import PythonModel, PythonModelContext
 from nlo_core import NloError, OutlineModel
 
 MAX_SENTENCES = 10_000
-"""In one call."""
+"""The most sentences that one call may ask for."""
 
 
 class Sampler(PythonModel):

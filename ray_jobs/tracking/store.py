@@ -26,10 +26,10 @@ ENVIRONMENT = {
 """Defaults for MLflow. The user's own values win."""
 
 
-def store_uri(given: str | None, recorded: str | None = None) -> str:
+def store_uri(option: str | None, recorded: str | None = None) -> str:
     """The option; else MLFLOW_TRACKING_URI; else the store that a run recorded; else the user's own SQLite file."""
     default = f"{SQLITE}{platformdirs.user_data_path('nlo') / 'mlflow.db'}"
-    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or recorded or default
+    uri = option or os.environ.get("MLFLOW_TRACKING_URI") or recorded or default
     scheme = uri.partition(":")[0].partition("+")[0]
     if scheme not in _SCHEMES and ("://" not in uri or scheme == "file"):
         raise NloError(
@@ -45,7 +45,7 @@ def sqlite_file(uri: str) -> Path | None:
 
 
 def without_password(uri: str) -> str:
-    """As it is shown, and recorded in a run folder."""
+    """A store's address as it is shown and recorded, which is without its password."""
     return re.sub(r"(://[^:/@]*):[^@]*@", r"\1@", uri, count=1)
 
 

@@ -1,18 +1,15 @@
 """Logging a run to MLflow. All of it can be done again from the run folder, so an outage costs no training."""
 
-import hashlib
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import yaml
-from pydantic_core import to_json
-
-from nlo_core.evaluation.report.run import Metrics
+from nlo_core.evaluation.report.run import REPORT_FILES, Metrics
 from nlo_core.events import Event, Listener, Measured
+from nlo_core.pipeline.driver import Tracker
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder, Tracking
-from nlo_core.settings.flat import flatten, nested
+from nlo_core.settings.key import digest
 from ray_jobs.tracking import store
 from ray_jobs.tracking.mlflow_run import MlflowRun, RunLogger
 
@@ -27,24 +24,20 @@ _STUDIES = {
 }
 
 
-class Tracker(RunLogger):
-    """A listener to a pipeline."""
+class TrainingTracker(RunLogger, Tracker):
+    """Logs the settings, the curves as they grow, and the results of one training job."""
 
     def __init__(self, uri: str, folder: RunFolder, plan: Plan, listener: Listener) -> None:
         super().__init__(uri, listener)
         self._folder, self._plan = folder, plan
         self._has_work = not plan.finished()
-        # An earlier release hashed only the settings that it had, in its order, which its config.yaml shows.
-        written = flatten(yaml.safe_load(folder.config.read_bytes()) or {}) if folder.config.is_file() else {}
-        self._stored_identity = self._identity(written)
 
     def __call__(self, event: Event) -> None:
         if self.run and isinstance(event, Measured):
             with self.surviving_failure("Training goes on without it."):
                 self.run.log_curve(event.curve, f"{event.stage}/")
 
-    def finish(self, metrics: Metrics) -> Tracking | None:
-        """Returns where the results were logged, if they were."""
+    def finish(self, metrics: Metrics) -> None:
         later = shlex.join(
             ["nlo", "evaluate", str(self._folder.root), "--tracking-uri", store.without_password(self.uri)]
         )
@@ -54,20 +47,19 @@ class Tracker(RunLogger):
                 run.log_curve(stage.curve(), f"{stage.name}/")
             log_results(run, metrics, self._folder)
             run.end("FINISHED")
+
+    def logged_run(self) -> Tracking | None:
+        """Where the results were logged, if they were."""
         return self._folder.record().tracking if self.run else None
 
     def open(self) -> MlflowRun:
         settings = self._plan.settings
-        identity = self._identity(settings.flat("compute"))
+        identity = digest([self._plan.evaluation.key, settings.flat("compute")])
         client, shown = store.open_store(self.uri), store.without_password(self.uri)
         experiment = store.experiment_id(client, self.uri)
 
         found = []
-        if (
-            (earlier := self._folder.record().tracking)
-            and earlier.uri == shown
-            and earlier.identity in (identity, self._stored_identity)
-        ):
+        if (earlier := self._folder.record().tracking) and earlier.uri == shown and earlier.identity == identity:
             found = list(client.search_runs([experiment], f"attributes.run_id = '{earlier.run_id}'"))
         # Stages that are made again can come out differently, so they do not go into a finished run.
         if not found or (found[0].info.status == "FINISHED" and self._has_work):
@@ -78,12 +70,6 @@ class Tracker(RunLogger):
         run.log_settings(settings.flat())
         run.client.update_run(run.id, "RUNNING")
         return run
-
-    def _identity(self, keys: Iterable[str]) -> str:
-        """A hash of the inputs, and of the settings with these keys."""
-        values = self._plan.settings.flat("compute")
-        described = to_json(nested({key: values[key] for key in keys if key in values}))
-        return hashlib.sha256(self._plan.evaluation.key.encode() + described).hexdigest()[:16]
 
 
 def run_tags(folder: RunFolder, plan: Plan) -> dict[str, str]:
@@ -105,7 +91,7 @@ def log_results(run: MlflowRun, metrics: Metrics, folder: RunFolder, step: int =
     run.log_curve([scores | dict(_study_scores(metrics))])
     run.log_table("scores.json", metrics["rows"])
     run.log_table("samples.json", metrics["samples"])
-    for file in [*folder.report.children(), folder.config]:
+    for file in [*(folder.report / name for name in REPORT_FILES), folder.config]:
         run.log_file(file)
 
 

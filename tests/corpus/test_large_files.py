@@ -22,7 +22,7 @@ from nlo_core.corpus.text import clean, identity, protocol_words
 from nlo_core.corpus.text_arrays import clean_all, identities, words_of
 from nlo_core.corpus.tokenisers import SubwordTokeniser
 from nlo_core.metrics.overlap import Hashes
-from nlo_core.pipeline import prepare
+from nlo_core.pipeline.stages import corpus as corpus_stage
 from nlo_core.settings.run import CorpusSettings, TokeniserSettings
 from nlo_core.storage import memo
 
@@ -48,12 +48,12 @@ PIECES = [
 TEXTS = st.lists(st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8"), max_size=8).map("".join), max_size=8)
 
 
-@given(TEXTS, st.booleans(), st.sampled_from([1, 2]))
-def test_an_array_is_cleaned_cut_and_hashed_as_its_sentences_are(texts, tokenized, version):
+@given(TEXTS, st.booleans())
+def test_an_array_is_cleaned_cut_and_hashed_as_its_sentences_are(texts, tokenized):
     array = pa.array(["sliced off", *texts], pa.string())[1:]
     assert clean_all(array, clean).to_pylist() == [*map(clean, texts)]
-    words = [protocol_words(text, tokenized=tokenized, version=version) for text in texts]
-    assert words_of(array, tokenized=tokenized, version=version).to_pylist() == words
+    words = [protocol_words(text, tokenized=tokenized) for text in texts]
+    assert words_of(array, tokenized=tokenized).to_pylist() == words
     assert identities(array).tolist() == [*map(identity, texts)]
 
 
@@ -126,7 +126,7 @@ def test_a_large_file_of_vectors_is_not_read_again(tmp_path, monkeypatch):
 
 
 def test_duplicates_are_estimated_in_a_large_corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr(prepare, "_COUNTED", 3000)
+    monkeypatch.setattr(corpus_stage, "_COUNTED", 3000)
     file = write_lines(tmp_path / "c.txt", [f"sentence {number % 6000}" for number in range(12_000)])
     summary = build_through(builder_for(file, tmp_path), "corpus").corpus.summary()
     assert summary["duplicates_estimated"]

@@ -130,10 +130,6 @@ def test_a_workbook_has_sheets_and_numbers(read):
     ]
 
 
-def test_version_1_reads_as_it_did(read):
-    assert [record.text for record in read("a.txt", "a\t\x1b[1mOne.\nb\tTwo.\n", version=1)] == ["a [1mOne.", "b Two."]
-
-
 VECTORS = {
     "a.pt": lambda file: torch.save(torch.tensor(MATRIX, requires_grad=True), file),
     "list.pt": lambda file: torch.save({"ids": ["a", "b"], "rows": list(torch.tensor(MATRIX))}, file),

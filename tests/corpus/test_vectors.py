@@ -110,7 +110,7 @@ def embed(sentences):
 
 @pytest.mark.parametrize("limit", [None, 300])
 def test_each_sentence_keeps_its_own_vector(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr("nlo_core.pipeline.prepare.SHARD_ROWS", 128)
+    monkeypatch.setattr("nlo_core.pipeline.stages.corpus.SHARD_ROWS", 128)
     lines, held = ["word " * 60, *demo_lines(600)], demo_lines(40, seed=9)
     files = write_lines(tmp_path / "corpus.txt", lines), write_lines(tmp_path / "held.txt", held)
     changes, vectors = {"corpus.limit": limit, "encoder.name": "external"}, Vectors("", embed(lines + held))

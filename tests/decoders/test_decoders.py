@@ -21,9 +21,9 @@ from nlo_core.decoders.pretrained import PretrainedDecoder, PretrainedShape
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, sampled_cross_entropy
 from nlo_core.networks.decoder import Decoder
 from nlo_core.networks.lexical import Lexical
-from nlo_core.pipeline.calibrate import largest_keeping
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import change_settings, resolve_settings
+from nlo_core.pipeline.stages.noise import largest_keeping
 from nlo_core.storage.location import Location
 from nlo_core.training.checkpoints import Checkpoints
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -70,7 +70,7 @@ def test_the_model_works_when_moved_alone(whole, tmp_path):
     assert model.decode(vectors, beam=1) == model.decode(vectors)
     assert len(model.decode(vectors, beam=3, candidates=5)) == 2
     assert len(model.interpolate(first, second, steps=3)) == 3
-    assert json.loads((tmp_path / "moved/manifest.json").read_text())["version"] == 3
+    assert json.loads((tmp_path / "moved/manifest.json").read_text())["version"] == 4
 
 
 def test_steps_equal_teacher_forcing_for_the_decoder_and_its_corrector(whole):

@@ -21,7 +21,7 @@ from nlo_core.encoders.loading import load_encoder
 from nlo_core.encoders.lsa import LsaEncoder, LsaSettings
 from nlo_core.encoders.mlm import MASK, mask_tokens
 from nlo_core.pipeline import encode
-from nlo_core.pipeline.fit import training_data
+from nlo_core.pipeline.stages.components import training_data
 from nlo_core.storage.location import Location
 from nlo_core.training.workers import Draws, WorkerGroup
 
@@ -138,7 +138,7 @@ def test_gru_learns_the_task_that_the_corpus_allows(pairs, tmp_path, task):
     builder = builder_for(source, tmp_path / "cache", {"encoder.task_weight": 1, "encoder.steps": 40})
     plan = build_through(builder, "tokens")
     assert plan.encoder.key != plan.with_changes({"encoder.task_weight": 0}).encoder.key
-    scratch = training_data(plan, plan.encoder).scratch
+    scratch = training_data(plan.encoder).scratch
     if task == "neighbours":
         pair_neighbours(plan.corpus.folder, plan.tokens.folder, scratch, "train/00000.parquet")
     objective = objective_of(plan, "encoder", WorkerGroup())

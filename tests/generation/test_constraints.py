@@ -2,8 +2,9 @@ import re
 
 import pytest
 import torch
-from harness import make_decoder
+from harness import make_decoder, train_here, verdicts, write_lines
 
+from nlo_core import OutlineModel
 from nlo_core.corpus.tokenisers import END, SubwordTokeniser
 from nlo_core.generation.constraints import Constraints
 from nlo_core.generation.interpolation import sentences_along
@@ -67,3 +68,12 @@ def test_steps_are_spent_where_the_text_changes():
     found = sentences_along(write, torch.tensor([[0.0], [1.0]]), 7)
     assert (found[0], found[-1], len(set(found))) == ("a b c d e f", "u v w x y z", 7)
     assert [len(sentences_along(write, torch.tensor([[0.0], [1.0]]), steps)) for steps in (2, 3, 20)] == [2, 3, 20]
+
+
+def test_a_sentence_that_repeats_a_word_is_decoded_though_samples_never_repeat_one(tmp_path):
+    lines = [f"{line.rpartition(' ')[0]} very very good" for line in verdicts(400)]
+    changes = {"tokeniser.kind": "word", "decoder.steps": 150, "decoder.learning_rate": 0.02}
+    train_here(write_lines(tmp_path / "corpus.txt", lines), tmp_path / "run", changes)
+    model = OutlineModel.load(tmp_path / "run")
+    assert all(text.endswith("very very good") for text in model.decode(model.encode(lines[:5])))
+    assert not any("very very" in text for text in model.sample(20, seed=0))

@@ -135,12 +135,16 @@ def test_a_spreadsheet_runs_nothing():
     assert stream.getvalue().decode("utf-8-sig").splitlines() == ["text,label", '"\'=A1,""",-1']
 
 
-def test_the_file_does_not_depend_on_how_many_chunks_are_drawn_at_once(labelled, tmp_path):
+def test_the_file_does_not_depend_on_how_many_chunks_are_drawn_at_once(labelled, tmp_path, monkeypatch):
+    monkeypatch.setattr("nlo_core.pipeline.synthesize._MOST_CHUNK", 100)
+    groups, map_with = [], LocalRunner.map_with
+    monkeypatch.setattr(LocalRunner, "map_with", lambda *call: groups.append(len(call[2])) or map_with(*call))
     for at_once in (1, 50):
         out = Location.parse(tmp_path / f"{at_once}.jsonl")
         job = Synthesis.of(Location.parse(labelled), Amount(600), [], Strategy(0.3), 0, out)
         job.write(LocalRunner(torch.device("cpu")), at_once, ignore)
     assert rows_of(tmp_path / "1.jsonl") == rows_of(tmp_path / "50.jsonl")
+    assert max(groups) > 5
 
 
 @pytest.mark.ray

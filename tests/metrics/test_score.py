@@ -104,7 +104,7 @@ def test_a_script_without_spaces_is_scored_by_its_characters(nlo):
         return json.loads(nlo("score", *files, "--json", *options).ok().out)
 
     assert 5 * scored("close")["fppl"] < scored("noise")["fppl"]
-    assert (scored("close")["protocol"]["version"], scored("close", "--protocol", 1)["length_mean"]) == (2, 1)
+    assert scored("close")["protocol"]["version"] == 2
     for lines in ((DATA / "inputs/thai_close.txt").read_text().splitlines(), ["ສະບາຍດີຕອນເຊົ້າ"], ["Hello there"]):
         assert bleu(lines, lines) == pytest.approx(100)
 

@@ -39,10 +39,9 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_saved_decoder_comes_back_in_the_lowest_version_that_holds_it(tmp_path, shape):
+def test_a_saved_decoder_comes_back(tmp_path, shape):
     decoder, folder = make_decoder(**shape).float(), Location.parse(tmp_path)
     decoder.save(folder)
-    assert Part.open(folder).version == (1 if shape == {"hidden": None} else 2)
     batch = torch.randn(1, 4), torch.tensor([[2, 3, END]])
     assert_close(GruDecoder.load(Part.open(folder), decoder.tokeniser).read(*batch), decoder.read(*batch))
 

@@ -8,7 +8,7 @@ from nlo_core import NloError
 from nlo_core.corpus.shards import read_shard, shard_names
 from nlo_core.corpus.splits import SPLITS, Splitter
 from nlo_core.corpus.text import identity
-from nlo_core.pipeline import prepare
+from nlo_core.pipeline.stages import corpus as corpus_stage
 from nlo_core.settings.run import CorpusSettings
 
 
@@ -24,7 +24,7 @@ def texts(rows, split):
 
 
 def test_every_line_is_kept_or_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(prepare, "SHARD_ROWS", 300)
+    monkeypatch.setattr(corpus_stage, "SHARD_ROWS", 300)
     lines = list(dict.fromkeys(demo_lines(1000)))
     kept = [*lines, *(line.upper().replace(".", " .") for line in lines[:100]), "a " * 49 + "a"]
     file = write_lines(tmp_path / "c.txt", [*kept, "", "  ", "a " * 51, "x" * 1001, ""])

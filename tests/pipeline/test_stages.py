@@ -7,9 +7,12 @@ import pytest
 from harness import build_through, builder_for, write_lines
 
 from nlo_core.corpus.shards import read_shard, shard_names
+from nlo_core.decoders import DECODERS
 from nlo_core.events import Started
-from nlo_core.pipeline import prepare
 from nlo_core.pipeline.pieces import PieceFiles
+from nlo_core.pipeline.stages import corpus as corpus_stage
+from nlo_core.pipeline.stages.moments import TransformStage
+from nlo_core.settings.key import Key
 
 AFTER_VECTORS = {"transform", "decoder", "gan", "gaussian", "evaluation"}
 AFTER_TOKENS = {"encoder", "vectors"} | AFTER_VECTORS
@@ -23,7 +26,7 @@ def keys(file, cache, changes=None):
 def built(file, cache):
     events = []
     plan = build_through(builder_for(file, cache, listener=events.append), "evaluation")
-    return {name for name, stage in plan.stages.items() if Started(stage.title) in events}
+    return {name for name, stage in plan.stages.items() if Started(stage.kind.title, name) in events}
 
 
 @pytest.mark.parametrize(
@@ -67,7 +70,7 @@ def test_nothing_is_reused_from_an_input_that_came_out_differently(corpus, run):
 
 
 def test_encoding_resumes_with_every_row_once(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(prepare, "SHARD_ROWS", 200)
+    monkeypatch.setattr(corpus_stage, "SHARD_ROWS", 200)
     builder, encoded, encode_shard = builder_for(corpus, tmp_path), [], PieceFiles.write
 
     def stop_at_the_third(self, piece, vectors):
@@ -85,3 +88,26 @@ def test_encoding_resumes_with_every_row_once(corpus, tmp_path, monkeypatch):
     for name in names:
         assert read_shard(plan.vectors.folder / name)["id"] == read_shard(plan.corpus.folder / name)["id"]
     assert not list(Path(plan.vectors.folder.path).glob("reference"))
+
+
+AUGMENTED = {"decoder.lexical": True, "augmentation.copies": 1, "corrector.enabled": True}
+
+
+def test_raising_the_decoders_version_remakes_the_draft_and_the_augmentation(corpus, tmp_path, monkeypatch):
+    before = keys(corpus, tmp_path, AUGMENTED)
+    monkeypatch.setattr(DECODERS["gru"], "version", 2)
+    remade = {name for name, _ in keys(corpus, tmp_path, AUGMENTED) - before}
+    assert remade == {"draft", "augmentation", "decoder", "corrector", "evaluation"}
+
+
+def test_a_finished_run_outlives_a_raised_version_and_is_retrained_only_on_request(nlo, corpus, run, monkeypatch):
+    monkeypatch.setattr(TransformStage, "version", 2)
+    nlo("evaluate", run, "--set", "evaluation.samples=20").ok()
+    nlo("train", corpus, "--out", run).refused("makes the transform differently", "--overwrite")
+    outcome = nlo("train", corpus, "--out", run, "--overwrite", "--no-ray").ok()
+    assert {line.split()[0] for line in outcome.err.splitlines() if "done in" in line} == AFTER_VECTORS
+
+
+def test_a_run_finds_its_stages_after_a_stage_gains_a_setting(nlo, corpus, run, monkeypatch):
+    monkeypatch.setattr(TransformStage, "key", lambda self, spec: Key({"vectors.new": 1}))
+    assert "would run" not in nlo("train", corpus, "--out", run, "--dry-run").ok().out

@@ -24,7 +24,7 @@ def three(labelled, tmp_path_factory):
     """The labelled run, with two more priors."""
     run = shutil.copytree(labelled, tmp_path_factory.mktemp("priors") / "run")
     source = Source(str(labelled.parent / "rows.jsonl"), options=ReadOptions(label_column="label"))
-    changes = read_settings(Location.parse(run / "config.yaml"))
+    changes = read_settings(Location.parse(run / "config.yaml")).values
     changes |= {"prior": "gmm", "other_priors": "wgan,flow", "flow.steps": 300, "sampling.noise": 0.5}
     train_here(source, run, changes | {"evaluation.shifts": 0, "evaluation.candidates": 1})
     return run

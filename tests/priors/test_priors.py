@@ -50,7 +50,7 @@ def share_at_each_mode(prior):
 
 def test_the_gan_covers_every_mode_of_a_mixture_that_a_gaussian_cannot_fit(tmp_path):
     gan = gan_on_the_mixture(Location.parse(tmp_path), steps=1000, average=0.99)
-    curve = train(gan, WorkerGroup(), Location.parse(tmp_path / "checkpoints"), ignore)
+    curve = train("gan", gan, WorkerGroup(), Location.parse(tmp_path / "checkpoints"), ignore)
     shares = share_at_each_mode(gan.average)
     assert shares.min() > 0.08
     assert shares.sum() > 0.75
@@ -65,7 +65,7 @@ def flow_on(vectors, folder, steps):
 
 def test_the_flow_and_the_mixture_cover_every_mode_too(tmp_path):
     matching = flow_on(MIXTURE, Location.parse(tmp_path), 1000)
-    train(matching, WorkerGroup(), Location.parse(tmp_path / "checkpoints"), ignore)
+    train("flow", matching, WorkerGroup(), Location.parse(tmp_path / "checkpoints"), ignore)
     for prior in (matching.average, Mixture.fit([MIXTURE], [], 6, 2, 0.001, 0)):
         shares = share_at_each_mode(prior)
         assert shares.min() > 0.1

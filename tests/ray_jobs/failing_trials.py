@@ -8,8 +8,8 @@ import os
 import sys
 from pathlib import Path
 
-from ray_jobs import pipeline
 from ray_jobs.cli import main
+from ray_jobs.sweep.job import SweepJob
 
 
 def make_trials_die(deaths):
@@ -33,12 +33,12 @@ def make_trials_die(deaths):
 
 
 if __name__ == "__main__":
-    deaths, ray_runner = Path(sys.argv.pop(1)), pipeline.ray_runner
+    deaths, choose = Path(sys.argv.pop(1)), SweepJob.choose
     deaths.touch()
 
     def once_ray_may_be_imported(*arguments):
         make_trials_die(deaths)
-        return ray_runner(*arguments)
+        return choose(*arguments)
 
-    pipeline.ray_runner = once_ray_may_be_imported
+    SweepJob.choose = once_ray_may_be_imported
     main()

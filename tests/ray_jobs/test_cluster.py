@@ -79,7 +79,7 @@ def test_the_model_and_the_mlflow_run_outlive_the_job(site, job):
 
 def test_a_jobs_log_is_readable(job):
     log = job.out[job.out.index("Running on the Ray cluster") : job.out.index("MLflow: run")]
-    assert "Train the decoder     done in" in log
+    assert re.search("decoder +Train the decoder +done in", log)
     assert re.findall(".*(?:[\x1b\r]|INFO|WARN).*", log) == []
 
 
@@ -164,3 +164,10 @@ def test_a_workers_error_reaches_the_user_as_one_message(site, corpus, run):
     outcome = run_nlo("train", corpus, "--out", run, *options, env=site.cluster.environment)
     outcome.refused("gan diverged", status=1)
     assert "A worker failed" not in outcome.err
+
+
+def test_ray_sees_each_map_under_its_stages_name_and_a_fit_for_each_network(site, job):
+    kinds = [actor["class_name"] for actor in site.cluster.records("actors")]
+    assert {"MapWorker(MapBatches(vectors))", "MapWorker(MapBatches(evaluation))"} <= set(kinds)
+    assert kinds.count("TrainController") >= 3
+    assert any("MapBatches(tokens)" in task["name"] for task in site.cluster.records("tasks"))

@@ -56,7 +56,7 @@ def test_an_encoding_actor_dies(tmp_path):
         running.until(lambda: list(run.glob("stages/vectors-*/train/*.parquet")), every=0.05)
         kill(running, "ray::MapWorker")
         finished = {file: file.stat().st_mtime_ns for file in run.glob("stages/vectors-*/*/*.parquet")}
-        assert "A worker failed" in running.finish().ok().err
+        running.finish().ok()
     assert finished == {file: file.stat().st_mtime_ns for file in finished}
     plan = RunFolder(Location.parse(run)).plan({})
 

@@ -110,22 +110,24 @@ def test_a_kill_after_the_last_step_loses_no_training(corpus, run, monkeypatch, 
 def test_a_stages_seconds_cover_all_its_attempts(corpus, tmp_path, monkeypatch):
     builder = builder_for(corpus, tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr("nlo_core.pipeline.builder.build_corpus", lambda *_: (time.sleep(1), sys.exit()))
+        patch.setattr("nlo_core.pipeline.stages.corpus.CorpusStage.build", lambda *_: (time.sleep(1), sys.exit()))
         with pytest.raises(SystemExit):
             build_through(builder, "corpus")
     assert build_through(builder, "corpus").corpus.summary()["seconds"] > 1
 
 
-@pytest.mark.parametrize(("revision", "leaks"), [(2, True), (3, False)])
-def test_no_reference_sentence_is_a_given_one_in_training(tmp_path, revision, leaks):
+@pytest.mark.parametrize("drop_overlap", [True, False])
+def test_no_reference_sentence_is_a_given_one_in_training(tmp_path, drop_overlap):
     rows = (
         json.dumps({"text": f"Line {n} here.", "given": f"Line {n + 1} here.", "label": "ab"[n % 2]})
         for n in range(600)
     )
     file = write_lines(tmp_path / "pairs.jsonl", rows)
-    corpus = build_through(builder_for(file, tmp_path / "cache", {"preset_revision": revision}), "corpus").corpus.folder
+    corpus = build_through(
+        builder_for(file, tmp_path / "cache", {"corpus.drop_overlap": drop_overlap}), "corpus"
+    ).corpus.folder
     given, scored = (
         set(map(identity, sample_rows(corpus, split, [side], 10**6, 0)[side].to_pylist()))
         for split, side in (("train", "given"), ("reference", "text"))
     )
-    assert bool(given & scored) == leaks
+    assert bool(given & scored) != drop_overlap

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ray.tune.schedulers import ASHAScheduler
 
-from nlo_core.errors import RunFailedError
+from nlo_core.errors import NloError, RunFailedError
 from nlo_core.events import ignore
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
@@ -112,3 +112,25 @@ def test_the_rule_is_that_of_tunes_asha(scores, factor):
         asha.on_trial_add(None, trial := SimpleNamespace(trial_id=number))
         theirs = asha.on_trial_result(None, trial, {"steps": 10, "rppl": rppl}) == asha.CONTINUE
         assert survives(rppl, scores[:number], factor) == theirs
+
+
+def fitted_sweep(corpus, folder, keep_bleu):
+    plan = builder_for(corpus, folder / "stages", {"decoder.keep_bleu": keep_bleu}).plan
+    space = SpaceFile(search="grid", settings={"decoder.noise": [0.9, 2.0]}).around(plan.settings)
+    return plan, SweepState(plan, SweepRequest("noise", space, min_bleu=0), RunFolder(Location.parse(folder)))
+
+
+def test_the_trial_of_the_starting_settings_is_what_train_gives(corpus, tmp_path):
+    plan, sweep = fitted_sweep(corpus, tmp_path, 0.65)
+    start, other = (sweep.plan_of(sweep.add_trial()) for _ in range(2))
+    assert start.stored_stages() == plan.stored_stages()
+    assert other.settings.decoder.keep_bleu is None
+
+
+def test_another_share_of_bleu_to_keep_is_another_sweep(corpus, tmp_path):
+    _, sweep = fitted_sweep(corpus, tmp_path, 0.65)
+    sweep.add_trial()
+    sweep.save()
+    assert len(fitted_sweep(corpus, tmp_path, 0.65)[1].journal.trials) == 1
+    with pytest.raises(NloError, match="another corpus, space or settings"):
+        fitted_sweep(corpus, tmp_path, 0.5)[1].check_overwrite()

@@ -10,7 +10,7 @@ from harness import flags, write_lines
 
 from nlo_core import OutlineModel
 from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.pipeline.settings import AllSettings, resolve_settings
+from nlo_core.pipeline.settings import resolve_settings
 from nlo_core.settings.flat import flatten
 from nlo_core.storage.location import Location
 
@@ -74,7 +74,7 @@ def test_a_run_keeps_its_preset_when_the_hardware_changes(nlo, corpus, run, monk
     config = yaml.safe_load((run / "config.yaml").read_text())
     (run / "config.yaml").write_text(yaml.safe_dump(config | {"preset": "cpu"}))
     pretend_gpu(monkeypatch)
-    assert "Using the cpu preset, as this run began with it" in nlo("train", corpus, "--out", run, "--dry-run").ok().err
+    assert yaml.safe_load(nlo("train", corpus, "--out", run, "--dry-run").ok().out)["preset"] == "cpu"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -98,8 +98,7 @@ def test_the_paper_preset_has_the_published_settings():
         "gan.critic_learning_rate": 2e-4,
         "gan.betas": (0.5, 0.9),
     }
-    for settings in (resolve_settings("paper", {}), AllSettings()):
-        assert published.items() <= flatten(settings.model_dump()).items()
+    assert published.items() <= flatten(resolve_settings("paper", {}).model_dump()).items()
 
 
 @pytest.mark.parametrize(
@@ -181,3 +180,24 @@ def test_a_second_command_on_one_folder_is_refused(nlo, corpus, run):
 def test_a_dead_runs_lock_expires(nlo, corpus, run):
     (run / ".lock").write_text('{"token": "t", "host": "h", "pid": 1, "time": 0}')
     assert "reused" in nlo("train", corpus, "--out", run, *flags()).ok().err
+
+
+def test_a_run_resumes_from_its_own_settings_whatever_the_defaults_have_become(nlo, corpus, run):
+    outcome = nlo("train", corpus, "--out", run, "--preset", "demo").ok()
+    assert outcome.err.count("reused") == 10
+    assert "keeps its own settings: corpus.reference_share=0.45, tokeniser.size=400" in outcome.err
+    afresh = nlo("train", corpus, "--out", run, "--preset", "demo", "--overwrite", "--dry-run").ok()
+    assert yaml.safe_load(afresh.out)["tokeniser"]["size"] == 1500
+
+
+def test_an_edited_config_is_a_changed_setting(nlo, corpus, run):
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("penalty: 1.0", "penalty: 2.0"))
+    nlo("train", corpus, "--out", run).refused("its prior/wgan.", "--overwrite")
+
+
+def test_the_terminal_the_dry_run_and_the_folders_use_one_name_for_a_stage(nlo, corpus, run):
+    folders = {folder.parent.name.rpartition("-")[0] for folder in run.glob("stages/*/stage.json")}
+    dry = nlo("train", corpus, "--out", run, "--dry-run").ok().lines
+    shown = nlo("train", corpus, "--out", run).ok().err.splitlines()
+    assert {line[2:].partition(":")[0] for line in dry if line.startswith("# ")} == folders
+    assert {line.split()[0] for line in shown if line.endswith("reused")} == folders

@@ -141,7 +141,7 @@ def test_an_outage_that_does_not_end_is_an_error(network, bucket, monkeypatch):
 def test_a_lease_that_is_read_while_it_is_renewed_is_not_taken_for_free(tmp_path):
     (file := Location.parse(tmp_path / "lock")).write_bytes(b'{"token": "cut sho')
     threading.Timer(0.5, file.write_bytes, [b'{"token": "cut shor']).start()
-    with pytest.raises(LeaseHeldError, match="another process"), lease(file):
+    with pytest.raises(LeaseHeldError, match="another process"), lease(file, file.parent):
         pass
 
 
@@ -151,10 +151,10 @@ def test_reads_writes_and_a_lease_outlast_an_outage_of_20_seconds(network, bucke
     (folder / "old").write_bytes(b"old")
 
     def take_lease():
-        with lease(folder / "lock"):
+        with lease(folder / "lock", folder):
             pass
 
-    with lease(folder / "lock"), ThreadPoolExecutor(5) as threads:
+    with lease(folder / "lock", folder), ThreadPoolExecutor(5) as threads:
         network.cut(20)
         waiter, written = threads.submit(take_lease), threads.submit((folder / "new").write_bytes, b"new")
         read, listed = threads.submit((folder / "old").read_bytes), threads.submit(folder.children)

@@ -8,7 +8,6 @@ from functools import partial
 
 from nlo_core.corpus.reading import hub
 from nlo_core.corpus.reading.files import File
-from nlo_core.corpus.reading.parquet import ARROW
 from nlo_core.corpus.reading.sheets import SHEETS
 from nlo_core.errors import NloError
 from nlo_core.storage.location import Location
@@ -30,9 +29,12 @@ _SAVED_DATASET = re.compile(r"state\.json|dataset_(dict|info)\.json|cache-\w+\.a
 """What lies beside the data in a folder from Hugging Face's `save_to_disk`."""
 
 
-def find_files(address: str, skipped: Callable[[str], None], version: int) -> list[File]:
-    """In the order of their names. `skipped` is told of each that a folder or archive holds and is no corpus."""
-    corpus_files = partial(_corpus_files, skipped=skipped, version=version)
+def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
+    """The files that an address names, in the order of their names.
+
+    `skipped` is told of each that a folder or archive holds and is no corpus.
+    """
+    corpus_files = partial(_corpus_files, skipped=skipped)
     if address in hub.NAMED and (not (local := Location.parse(address)).exists() or _is_run(local)):
         address = hub.NAMED[address]
     if address.startswith("hf://"):
@@ -103,18 +105,17 @@ def _below(folder: Location, shown: str, skipped: Callable[[str], None]) -> Iter
             yield File(folder / name, f"{shown}/{name}", size)
 
 
-def _corpus_files(files: list[File], skipped: Callable[[str], None], version: int) -> list[File]:
-    kept, saved = [], {file.path.parent for file in files if file.suffix == ".arrow" and version > 1}
+def _corpus_files(files: list[File], skipped: Callable[[str], None]) -> list[File]:
+    kept, saved = [], {file.path.parent for file in files if file.suffix == ".arrow"}
     saved |= {folder.parent for folder in saved}
-    unread = (*SHEETS, *ARROW) if version == 1 else ()
     for file in files:
         if file.member and _HIDDEN.search(file.member):
             continue
         if file.suffix == ".zip" and not file.member:
-            kept += _corpus_files(file.members(), skipped, version)
+            kept += _corpus_files(file.members(), skipped)
         elif file.path.parent in saved and _SAVED_DATASET.fullmatch(file.path.name):
             continue
-        elif file.suffix[1:] in _UNREADABLE or file.suffix in unread or _ABOUT.fullmatch(file.path.name):
+        elif file.suffix[1:] in _UNREADABLE or _ABOUT.fullmatch(file.path.name):
             skipped(file.shown)
         else:
             kept.append(file)

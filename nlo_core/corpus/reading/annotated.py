@@ -57,7 +57,7 @@ def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _cues(lines: Iterable[str]) -> Iterator[str]:
-    """SubRip and WebVTT. What stands before a cue's times is its number or name."""
+    """The text of each cue in a SubRip or WebVTT file. What stands before a cue's times is its number or name."""
     for block in _blocks(lines):
         starts = [at for at, line in enumerate(block) if _TIMES.match(line)]
         for start, end in itertools.zip_longest(starts, starts[1:]):

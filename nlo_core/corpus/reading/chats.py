@@ -15,7 +15,7 @@ _NOT_SPEECH = ("system", "tool")
 
 
 def turns(cell: object) -> list[tuple[str, str]]:
-    """Each turn's role and text. Empty if the cell is no conversation."""
+    """The role and text of each turn of a conversation. Empty if the cell is no conversation."""
     found = []
     for turn in cell if isinstance(cell, list) else []:
         if not isinstance(turn, dict) or not isinstance(role := _first(turn, _ROLE_KEYS), str):
@@ -28,7 +28,10 @@ def turns(cell: object) -> list[tuple[str, str]]:
 
 
 def by_turn(file: File, table: Table, options: ReadOptions) -> Table:
-    """With a row for each turn, whose `text` and `role` join the other columns. Any other table stays as it is."""
+    """The table with a row for each turn, whose `text` and `role` join the other columns.
+
+    Any other table stays as it is.
+    """
     column = next((key(name) for name in table.names if any(turns(row.get(key(name))) for row in table.head)), None)
     if column is None or {key(name) for name in options.columns} - {column, "text", "content"}:
         return table

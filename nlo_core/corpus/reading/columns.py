@@ -31,7 +31,7 @@ _LISTED = 30
 
 @dataclass(frozen=True)
 class Columns:
-    """By their names in the file."""
+    """The columns that were chosen from a table, by their names in the file."""
 
     text: list[str]
     label: str | None
@@ -58,9 +58,7 @@ def choose(file: File, table: Table, options: ReadOptions) -> Columns:
     keys = {key(name) for name in table.names}
     pair = next((pair for pair in _PAIRS if keys >= set(pair)), ())
     taken = {key(name) for name in (label, given) if name}
-    wanted = (
-        options.columns or [name for name in pair if name not in taken] or [_guess(file, table, taken, options.version)]
-    )
+    wanted = options.columns or [name for name in pair if name not in taken] or [_guess(file, table, taken)]
     return Columns(list(dict.fromkeys(find(name, "--column") for name in wanted)), label, given, bool(pair))
 
 
@@ -78,7 +76,7 @@ def mostly(flags: Iterable[bool]) -> bool:
     return 2 * sum(counted) > len(counted)
 
 
-def _guess(file: File, table: Table, taken: set[str], version: int) -> str:
+def _guess(file: File, table: Table, taken: set[str]) -> str:
     filled = {
         name: [cell for row in table.head if (cell := row.get(name)) is not None and str(cell).strip()]
         for name in map(key, table.names)
@@ -87,7 +85,7 @@ def _guess(file: File, table: Table, taken: set[str], version: int) -> str:
     wordy = [name for name, cells in filled.items() if mostly(map(has_words, cells))]
     # A few long cells that spilled over do not make a column of sentences.
     wordy = [name for name in wordy if 10 * len(filled[name]) >= max(len(filled[each]) for each in wordy)]
-    if version > 1 and wordy:  # a phrase book starts with sentences of one word, beside a column of credits
+    if wordy:  # a phrase book starts with sentences of one word, beside a column of credits
         wordy += [name for name, cells in filled.items() if name not in wordy and mostly(map(_is_sentence, cells))]
     # A name alone decides only while the column is not plainly something else, such as the sentences' numbers.
     plain = [

@@ -29,7 +29,7 @@ class _Dialect:
     quoted: bool = True
 
     def rows(self, lines: Iterable[str], *, strict: bool = True) -> Iterator[tuple[int, Cells | csv.Error]]:
-        """Each with the line that it starts on. An error is the last."""
+        """Yield each row with the number of the line that it starts on. An error is the last."""
         csv.field_size_limit(MAX_LINE_CHARACTERS)
         reader = csv.reader(
             # Spaces after a row's last quote are no damage.

@@ -38,7 +38,7 @@ class File:
     shown: str
     """Its path, as messages give it."""
     size: int
-    """In bytes, before it is decompressed."""
+    """Its size in bytes, before it is decompressed."""
     archive: "File | None" = None
     member: str | None = None
     """Its name in that zip archive."""
@@ -47,7 +47,7 @@ class File:
 
     @property
     def path(self) -> PurePosixPath:
-        """Without the extension of its compression."""
+        """The file's path without the extension of its compression."""
         path = PurePosixPath(self.location.path, self.member or "")
         return path.with_suffix("") if self._unpack else path
 
@@ -60,7 +60,7 @@ class File:
         return _UNPACK.get(PurePosixPath(self.member or self.location.name).suffix.lower())
 
     def members(self) -> list["File"]:
-        """Of a zip archive."""
+        """The files inside this zip archive."""
         with self._naming_damage():
             found = [info for info in _open_zip(self).infolist() if not info.is_dir()]
         if any(info.flag_bits & 1 for info in found):
@@ -70,7 +70,7 @@ class File:
 
     @contextmanager
     def opened(self, *, seekable: bool = False, place: Callable[[], str] = str) -> Iterator[IO[bytes]]:
-        """Its content. An error in reading it is reported with its name, and with `place`."""
+        """Open the file's decompressed content. An error in reading it is reported with its name, and with `place`."""
         with self._naming_damage(place), ExitStack() as stack:
             inside = _open_zip(self.archive).open(self.member) if self.archive and self.member else None
             stream = stack.enter_context(inside or self.location.reading())
@@ -87,7 +87,9 @@ class File:
             raise NloError(f"Cannot read {self.shown}{place()}: {reason}.") from error
 
     def lines(self, encoding: str | None = None, limit: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
-        """With their line feeds. A line ends at LF, CRLF or CR, and not at U+2028, U+0085 or a form feed.
+        """Yield the file's lines with their line feeds.
+
+        A line ends at LF, CRLF or CR, and not at U+2028, U+0085 or a form feed.
 
         Give no `encoding` for a file that `--encoding` does not apply to. It must then be UTF-8.
         """

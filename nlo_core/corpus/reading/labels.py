@@ -17,7 +17,7 @@ _SENTIMENTS = {".0": "negative", ".1": "positive"}
 
 @lru_cache(maxsize=4 * MAX_LABELS)
 def spell(label: str) -> str:
-    """In lower case. `1.0` is `1`, as pandas writes that for a column with an empty cell."""
+    """A label's spelling in lower case. `1.0` is `1`, as pandas writes that for a column with an empty cell."""
     label = clean(label).lower()
     return match[1] if (match := _WHOLE.fullmatch(label)) else label
 
@@ -36,7 +36,7 @@ _BY_NAME: dict[str, Callable[[File], str]] = {
 
 
 def file_labels(files: Sequence[File], label_column: str | None) -> list[str | None]:
-    """For each file, the label of all its sentences."""
+    """The label that each file's name gives to all of its sentences."""
     if label_column is None and {file.suffix for file in files} in _POLAR:
         label_column = "@suffix"
     if label_column is None or not label_column.startswith("@"):

@@ -19,7 +19,7 @@ def is_moses(lines: Sequence[str]) -> bool:
 
 
 def unescape(text: str) -> str:
-    """Only whole escapes, as WMT also has `AT&T` bare."""
+    """Undo HTML escapes, but only whole ones, since WMT also has a bare `AT&T`."""
     return _ESCAPE.sub(lambda match: html.unescape(match[0]), text)
 
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from nlo_core.settings.run import TEXT_VERSION
-
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -15,8 +13,6 @@ class ReadOptions:
     split: str | None = None
     role: str | None = None
     keep_unlabelled: bool = False
-    version: int = TEXT_VERSION
-    """Version 1 takes a text file for plain lines unless it has a header, and keeps terminal colour codes."""
 
     @property
     def label_in_table(self) -> str | None:

@@ -53,10 +53,10 @@ class Reading:
     file: File
     options: ReadOptions
     label: str | None = None
-    """Of every sentence, where the file's name gives one."""
+    """The label of every sentence, where the file's name gives one."""
     format: str = "text"
     columns: dict[str, list[str]] = field(default_factory=dict)
-    """Of a table: `found`, and those chosen as `text`, `label` and `given`."""
+    """A table's column names: all that were `found`, and those chosen as `text`, `label` and `given`."""
     rows: int = 0
     """Lines, segments or rows of a table, without its header."""
     dropped: Counter[str] = field(default_factory=Counter)
@@ -64,7 +64,7 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
 
     def batches(self) -> Iterator[pa.Table]:
-        """Of `BATCH`. Their sentences are cleaned, and never empty."""
+        """Yield the file's sentences in batches of at most `BATCH`. Their sentences are cleaned, and never empty."""
         for are_records, parsed in itertools.groupby(self._parse(), lambda item: isinstance(item, Record)):
             tables = self._from_records if are_records else partial(map, self._from_array)
             yield from filter(len, tables(parsed))
@@ -98,18 +98,17 @@ class Reading:
         head, lines = _peek(
             file.lines(encoding, MAX_DOCUMENT_CHARACTERS) if suffix == ".json" else file.lines(encoding)
         )
-        by_line, latest = suffix in (".jsonl", ".ndjson"), self.options.version > 1
+        by_line = suffix in (".jsonl", ".ndjson")
         raw = lines
-        if latest:
-            head, lines = [*map(without_colours, head)], map(without_colours, lines)
+        head, lines = [*map(without_colours, head)], map(without_colours, lines)
         if is_json_lines(head) or (by_line and not "".join(head).lstrip().startswith("[")):
             yield from self._from_table(read_json_lines(file, lines))
         elif by_line or suffix == ".json":
             yield from self._from_table(read_json(file, lines, self.options))
-        elif latest and suffix not in (".csv", ".tsv") and (found := annotated.without_annotations(head)):
+        elif suffix not in (".csv", ".tsv") and (found := annotated.without_annotations(head)):
             self.format = found[0]
             yield from self._from_lines([], found[1](lines))
-        elif latest and suffix != ".csv" and (table := annotated.labelled_lines(head, lines)):
+        elif suffix != ".csv" and (table := annotated.labelled_lines(head, lines)):
             yield from self._from_table(table)
         elif suffix in (".csv", ".tsv", ".tab") or starts_with_header(head, self.options):
             yield from self._from_table(read_delimited(file, lines, self.options))
@@ -118,7 +117,7 @@ class Reading:
             for document, text in markup.segments(file, lines):
                 self.rows += 1
                 yield Record(clean(text), self.label, None, document)
-        elif latest and has_tab_columns(head):
+        elif has_tab_columns(head):
             yield from self._from_table(read_delimited(file, lines, self.options, "\t"))
         elif self.options.prose:
             yield from self._from_lines(head, lines)
@@ -133,10 +132,9 @@ class Reading:
         return self._cleaned((pa.array(batch, pa.string()) for batch in batches), markup.unescape if moses else str)
 
     def _cleaned(self, batches: Iterable[pa.Array], unescape: Callable[[str], str] = str) -> Parsed:
-        plain = without_colours if self.options.version > 1 else str
         for texts in batches:
             self.rows += len(texts)
-            yield clean_all(texts, lambda text: clean(unescape(plain(text))))
+            yield clean_all(texts, lambda text: clean(unescape(without_colours(text))))
 
     def _from_lines(self, head: list[str], lines: Iterable[str]) -> Iterator[Record]:
         def counted(lines: Iterable[str]) -> Iterator[str]:
@@ -152,7 +150,7 @@ class Reading:
         return (Record(text, self.label, None, 0) for text in prose.sentences(counted(lines), head))
 
     def _from_table(self, table: Table) -> Parsed:
-        table = by_turn(self.file, table, self.options) if self.options.version > 1 else table
+        table = by_turn(self.file, table, self.options)
         self.format, self.warnings = table.format, table.warnings
         if not table.head:
             return
@@ -198,7 +196,7 @@ class Reading:
             text.encode()  # JSON can spell half of an emoji
         except UnicodeError as error:
             raise self.file.error(place, f"has a broken character in {name!r} ({error})") from error
-        return without_colours(text) if self.options.version > 1 else text
+        return without_colours(text)
 
 
 def _peek(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:

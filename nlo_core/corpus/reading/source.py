@@ -52,10 +52,10 @@ class Source:
         self.skipped: list[str] = []
         """What its folders and archives hold besides its files."""
         self.readings: list[Reading] = []
-        """Of the latest pass."""
+        """The latest pass's reading of each file."""
         self._labels: set[str | None] = {None}
         self.warnings: dict[str, str] = {}
-        """Those given so far, by topic."""
+        """The warnings that the user has had so far, by topic."""
         self._kinds: dict[str, str] = {}
 
     def __str__(self) -> str:
@@ -73,14 +73,14 @@ class Source:
     def files(self) -> list[File]:
         files = []
         for address in self.addresses:
-            files += [_DEMO_FILE] if address == DEMO else find_files(address, self.skipped.append, self.options.version)
+            files += [_DEMO_FILE] if address == DEMO else find_files(address, self.skipped.append)
         if self.skipped:
             more = f" and {len(self.skipped) - 5:,} more" * (len(self.skipped) > 5)
             self._listener(Notice(f"Not read as part of the corpus: {', '.join(self.skipped[:5])}{more}."))
         return files
 
     def begin(self) -> list[Reading]:
-        """A new pass. Give each of its readings to `read`."""
+        """Begin a new pass over the files. Give each of its readings to `read`."""
         labels = file_labels(self.files, self.options.label_column)
         self.readings = [
             (_Demo if file is _DEMO_FILE else Reading)(file, self.options, label)
@@ -142,7 +142,10 @@ class Source:
         return (text for texts in self.arrays(limits) for text in texts.to_pylist())
 
     def arrays(self, limits: CorpusSettings | None = None) -> Iterator[pa.Array]:
-        """For commands that have no other place to say what was left out. With no `limits`, none is too long."""
+        """Yield the sentences as Arrow arrays, for commands that have no other place to say what was left out.
+
+        With no `limits`, none is too long.
+        """
         lost = Counter[str]()
         for _, batch in self.batches():
             kept = batch.filter(~too_long_rows(batch, limits)) if limits else batch

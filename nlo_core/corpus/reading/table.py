@@ -15,7 +15,7 @@ HEAD_ROWS = 1000
 """Rows that are looked at to choose columns."""
 
 Row = Mapping[str, object]
-"""Cells by `key`."""
+"""One row of a table: its cells, by the `key` of their column's name."""
 
 
 def key(name: str) -> str:
@@ -40,18 +40,18 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     """What the user should know of it. Reading its rows may add more."""
     strings: Mapping[str, Callable[[], Iterator[pa.Array]]] = field(default_factory=dict)
-    """By `key`, the columns of text that can be read in batches, with no need of `rows`."""
+    """The columns of text that can be read in batches, with no need of `rows`, by `key`."""
 
     @classmethod
     def of(cls, format: str, names: list[str], rows: Iterable[tuple[int, Row | None]], unit: str = "Line") -> Self:
-        """From rows that can be read only once. `names` may grow while the first are read."""
+        """Make a table from rows that can be read only once. `names` may grow while the first are read."""
         ahead, whole = itertools.tee(rows)
         head = [row for _, row in itertools.islice(ahead, HEAD_ROWS) if row]
         return cls(format, list(names), head, lambda _: whole, unit)
 
 
 def choose_part(file: File, names: Sequence[str], asked: str | None, noun: str) -> str:
-    """One of a file's splits or sheets: the one that its address names, or else that `--split` does."""
+    """Choose one of a file's splits or sheets: the one that its address names, or else that `--split` does."""
     asked = file.part or asked
     found = [name for name in names if asked is None or key(name) == key(asked)]
     if len(found) == 1:

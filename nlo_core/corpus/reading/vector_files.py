@@ -16,13 +16,13 @@ from nlo_core.corpus.reading.table import key
 TENSORS, TEXT = (".pt", ".pth", ".safetensors"), (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
 _ROWS_AT_ONCE = 4096
 _LIST = re.compile(r"\s*(?:\w+\()?[\[({]+([^\[\]]*?)[\])}]+(?:, *dtype=[\w.]+)?\)?\s*")
-"""As Python, NumPy, PyTorch and PostgreSQL print one."""
+"""Matches a list of numbers as Python, NumPy, PyTorch and PostgreSQL print one."""
 _WRAPPED = re.compile(r"np\.float\d+\(|\)")
 _INDEX_NAMES = ("", "unnamed: 0", "index", "id")
 
 
 def read_tensors(stream: IO[bytes], suffix: str) -> dict[str, np.ndarray]:
-    """By name. No code in the file is run."""
+    """The tensors of a PyTorch or safetensors file, by name. No code in the file is run."""
     import torch
     from safetensors.torch import load
 
@@ -46,7 +46,7 @@ def read_tensors(stream: IO[bytes], suffix: str) -> dict[str, np.ndarray]:
 
 
 def text_blocks(file: File, column: str | None) -> Iterator[np.ndarray]:
-    """From a column of lists, or from a table that is all numbers, as the Embedding Projector's TSV is."""
+    """Yield blocks of vectors from a column of lists, or from a table that is all numbers."""
     rows = _json_rows(file) if "json" in file.suffix else _delimited_rows(file)
     if (first := next(rows, None)) is None:
         return

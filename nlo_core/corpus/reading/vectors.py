@@ -32,15 +32,15 @@ class Facts(NamedTuple):
     rows: int
     width: int
     largest: float
-    """Of the values, without its sign."""
+    """The largest absolute value in any vector."""
     digest: str
-    """Of the values, so the same in any format."""
+    """A hash of the values, which is the same in any format."""
 
 
 class Vectors:
     def __init__(self, name: str, matrix: np.ndarray | None = None, column: str | None = None) -> None:
         """With no `matrix`, `name` is a file's address."""
-        self.name, self._given, self._column = name, matrix, column
+        self.name, self._in_memory, self._column = name, matrix, column
 
     @classmethod
     def open(cls, address: str, column: str | None = None) -> Self:
@@ -54,8 +54,8 @@ class Vectors:
     @cached_property
     def matrix(self) -> np.ndarray:
         """[rows, width], mapped from a disk, so it may be larger than memory."""
-        if self._given is not None:
-            return self._given
+        if self._in_memory is not None:
+            return self._in_memory
         try:
             matrix = _read(Location.parse(self.name), self._column)
         except (
@@ -88,7 +88,7 @@ class Vectors:
 
     @cached_property
     def facts(self) -> Facts:
-        """From one pass, which also refuses what is no matrix of vectors."""
+        """Measure the vectors in one pass, which also refuses what is no matrix of vectors."""
         if self.matrix.dtype.kind not in "fiu":
             raise NloError(f"{self.name} holds {self.matrix.dtype.name}, and vectors must be numbers.")
         if self.matrix.ndim != 2 or not self.matrix.size:
@@ -163,7 +163,7 @@ def _choose(names: list[str], wanted: str | None, noun: str) -> str:
 
 
 def _parquet_blocks(stream: IO[bytes], column: str | None) -> Iterator[np.ndarray]:
-    """From a column of lists, or else from a table that is all floating-point columns."""
+    """Yield blocks of vectors from a column of lists, or else from a table that is all floating-point columns."""
     parquet = pq.ParquetFile(stream)
     fields = [field for field in parquet.schema_arrow if not field.name.startswith(_PANDAS_INDEX)]
     if lists := [field.name for field in fields if _holds_vectors(field.type)]:

@@ -96,7 +96,7 @@ def _train(model: _Classifier, examples: list[Example], classes: int, how: FineT
 
 
 def _batches(examples: list[Example], epochs: int) -> list[list[Example]]:
-    """Of like length, so that little is padding."""
+    """Batches of examples of like length, so that little is padding."""
     batches: list[list[Example]] = []
     for epoch in range(epochs):
         rng, size, own = random_stream(0, "fine-tuning", epoch), _BATCH * _BATCHES_SORTED, []

@@ -24,11 +24,11 @@ class Task:
     texts: tuple[str, ...]
     target: str
     classes: tuple[str, ...]
-    """Empty for a score. Of two, F1 is for the second."""
+    """The task's labels, or none if its answer is a score. Of two, F1 is for the second."""
     metrics: tuple[str, ...] = ("accuracy",)
     dev_files: tuple[str, ...] = ("dev",)
     header: tuple[str, ...] = ()
-    """For files that have none."""
+    """The column names, for a file that has no header."""
 
 
 TASKS = (
@@ -57,7 +57,7 @@ class Dataset:
     task: Task
     train: list[Example]
     dev: dict[str, list[Example]]
-    """By the name of their row in the results. MNLI's include the diagnostic set."""
+    """The development sets, by the name of their row in the results. MNLI's include the diagnostic set."""
     skipped: int
 
 

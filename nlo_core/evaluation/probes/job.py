@@ -26,7 +26,7 @@ Findings = dict[str, Any]
 class ProbedEncoder:
     name: str
     folder: Location
-    """Of the encoder's part."""
+    """The folder of the encoder's part."""
     known: Findings = field(default_factory=dict)
     """What a sweep has measured."""
 

@@ -53,7 +53,7 @@ def probe_frozen(encoder: Encoder, dataset: Dataset, listener: Listener) -> tupl
 
 
 def _encode(encoder: Encoder, sentences: list[str], listener: Listener) -> Tensor:
-    """[sentences, layers, width]."""
+    """Each sentence's vector in each layer: [sentences, layers, width]."""
     blocks = []
     for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
         listener(Advanced(start, len(sentences)))
@@ -63,7 +63,10 @@ def _encode(encoder: Encoder, sentences: list[str], listener: Listener) -> Tenso
 
 
 def _features(vectors: Tensor) -> Tensor:
-    """From [rows, sentences, width]. A pair gives [u, v, |u - v|, u v], as in GLUE's own baselines."""
+    """The probe's features for vectors [rows, sentences, width].
+
+    A pair gives [u, v, |u - v|, u v], as in GLUE's own baselines.
+    """
     if vectors.shape[1] == 1:
         return vectors[:, 0]
     u, v = vectors.unbind(1)

@@ -28,7 +28,9 @@ def compare_systems(run: TrainedRun, rows: Sequence[Row], seconds: Mapping[str, 
 
 
 def against_the_best(compared: Sequence[Row], models: Sequence[str]) -> dict[str, Any]:
-    """At each point, outlines' RPPL over the lowest among `models`. Either both have outside data, or neither has.
+    """The ratio of outlines' RPPL to the lowest among `models`, at each point.
+
+    Either both have outside data, or neither has.
 
     `unmeasured` names the rivals whose curves do not reach the point.
     """
@@ -43,7 +45,7 @@ def against_the_best(compared: Sequence[Row], models: Sequence[str]) -> dict[str
 
 
 def _stages(run: TrainedRun) -> dict[str, list[str]]:
-    """For each system, the stages that count towards its training time."""
+    """The stages that count towards each system's training time."""
     priors = dict(zip(run.generators, run.settings.priors, strict=False))
     shared = ["encoder", "vectors", "token_vectors", "draft", "augmentation", "decoder", "noise"]
     return {name: [*shared, PRIORS[prior].section] for name, prior in priors.items()} | {

@@ -10,12 +10,14 @@ from nlo_core.evaluation.report.comparison import compare_systems
 from nlo_core.evaluation.report.page import embed, render
 from nlo_core.evaluation.report.verdict import verdict
 from nlo_core.evaluation.trained_run import TrainedRun
-from nlo_core.events import Point
+from nlo_core.events import Point, Summary
 from nlo_core.priors import PRIORS
 from nlo_core.storage.location import Location
-from nlo_core.training.component import Component, Panel, Summary
+from nlo_core.training.component import Component, Panel
 
 METRICS_VERSION = 1
+REPORT_FILES = ("fppl_rppl.png", "report.html", "metrics.json")
+"""All that nlo writes in a report's folder. Anything else there is the user's."""
 
 Metrics = dict[str, Any]
 
@@ -27,7 +29,7 @@ class StageResult(NamedTuple):
 
 
 def system_name(metrics: Metrics, system: str) -> str:
-    """As it is shown to people."""
+    """A system's name as it is shown to people."""
     outside = any(row["system"] == system and row["outside_data"] for row in metrics["rows"])
     return f"{system} (outside data)" if outside else system
 
@@ -64,16 +66,16 @@ def collect_metrics(run: TrainedRun, stages: Mapping[str, StageResult]) -> Metri
         },
         "seconds": seconds,
         "comparison": compare_systems(run, evaluation["rows"], seconds),
-        **evaluation.get("studies", {}),
+        **evaluation["studies"],
     }
 
 
 def _decoding_rows(evaluation: Summary) -> list[Summary]:
-    """Ways to get a held-out sentence back from its vector. Earlier releases measured no cosine and no control."""
-    greedy, closest = evaluation["reconstruction"], evaluation.get("studies", {}).get("candidates")
-    ways = {"greedy": greedy, "nearest training sentence": greedy.get("nearest")}
+    """A row for each way to get a held-out sentence back from its vector."""
+    greedy, closest = evaluation["reconstruction"], evaluation["studies"].get("candidates")
+    ways = {"greedy": greedy, "nearest training sentence": greedy["nearest"]}
     ways |= {f"closest of {closest['candidates']:,} candidates": closest} if closest else {}
-    return [{"method": name, "bleu": own["bleu"], "cosine": own.get("cosine")} for name, own in ways.items() if own]
+    return [{"method": name, "bleu": own["bleu"], "cosine": own["cosine"]} for name, own in ways.items()]
 
 
 def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, title: str) -> Metrics:
@@ -98,7 +100,8 @@ def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Loc
         trade_off=embed(trade_off),
         training=embed(plots.training_curves(panels)),
     )
-    (folder / "fppl_rppl.png").write_bytes(trade_off)
-    (folder / "report.html").write_bytes(page)
-    (folder / "metrics.json").write_json(metrics)
+    plot_file, page_file, metrics_file = (folder / name for name in REPORT_FILES)
+    plot_file.write_bytes(trade_off)
+    page_file.write_bytes(page)
+    metrics_file.write_json(metrics)
     return metrics

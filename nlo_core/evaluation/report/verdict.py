@@ -46,7 +46,7 @@ def verdict(run: TrainedRun, metrics: Mapping[str, Any], decoder_curve: Sequence
 
 
 def _graded(value: float, yes: float, partly: float) -> str:
-    """Lower is better."""
+    """The answer for a figure of which less is better."""
     return "Yes" if value <= yes else "Partly" if value <= partly else "No"
 
 

@@ -4,14 +4,14 @@ import torch
 
 from nlo_core.evaluation.context import SHOWN, EvaluationContext
 from nlo_core.evaluation.reconstruction import HeldOut
+from nlo_core.events import Summary
 from nlo_core.generation.inversion import closest_sentences
 from nlo_core.generation.strategy import Strategy
 from nlo_core.settings.seeds import derive_seed
-from nlo_core.training.component import Summary
 
 
 def study_candidates(context: EvaluationContext) -> Summary:
-    """On the sentences of the report's own reconstruction BLEU."""
+    """Score decoding with a search, on the sentences of the report's own reconstruction BLEU."""
     count, outlines = context.settings.candidates, context.outlines
     held_out = HeldOut.of(context.run, "reference", outlines.encoder)
     generator = torch.Generator().manual_seed(derive_seed(context.seed, "tokens"))

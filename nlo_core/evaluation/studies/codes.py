@@ -3,10 +3,10 @@
 from statistics import fmean
 
 from nlo_core.evaluation.context import EvaluationContext
+from nlo_core.events import Summary
 from nlo_core.generation.strategy import Strategy
 from nlo_core.metrics.classifier import Classifier
 from nlo_core.networks.conditions import Steering
-from nlo_core.training.component import Summary
 
 _LEAST_EACH, _SHOWN_EACH = 10, 4
 

@@ -6,10 +6,10 @@ import torch
 
 from nlo_core.corpus.text import identity
 from nlo_core.evaluation.context import EvaluationContext
+from nlo_core.events import Summary
 from nlo_core.generation.strategy import Strategy
 from nlo_core.metrics.bleu import bleu
 from nlo_core.networks.conditions import UNSTEERED
-from nlo_core.training.component import Summary
 
 _POINTS, _SHOWN = 7, 2
 
@@ -38,7 +38,7 @@ def study_interpolation(context: EvaluationContext) -> Summary | None:
             {
                 "method": method,
                 "arrives": fmean(identity(path[-1]) == identity(end) for path, end in zip(paths, ends, strict=True)),
-                "end_bleu": bleu([path[-1] for path in paths], ends, context.run.settings.text_version),
+                "end_bleu": bleu([path[-1] for path in paths], ends),
                 "fppl": context.scorer.fppl([text for path in paths for text in path[1:-1]]),
                 "distinct": fmean(len(set(path)) for path in paths),
             }

@@ -7,10 +7,10 @@ import numpy as np
 from nlo_core.corpus.shards import sample_column, vector_matrix
 from nlo_core.encoders.kind import PretrainedKind
 from nlo_core.evaluation.context import EvaluationContext
+from nlo_core.events import Summary
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.metrics.classifier import VectorClassifier
 from nlo_core.networks.conditions import Steering
-from nlo_core.training.component import Summary
 
 _LEAST_EACH, _SHOWN_EACH, _REAL_ROWS, _VECTOR_ROWS = 10, 5, 5000, 30_000
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.evaluation.search import Nearest
+from nlo_core.events import Summary
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
-from nlo_core.training.component import Summary
 
 _SHOWN = 5
 
@@ -18,7 +18,7 @@ class Queries:
     decoding: str
     sentences: list[str]
     vectors: np.ndarray
-    """As the encoder gives them."""
+    """The sentences' vectors, as the encoder gives them."""
 
 
 def encode_queries(systems: list[str], context: EvaluationContext) -> list[Queries]:

@@ -6,13 +6,13 @@ from nlo_core.corpus.shards import sample_texts
 from nlo_core.corpus.text import identity
 from nlo_core.evaluation.context import SHOWN, EvaluationContext
 from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.events import Summary
 from nlo_core.generation.strategy import Strategy
 from nlo_core.metrics import nli
 from nlo_core.metrics.intervals import wilson
 from nlo_core.metrics.scorer import Scorer
 from nlo_core.networks.conditions import Steering
 from nlo_core.settings.seeds import random_stream
-from nlo_core.training.component import Summary
 
 
 def pair_systems(run: TrainedRun) -> list[str]:
@@ -54,7 +54,7 @@ def study_pairs(system: str, context: EvaluationContext) -> Summary:
 
 
 def _fppl(written: list[str], answers: list[str], context: EvaluationContext) -> float | None:
-    """Under a model of the held-out text without the real answers, which would otherwise get a perplexity near 1."""
+    """FPPL under a model of the held-out text without the real answers, which would otherwise score near 1."""
     held_out = [
         text
         for split in ("reference", "valid")
@@ -62,4 +62,4 @@ def _fppl(written: list[str], answers: list[str], context: EvaluationContext) ->
     ]
     known = set(map(identity, answers))
     others = [text for text in held_out if identity(text) not in known]
-    return Scorer(others, version=context.run.settings.text_version).fppl(written) if others else None
+    return Scorer(others).fppl(written) if others else None

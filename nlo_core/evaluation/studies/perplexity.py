@@ -11,9 +11,9 @@ from nlo_core.corpus.splits import too_long
 from nlo_core.corpus.text import protocol_words
 from nlo_core.corpus.tokenisers import START, WordTokeniser
 from nlo_core.evaluation.context import EvaluationContext
+from nlo_core.events import Summary
 from nlo_core.generation.systems import Baseline
 from nlo_core.networks.decoder import Decoder, no_vectors
-from nlo_core.training.component import Summary
 
 _SCORED_AT_ONCE = 128
 
@@ -35,16 +35,16 @@ def negative_log_likelihood(decoder: Decoder, sentences: Sequence[str]) -> float
 
 
 def study_perplexity(name: str, context: EvaluationContext) -> Summary | None:
-    """Each sentence's end counts as a word. `None` if every sentence is longer than training allowed."""
+    """A language model's perplexity on the reference.
+
+    Each sentence's end counts as a word. `None` if every sentence is longer than training allowed.
+    """
     settings, model = context.run.settings, context.system(name)
     assert isinstance(model, Baseline)
     held_out = sample_texts(context.run.corpus, "reference", context.settings.perplexity_sentences)
     if not (sentences := [text for text in held_out if not too_long(text, settings.corpus)]):
         return None
-    words = sum(
-        len(protocol_words(text, tokenized=settings.tokeniser.kind == "tokenized", version=settings.text_version)) + 1
-        for text in sentences
-    )
+    words = sum(len(protocol_words(text, tokenized=settings.tokeniser.kind == "tokenized")) + 1 for text in sentences)
     return {
         "system": name,
         "perplexity": math.exp(

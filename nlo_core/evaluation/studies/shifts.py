@@ -5,9 +5,9 @@ from statistics import fmean
 
 from nlo_core.corpus.text import protocol_words
 from nlo_core.evaluation.context import SHOWN, EvaluationContext
+from nlo_core.events import Summary
 from nlo_core.generation.paraphrasing import Variation, paraphrase
 from nlo_core.metrics.bleu import bleu
-from nlo_core.training.component import Summary
 
 _SHIFTS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
 
@@ -37,7 +37,7 @@ def study_shifts(context: EvaluationContext) -> Summary | None:
                 "shift": shift,
                 "flips": fmean(map(str.__eq__, context.classifier.predict(outputs), wanted)),
                 "words_kept": fmean(map(_kept, originals, outputs)),
-                "bleu": bleu(outputs, originals, context.run.settings.text_version),
+                "bleu": bleu(outputs, originals),
                 "fppl": context.scorer.fppl(outputs),
                 "examples": outputs[:SHOWN],
             }

@@ -24,7 +24,7 @@ REAL, REPEATED, DROPPED, OURS = "real", "real repeated", "real with words droppe
 Row = dict[str, str]
 Encode = Callable[[Sequence[str]], np.ndarray]
 Predict = Callable[[Sequence[Row]], list[str]]
-"""From training rows to the labels that their classifier gives the test sentences."""
+"""Maps training rows to the labels that a classifier fitted on them gives the test sentences."""
 
 
 def labelled_rows(corpus: Location, split: str, most: int) -> list[Row]:
@@ -39,7 +39,10 @@ def labelled_rows(corpus: Location, split: str, most: int) -> list[Row]:
 
 
 def gather_evidence(corpus: Location, synthetic: Sequence[Row], encode: Encode | None) -> dict[str, Any] | None:
-    """Over all the labels, whichever were asked for. `None` if the real text has fewer than two."""
+    """Test whether the new rows help a classifier of all the labels, whichever were asked for.
+
+    `None` if the real text has fewer than two.
+    """
     real = [*labelled_rows(corpus, "train", MAX_TRAINING), *labelled_rows(corpus, "valid", MAX_TRAINING // 10)]
     return compare(real, synthetic, labelled_rows(corpus, "reference", _MAX_TEST), encode)
 
@@ -128,7 +131,10 @@ def _controls(real: Sequence[Row], synthetic: Sequence[Row]) -> dict[str, Sequen
 
 
 def _gain(right: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Over the best control. The interval pairs the test sentences, and adds the variance between seeds."""
+    """The gain in accuracy over the best control.
+
+    The interval pairs the test sentences, and adds the variance between seeds.
+    """
     best = max((REAL, REPEATED, DROPPED), key=lambda name: right[name].mean())
     differences = right[OURS].mean(0) - right[best].mean(0)
     between = sum(right[name].mean(1).var() / max(1, len(right[name]) - 1) for name in (OURS, best))

@@ -23,15 +23,15 @@ class Examples:
     texts: list[str]
     labels: list[str]
     vectors: np.ndarray
-    """As the encoder gives them."""
+    """The examples' vectors, as the encoder gives them."""
 
 
 @dataclass(frozen=True)
 class OwnRows:
     counts: Counter[str]
-    """Over all splits, since the user has the held-out rows too."""
+    """The rows of each label in all splits, since the user has the held-out rows too."""
     wordings: np.ndarray
-    """Sorted hashes."""
+    """The sorted hashes of the real sentences' wordings."""
     examples: Examples
 
     @classmethod

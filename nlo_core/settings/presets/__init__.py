@@ -8,19 +8,16 @@ import yaml
 
 from nlo_core.errors import NloError
 from nlo_core.settings.flat import Flat, flatten
-from nlo_core.settings.run import PRESET_REVISION
 
 PRESETS = ("demo", "cpu", "embeddings", "pretrained", "gpu", "paper")
 _BY_DECODER = "with_decoder."
 
 
-def preset_values(preset: str, revision: int, decoder: str | None = None) -> Flat:
-    """A preset's `with_decoder` block has the values that change with the kind of `decoder`."""
+def preset_values(preset: str, decoder: str | None = None) -> Flat:
+    """How a preset departs from the defaults. Its `with_decoder` block adds values for the kind `decoder`."""
     if preset not in PRESETS:
         raise NloError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
-    values, superseded = _values(preset), _packaged("superseded")
-    for earlier in reversed(range(revision, PRESET_REVISION)):
-        values |= flatten(superseded[earlier].get(preset, {}))
+    values = _values(preset)
     own = f"{_BY_DECODER}{decoder}."
     return {key: value for key, value in values.items() if not key.startswith(_BY_DECODER)} | {
         key.removeprefix(own): value for key, value in values.items() if key.startswith(own)

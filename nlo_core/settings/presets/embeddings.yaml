@@ -24,11 +24,6 @@ augmentation:
   draft_steps: 750
 corrector:
   enabled: true
-  epochs: 1
-  max_steps: 500
-  batch_size: 32
-  learning_rate: 0.01
-  warmup_steps: 20
 flow:
   steps: 1500
 evaluation:

@@ -1,47 +1,24 @@
 # The cpu recipe, wider and for longer, on nearly all of the corpus. These values have not been tuned.
-extends: tuned
+extends: cpu
 corpus:
   max_valid: 10000
   max_reference: 200000
 tokeniser:
   size: 16000
+  sample: 1000000
 encoder:
-  embedding: 256
-  hidden: 512
-  bottleneck: 128
-  fit_width: true
-  task_weight: 1
   epochs: 3
   min_steps: 2000
   max_steps: 30000
   batch_size: 512
   learning_rate: 0.0015
   warmup_steps: 200
-lsa:
-  width: 256
-word2vec:
-  width: 256
-elmo:
-  min_steps: 2000
-  max_steps: 30000
-  batch_size: 512
-  learning_rate: 0.002
-mlm:
-  hidden: 384
-  layers: 6
-  heads: 6
-  min_steps: 2000
-  max_steps: 30000
-  batch_size: 512
-  learning_rate: 0.0005
+  embedding: 256
+  hidden: 512
+  bidirectional: true
+  bottleneck: 128
+  task_weight: 1
 decoder:
-  hidden: 1024
-  dropout: 0.2
-  noise: 1.5
-  keep_bleu: 0.65
-  direct: true
-  gated: true
-  vector_scale: 0.25
   epochs: 12
   min_steps: 1000
   max_steps: 100000
@@ -49,51 +26,91 @@ decoder:
   learning_rate: 0.0015
   weight_decay: 0.1
   warmup_steps: 200
+  noise: 1.5
+  embedding: 512
+  hidden: 1024
+  dropout: 0.2
+evaluation:
+  samples: 100000
+  max_reference: 200000
+  neighbours: 1000
+lsa:
+  width: 256
+word2vec:
+  width: 256
+  epochs: 5
+  min_count: 5
+  sample: 2000000
+elmo:
+  epochs: 10
+  min_steps: 2000
+  max_steps: 30000
+  batch_size: 512
+  learning_rate: 0.002
+  hidden: 512
+mlm:
+  epochs: 10
+  min_steps: 2000
+  max_steps: 30000
+  batch_size: 512
+  learning_rate: 0.0005
+  hidden: 384
+  layers: 6
+  heads: 6
 gan:
+  layers: 5
+  hidden: 1024
+  noise_size: 128
+  penalty: 10
+  generator_learning_rate: 0.0002
+  critic_learning_rate: 0.0002
   batch_size: 256
   steps: 20000
-flow:
-  steps: 20000
-  batch_size: 1024
+  average: 0.999
 gmm:
   components: 64
   rank: 128
-sampling:
-  noise: 1
-nnlm:
-  embedding: 256
+flow:
   hidden: 1024
-  dropout: 0.2
-  ngram_weight: 0.5
+  blocks: 3
+  steps: 20000
+  batch_size: 1024
+  learning_rate: 0.0005
+  average: 0.999
+nnlm:
   epochs: 15
   min_steps: 3000
   max_steps: 130000
   batch_size: 512
   learning_rate: 0.002
-rnn:
+  embedding: 256
   hidden: 1024
   dropout: 0.2
+rnn:
   epochs: 15
   min_steps: 3000
   max_steps: 130000
   batch_size: 512
-gru:
+  learning_rate: 0.001
   hidden: 1024
   dropout: 0.2
+gru:
   epochs: 15
   min_steps: 3000
   max_steps: 130000
   batch_size: 512
   learning_rate: 0.0015
   weight_decay: 0.1
-transformer:
-  layers: 4
+  embedding: 512
+  hidden: 1024
+lstm:
   epochs: 15
   min_steps: 3000
   max_steps: 130000
   batch_size: 512
+  learning_rate: 0.0015
   weight_decay: 0.1
-lstm:
+  warmup_steps: 200
   embedding: 512
   hidden: 1024
   layers: 2
@@ -101,30 +118,36 @@ lstm:
   input_drop: 0.2
   hidden_drop: 0.2
   output_drop: 0.2
-  weight_drop: 0.2
+transformer:
   epochs: 15
   min_steps: 3000
   max_steps: 130000
   batch_size: 512
+  learning_rate: 0.001
+  weight_decay: 0.1
+  hidden: 512
+  layers: 4
+  heads: 8
+  dropout: 0.1
+gpt:
+  max_steps: 5000
+  learning_rate: 0.0001
+  warmup_steps: 100
+arae:
+  epochs: 12
+  min_steps: 3000
+  max_steps: 100000
+  batch_size: 512
   learning_rate: 0.0015
   weight_decay: 0.1
   warmup_steps: 200
-arae:
   embedding: 512
   hidden: 1024
   width: 128
   dropout: 0.2
   noise: 2
   noise_half_life: 100000
-  epochs: 12
-  min_steps: 3000
-  max_steps: 100000
-  batch_size: 512
-  learning_rate: 0.0015
-  weight_decay: 0.1
-  warmup_steps: 200
 seq2seq:
-  dropout: 0.3
   epochs: 12
   min_steps: 3000
   max_steps: 100000
@@ -132,12 +155,8 @@ seq2seq:
   learning_rate: 0.0015
   weight_decay: 0.1
   warmup_steps: 200
-evaluation:
-  temperatures: [0.5, 0.7, 0.85, 1.0, 1.2]
-  interpolations: 200
-  neighbours: 1000
-gpt:
-  max_steps: 5000
+  embedding: 512
+  hidden: 1024
 with_decoder:
   causal-lm:
     decoder: {lexical: true, max_steps: 20000, batch_size: 128, learning_rate: 0.0005, warmup_steps: 200}

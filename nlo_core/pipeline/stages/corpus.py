@@ -1,7 +1,6 @@
-"""Preparing: sentences into split shards, then the tokeniser and token shards."""
+"""The stage `corpus`: the user's sentences, as Parquet shards of the training, validation and reference splits."""
 
 import math
-import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -11,27 +10,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nlo_core.corpus.shards import (
-    ROWS,
-    UNLABELLED,
-    read_shard,
-    shard_names,
-    training_sentences,
-    write_shard,
-)
+from nlo_core.corpus.reading.source import describe_dropped
+from nlo_core.corpus.shards import ROWS, UNLABELLED, read_shard, write_shard
 from nlo_core.corpus.splits import SPLITS, Splitter, too_long_rows
 from nlo_core.corpus.survey import Corpus
 from nlo_core.corpus.text_arrays import identities
-from nlo_core.corpus.tokenisers import TOKENISERS, Tokeniser, load_tokeniser
 from nlo_core.errors import NloError
+from nlo_core.events import Summary
+from nlo_core.pipeline.stage import Stage, StageKind, require_files
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import CorpusSettings
 from nlo_core.settings.seeds import choose
 from nlo_core.storage.location import Location
 
-if TYPE_CHECKING:  # these import torch, which the tasks of these stages would otherwise wait for
-    from nlo_core.pipeline.plan import Plan
+if TYPE_CHECKING:  # these import torch, which this stage's tasks would otherwise wait for
     from nlo_core.pipeline.runner import Runner
-    from nlo_core.training.component import Summary
+    from nlo_core.pipeline.spec import RunSpec
 
 SHARD_ROWS = 16_384
 _MIN_TRAIN = 50
@@ -40,29 +34,51 @@ _COUNTED = 2_000_000
 """Past this many sentences, duplicates are estimated from an even sample of the hashes, so that memory stays flat."""
 
 
-def build_corpus(plan: "Plan", corpus: Corpus, runner: "Runner") -> "Summary":
+class CorpusStage(StageKind):
+    name = "corpus"
+    title = "Split the corpus"
+
+    def key(self, spec: "RunSpec") -> Key:
+        settings = spec.settings
+        seed = {"seed": settings.seed} if settings.corpus.limit else {}
+        return Key({"text": spec.survey.digest} | settings.corpus.in_effect() | seed)
+
+    def build(self, stage: Stage, runner: "Runner", corpus: Corpus | None) -> Summary:
+        return _split(stage.spec, require_files(stage, corpus), stage.folder, runner)
+
+    def notice(self, stage: Stage) -> str:
+        summary = stage.summary()
+        kept, dropped = summary["sentences"], stage.spec.survey.dropped | summary["dropped"]
+        return (
+            f"{kept['train']:,} sentences for training, {kept['valid']:,} for validation, {kept['reference']:,} for "
+            f"reference (duplicates kept: {'about ' * ('duplicates_estimated' in summary)}{summary['duplicates']:,})\n"
+            f"  dropped {describe_dropped(dropped.items())}"
+        )
+
+
+def _split(spec: "RunSpec", corpus: Corpus, folder: Location, runner: "Runner") -> Summary:
     """This process streams the files into raw shards, so only it needs to see them. Tasks split the shards."""
-    folder, settings = plan.corpus.folder, plan.settings.corpus
+    settings = spec.settings.corpus
     brought: dict[str, list[np.ndarray]] = {}
     names = []
-    for number, rows in enumerate(_in_shards(_rows(plan, corpus, brought))):
+    for number, rows in enumerate(_in_shards(_rows(spec, corpus, brought))):
         names.append(f"{number:05}.parquet")
         ids = pa.array(number * SHARD_ROWS + np.arange(len(rows)))
         write_shard(folder / "raw" / names[-1], rows.add_column(0, ROWS.field("id"), ids))
 
-    sentences = min(plan.survey.sentences, settings.limit or plan.survey.sentences)
+    sentences = min(spec.survey.sentences, settings.limit or spec.survey.sentences)
     splitter, stride = Splitter.of(settings, sentences, brought), math.ceil(sentences / _COUNTED)
     held_out = {split: np.unique(np.concatenate(each)) for split, each in brought.items() if settings.drop_overlap}
     scored = np.empty(0, np.uint64)
-    if plan.survey.paired and plan.settings.text_version > 1 and settings.drop_overlap:
+    if spec.survey.paired and settings.drop_overlap:
         scored = np.concatenate([scored, *runner.map(partial(reference_identities, folder, splitter), names)])
     results = runner.map(
-        partial(split_shard, folder, settings, splitter, held_out, scored, plan.survey.keeps_unlabelled, stride), names
+        partial(split_shard, folder, settings, splitter, held_out, scored, spec.survey.keeps_unlabelled, stride), names
     )
     (folder / "raw").delete()
 
     counts = sum((counts for counts, _, _ in results), Counter[str]())
-    labels = sum((labels for _, labels, _ in results), Counter[str]()) if plan.survey.labelled else {}
+    labels = sum((labels for _, labels, _ in results), Counter[str]()) if spec.survey.labelled else {}
     distinct = stride * len(np.unique(np.concatenate([hashes for _, _, hashes in results])))
     if counts["train"] < _MIN_TRAIN or not counts["valid"] or not counts["reference"]:
         raise NloError(
@@ -78,12 +94,12 @@ def build_corpus(plan: "Plan", corpus: Corpus, runner: "Runner") -> "Summary":
     } | ({"duplicates_estimated": True} if stride > 1 else {})
 
 
-def _rows(plan: "Plan", corpus: Corpus, brought: dict[str, list[np.ndarray]]) -> Iterator[pa.Table]:
+def _rows(spec: "RunSpec", corpus: Corpus, brought: dict[str, list[np.ndarray]]) -> Iterator[pa.Table]:
     """The corpus's sentences, or a seeded `limit` of them, with every column of `ROWS` but `id`.
 
     The hashes of those with a split of their own go into `brought`.
     """
-    chosen = limited(plan) if plan.settings.corpus.limit else None
+    chosen = limited(spec) if spec.settings.corpus.limit else None
     seen, last_document = 0, -1
     for source, split in corpus.with_splits():
         for file, batch in source.batches():
@@ -116,10 +132,10 @@ def _in_shards(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
-def limited(plan: "Plan") -> np.ndarray:
+def limited(spec: "RunSpec") -> np.ndarray:
     """The positions in the corpus of the sentences that `corpus.limit` keeps."""
-    total = plan.survey.sentences
-    return choose(total, plan.settings.corpus.limit or total, plan.settings.seed, "limit")
+    total = spec.survey.sentences
+    return choose(total, spec.settings.corpus.limit or total, spec.settings.seed, "limit")
 
 
 def reference_identities(folder: Location, splitter: Splitter, name: str) -> np.ndarray:
@@ -166,37 +182,3 @@ def split_shard(
     labels = Counter(table["label"].filter(outcomes == "train").drop_null().to_pylist())
     kept = hashes[pc.is_in(table["split"], pa.array(SPLITS)).to_numpy()]
     return Counter(outcomes.tolist()), labels, kept[kept % np.uint64(stride) == 0]
-
-
-def build_tokens(plan: "Plan", runner: "Runner") -> "Summary":
-    settings = plan.settings.tokeniser
-    tokeniser = TOKENISERS[settings.kind].fit(training_sentences(plan.corpus.folder, settings.sample), settings)
-    tokeniser.save(plan.tokens.part)
-    names = shard_names(plan.corpus.folder, "train", "valid")
-    longest = runner.map(
-        partial(tokenise_shard, plan.corpus.folder, plan.tokens.part, uuid.uuid4().hex, plan.tokens.folder), names
-    )
-    longest_trained = max(length for name, length in zip(names, longest, strict=True) if name.startswith("train"))
-    return {"vocabulary": tokeniser.size, "longest": longest_trained}
-
-
-def tokenise_shard(corpus: Location, tokeniser: Location, fit: str, folder: Location, name: str) -> int:
-    """Returns the most tokens in a sentence."""
-    rows = read_shard(corpus / name, ["id", "text", "given"])
-    encode = _kept_tokeniser(tokeniser, fit).encode_column
-    sides = {"tokens": encode(rows["text"].combine_chunks())}
-    if not rows["given"].null_count:
-        sides["given_tokens"] = encode(rows["given"].combine_chunks())
-    write_shard(folder / name, pa.table({"id": rows["id"]} | sides))
-    return max(int(pc.max(pc.list_value_length(side)).as_py()) for side in sides.values())
-
-
-_kept: dict[str, Tokeniser] = {}
-
-
-def _kept_tokeniser(part: Location, fit: str) -> Tokeniser:
-    """A process loads it once for each `fit`. The library never frees the words that a loaded copy has cached."""
-    if fit not in _kept:
-        _kept.clear()
-        _kept[fit] = load_tokeniser(part)
-    return _kept[fit]

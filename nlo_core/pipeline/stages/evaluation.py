@@ -1,13 +1,15 @@
-"""The evaluation stage: the table's rows and the studies are tasks for a runner, and their results are gathered."""
+"""The stage `evaluation`. The table's rows and the studies are tasks for a runner, and their results are gathered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from nlo_core.baselines import BASELINES
 from nlo_core.corpus.shards import training_groups
+from nlo_core.corpus.survey import Corpus
 from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.evaluation.copies import find_copies
 from nlo_core.evaluation.judges import stored_judges
@@ -23,20 +25,71 @@ from nlo_core.evaluation.studies.pairs import pair_systems, study_pairs
 from nlo_core.evaluation.studies.perplexity import study_perplexity
 from nlo_core.evaluation.studies.shifts import study_shifts
 from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.events import Summary
 from nlo_core.metrics.overlap import copy_rates, union
 from nlo_core.networks.gaussian import Gaussian
 from nlo_core.networks.transform import Transform
+from nlo_core.networks.wgan_step import GanSettings
 from nlo_core.pipeline.memory import scoring_bytes
-from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import Runner
+from nlo_core.pipeline.spec import RunSpec
+from nlo_core.pipeline.stage import Stage, StageKind
+from nlo_core.settings.key import Key
 from nlo_core.storage.parts import Part
-from nlo_core.training.component import Summary
 
 Task = Callable[[EvaluationContext], Any]
 
 
-def build_evaluation(plan: Plan, runner: Runner) -> Summary:
-    run, folder = plan.trained_run(), plan.evaluation.folder
+class EvaluationStage(StageKind):
+    name = "evaluation"
+    title = "Evaluate"
+    version = 2
+
+    def __init__(self, parts: Sequence[str]) -> None:
+        """`parts` names the stages that make the model, with the model's own prior ahead of the others."""
+        self._parts = parts
+
+    def inputs(self, spec: RunSpec) -> Sequence[str]:
+        return self._parts
+
+    def key(self, spec: RunSpec) -> Key:
+        settings = spec.settings
+        values = settings.evaluation.in_effect(without=_ignored(spec))
+        for key in (f"evaluation.{name}" for name in settings.evaluation.model_names):
+            if values.get(key):
+                values[key] = settings.model_identity(key)
+        return Key(values | settings.sampling.in_effect(only={"noise"}) | {"seed": settings.seed})
+
+    def build(self, stage: Stage, runner: Runner, corpus: Corpus | None) -> Summary:
+        return _evaluate(stage, runner)
+
+
+def trained_run(spec: RunSpec, stages: Mapping[str, Stage]) -> TrainedRun:
+    """The run as measurements see it. At least the corpus's stage must be finished."""
+    parts = {stage.kind.part: stage.part for stage in stages.values() if stage.kind.part}
+    corpus, vectors = stages["corpus"], stages["vectors"]
+    return TrainedRun(spec.settings, spec.survey, spec.encoder, corpus.folder, corpus.summary(), vectors.folder, parts)
+
+
+def _ignored(spec: RunSpec) -> set[str]:
+    """The keys of `evaluation` for studies that this run cannot have."""
+    settings, survey, encodes = spec.settings, spec.survey, spec.encoder.can_encode
+    labelled = survey.labelled and not survey.paired
+    used = {
+        "interpolations": encodes,
+        "neighbours": encodes,
+        "candidates": encodes,
+        "shifts": encodes and labelled,
+        "steered_samples": labelled or settings.of(GanSettings).codes,
+        "pairs": survey.paired,
+        "judge": survey.paired,
+        "perplexity_sentences": any(BASELINES[name].is_language_model for name in settings.systems),
+    }
+    return {key for key in used if not used[key]}
+
+
+def _evaluate(stage: Stage, runner: Runner) -> Summary:
+    run, folder, earlier = trained_run(stage.spec, stage.ancestors), stage.folder, stage.ancestors
     # The real-text row is drawn from the training split, and every row must have as many samples.
     count = min(run.settings.evaluation.samples, run.corpus_summary["sentences"]["train"])
     rows: list[Task] = [partial(score_row, row, count, folder / "samples") for row in table_rows(run)]
@@ -44,22 +97,23 @@ def build_evaluation(plan: Plan, runner: Runner) -> Summary:
     likelihoods, studies = [partial(study_perplexity, name) for name in run.language_models], _studies(run, count)
     tasks: list[Task] = [*rows, *pairs, *likelihoods, *studies.values()]
     with stored_judges(run.settings.evaluation, folder / "judges") as judges:
-        results = iter(runner.map_with(partial(EvaluationContext, run, judges), tasks, scoring_bytes(plan, count)))
+        memory = scoring_bytes(stage.spec, earlier, count)
+        results = iter(runner.map_with(partial(EvaluationContext, run, judges), tasks, memory))
     scored, judged = [next(results) for _ in rows], [next(results) for _ in pairs]
     perplexities = [row for _ in likelihoods if (row := next(results))]
     found = dict(zip(studies, results, strict=True))
 
     queries = found.pop("queries", [])
-    mean = Gaussian.load(Part.open(plan.gaussian.part), torch.device("cpu")).mean
-    centre = Transform.load(plan.transform.part).undo(mean).numpy()
+    mean = Gaussian.load(Part.open(earlier["gaussian"].part), torch.device("cpu")).mean
+    centre = Transform.load(earlier["transform"].part).undo(mean).numpy()
     vectors = np.concatenate([np.empty((0, len(centre))), *(group.vectors for group in queries)])
     copyable = union(hashes.copyable() for _, hashes in scored)
-    copied = find_copies(run.corpus, copyable, run.settings.text_version, runner.map)
+    copied = find_copies(run.corpus, copyable, runner.map)
     reconstruction = found.pop("reconstruction")
     held_out = reconstruction.pop("held_out")
     nearest, control = _nearest(run, [Search(vectors, centre), Search(held_out.vectors)], runner)
     found["neighbours"] = queries and {"rows": describe_neighbours(queries, nearest)}
-    found["pairs"] = judged and {"judge": plan.settings.evaluation.judge, "rows": judged}
+    found["pairs"] = judged and {"judge": run.settings.evaluation.judge, "rows": judged}
     found["perplexity"] = perplexities and {"rows": perplexities}
     reconstruction["nearest"] = {
         "bleu": held_out.compare(control.texts.tolist(), None)["bleu"],

@@ -1,0 +1,111 @@
+"""The one driver. It locks a run's folder, builds a job's stages on a runner, and publishes the model and report."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from nlo_core.corpus.survey import Corpus
+from nlo_core.events import Event, Listener, ignore
+from nlo_core.pipeline.builder import Builder
+from nlo_core.pipeline.memory import check_memory
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.pipeline.runner import LocalRunner, Runner
+from nlo_core.pipeline.stage import Stage
+from nlo_core.storage.lease import held_leases
+
+Metrics = dict[str, Any]
+"""The content of a report's `metrics.json`."""
+
+
+class Job:
+    """Trains one plan. A sweep is a subclass, which searches for the plan first."""
+
+    def __init__(self, plan: Plan, folder: RunFolder, corpus: Corpus | None = None, overwrite: bool = False) -> None:
+        self.plan, self.folder, self.corpus, self.overwrite = plan, folder, corpus, overwrite
+        self.overwrite_option = "--overwrite"
+        """How the user can allow a finished model to be replaced."""
+
+    def check(self) -> None:
+        """Read the folder, and refuse to replace what the user has not allowed to be replaced."""
+        if not self.overwrite:
+            self.folder.check_overwrite(self.plan, self.overwrite_option)
+
+    def finished(self) -> bool:
+        return self.plan.finished()
+
+    def plans(self) -> list[Plan]:
+        """The plans that are known before any work."""
+        return [self.plan]
+
+    def networks(self) -> list[Stage]:
+        """The stages that the driver's runner will have to find training workers for."""
+        return self.plan.networks()
+
+    def begin(self) -> None:
+        """Record in the folder what is about to be trained."""
+        self.folder.begin(self.plan)
+
+    def choose(self, builder: Builder) -> Plan:
+        """The plan of the model to publish."""
+        return self.plan
+
+
+class Tracker:
+    """Logs a job somewhere outside its folder. This one logs nothing."""
+
+    def __call__(self, event: Event) -> None:
+        """Hear of the job's progress."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Surrounds all of the job's work, and so sees how it ends."""
+        yield
+
+    def finish(self, metrics: Metrics) -> None:
+        """Log the results, once the report is written."""
+
+
+OpenRunner = Callable[[Job, Listener], AbstractContextManager[Runner]]
+"""Starts what a job's stages run on, such as Ray, and ends it afterwards."""
+
+
+def in_this_process(job: Job, listener: Listener) -> AbstractContextManager[Runner]:
+    """The `OpenRunner` that needs no Ray."""
+    runner = LocalRunner.like_ray(job.plan.settings.compute, listener)
+    if not runner.uses_gpus:
+        check_memory(job.networks())
+    return nullcontext(runner)
+
+
+def drive(job: Job, open_runner: OpenRunner, show: Listener = ignore, tracker: Tracker | None = None) -> Metrics:
+    """Bring the job's folder up to date. The runner is opened only if some stage is unfinished."""
+    folder, tracker = job.folder, tracker or Tracker()
+
+    def listener(event: Event) -> None:
+        for lease in held_leases():  # a command that has lost its folder stops now, and not at its next write
+            lease(folder.root / "model")
+        show(event)
+        tracker(event)
+
+    job.check()  # before the lock too, so that a refusal leaves no trace
+    for plan in job.plans():
+        plan.check_needs()
+    with folder.locked(), ExitStack() as tracking:
+        job.check()
+        builder = Builder(LocalRunner(torch.device("cpu")), listener, job.corpus)
+        builder.build(stage for plan in job.plans() for stage in plan.stages.values() if stage.kind.fetches)
+        with nullcontext(builder.runner) if job.finished() else open_runner(job, listener) as runner:
+            job.begin()
+            tracking.enter_context(tracker.running())
+            builder = replace(builder, runner=runner)
+            plan = job.choose(builder)
+            builder.build(plan.training_stages())
+            folder.publish_model(plan)
+            builder.build([plan.evaluation])
+        metrics = folder.publish_report(plan)
+        tracker.finish(metrics)
+    return metrics

@@ -1,0 +1,123 @@
+"""From what a user asks for to a checked plan. The command line and `OutlineModel.train` both come through here."""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
+
+from nlo_core.corpus.splits import Splitter
+from nlo_core.corpus.survey import Corpus, survey
+from nlo_core.encoders.loading import identify_pretrained
+from nlo_core.errors import NloError
+from nlo_core.events import Listener, Notice
+from nlo_core.kernels.devices import gpu_count
+from nlo_core.pipeline.driver import Job
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.pipeline.settings import SettingsFile, change_settings, layered, resolve_settings, settings_from
+from nlo_core.pipeline.spec import RunSpec
+from nlo_core.pipeline.unused import refuse_unused
+from nlo_core.settings.flat import Flat
+from nlo_core.settings.run import Settings
+from nlo_core.storage.location import Location
+
+_MOST_LISTED = 8
+
+
+def _local_gpus() -> tuple[str, int]:
+    return "this machine", gpu_count()
+
+
+@dataclass(frozen=True)
+class TrainingRequest:
+    """What a user asks to have trained."""
+
+    folder: RunFolder
+    corpus: Corpus
+    preset: str | None = None
+    file: SettingsFile = field(default_factory=lambda: SettingsFile({}, resolved=False))
+    assignments: Flat = field(default_factory=dict)
+    """The settings that were given one by one. They apply over the file's."""
+    cache: Location | None = None
+    overwrite: bool = False
+    count_gpus: Callable[[], tuple[str, int]] = _local_gpus
+    """Says where the run will train, and how many GPUs that place has. It is called only to choose a preset."""
+
+    @property
+    def overrides(self) -> Flat:
+        return layered(self.file.values, self.assignments)
+
+    def job(self, listener: Listener) -> Job:
+        """The job that trains it."""
+        plan = self.folder.keeping_priors(self.plan(listener))
+        self.refuse_unused(plan, plan.used_settings())
+        return Job(plan, self.folder, self.corpus, self.overwrite)
+
+    def plan(self, listener: Listener, stored: Flat | None = None) -> Plan:
+        """The plan, on the settings that the run has `stored`. By default those are its `config.yaml`."""
+        self.folder.check_usable()
+        cache = self.cache or self.folder.stages
+        if cache.is_file():
+            raise NloError(f"--cache {cache} is a file. Name a folder.")
+        settings = self._settings(stored or self.folder.stored_settings(), listener)
+        surveyed = survey(self.corpus, settings.corpus)
+        if surveyed.labels and not surveyed.labelled:
+            problem = f"{surveyed.unlabelled:,} sentences have no label, so the model takes none."
+            listener(Notice(f"{problem} Add --keep-unlabelled to use both kinds.", warning=True))
+        spec = RunSpec(settings, surveyed, identify_pretrained(settings.encoder.name, self.corpus.vectors))
+        if not spec.encoder.can_encode and (settings.decoder.lexical or settings.augmentation.copies):
+            listener(
+                Notice("With --vectors there is no encoder to call, so the lexical term and augmentation are left out.")
+            )
+        return Plan(spec, cache, self.folder.stored_keys())
+
+    def _settings(self, stored: Flat | None, listener: Listener) -> Settings:
+        """A run that has begun goes on from its own settings, unless a preset is named to take their place."""
+        overrides = self.overrides
+        preset = self.preset or overrides.get("preset")
+        if stored is None or (preset and (self.overwrite or preset != stored.get("preset"))):
+            return resolve_settings(preset or self._preset_for_hardware(listener), overrides)
+        # Where the work runs is for each command to say.
+        own = settings_from({key: value for key, value in stored.items() if not key.startswith("compute.")})
+        settings = change_settings(own, overrides)
+        afresh = resolve_settings(settings.preset, overrides).flat("checksums")
+        kept = [f"{key}={value}" for key, value in settings.flat("checksums").items() if afresh[key] != value]
+        if kept:
+            more = f" and {len(kept) - _MOST_LISTED} more" * (len(kept) > _MOST_LISTED)
+            listener(
+                Notice(
+                    f"This run keeps its own settings: {', '.join(kept[:_MOST_LISTED])}{more}. To start from the "
+                    f"preset instead, give --preset {settings.preset} --overwrite."
+                )
+            )
+        return settings
+
+    def _preset_for_hardware(self, listener: Listener) -> str:
+        device = resolve_settings("cpu", self.overrides).compute.device
+        if device == "auto":
+            where, gpus = self.count_gpus()
+            preset, reason = ("gpu", f"{where} has a GPU") if gpus else ("cpu", f"{where} has no GPU")
+        else:
+            preset, reason = "gpu" if device == "cuda" else "cpu", f"compute.device is {device}"
+        listener(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
+        return preset
+
+    def refuse_unused(self, plan: Plan, used: Set[str]) -> None:
+        """Refuse a setting that the user chose, and that is not among those which are `used`.
+
+        A settings file may also hold whole sections for components that this run lacks, so that runs can share it.
+        """
+        sections = {key.partition(".")[0] for key in used}
+        in_file = [] if self.file.resolved else [key for key in self.file.values if key.partition(".")[0] in sections]
+        refuse_unused([*in_file, *self.assignments], plan, used, self.folder, self._capped_shares(plan))
+
+    def _capped_shares(self, plan: Plan) -> dict[str, str]:
+        """The shares of held-out text that a file or a cap overrules on this corpus, each with the reason."""
+        own, reasons = plan.settings.corpus, dict[str, str]()
+        brought = {split: source for source, split in self.corpus.with_splits() if split}
+        splitter = Splitter.of(own, min(plan.survey.sentences, own.limit or plan.survey.sentences), brought)
+        for split in ("valid", "reference"):
+            if split in brought:
+                reason = f"--{split} brings that split"
+                reasons |= {f"corpus.{split}_share": reason, f"corpus.max_{split}": reason}
+            elif getattr(splitter, f"{split}_share") < getattr(own, f"{split}_share"):
+                reasons[f"corpus.{split}_share"] = f"corpus.max_{split} holds that split to fewer sentences"
+        return reasons

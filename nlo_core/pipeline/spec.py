@@ -1,0 +1,38 @@
+"""What a run is asked to make."""
+
+from dataclasses import dataclass
+
+from nlo_core.corpus.survey import Survey
+from nlo_core.decoders.kind import DecoderKind
+from nlo_core.decoders.loading import decoder_kind
+from nlo_core.encoders.kind import EncoderKind, Identity
+from nlo_core.encoders.loading import encoder_kind
+from nlo_core.settings.run import Settings
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """All that decides which stages a run has, and what they hold."""
+
+    settings: Settings
+    survey: Survey
+    pretrained: Identity | None
+    """What the pretrained encoder is known by, or `None` for an encoder that learns from the corpus."""
+
+    @property
+    def encoder(self) -> EncoderKind:
+        return encoder_kind(self.settings.encoder.name, self.pretrained)
+
+    @property
+    def decoder(self) -> DecoderKind:
+        return decoder_kind(self.settings.decoder.name)
+
+    @property
+    def lexical(self) -> bool:
+        """Whether the decoder has the lexical term, which needs an encoder to call."""
+        return self.encoder.can_encode and self.settings.decoder.lexical
+
+    @property
+    def augmented(self) -> bool:
+        """Whether the decoder also learns from generated sentences, which need an encoder to call."""
+        return self.encoder.can_encode and self.settings.augmentation.copies > 0

@@ -1,0 +1,1 @@
+"""The stages. Each is a `StageKind`, which states its name, title, inputs, settings, version and work."""

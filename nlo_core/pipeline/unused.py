@@ -1,0 +1,54 @@
+"""A setting works or is refused. One that is in no stage's key would have no effect."""
+
+from collections.abc import Iterable, Mapping, Set
+
+from nlo_core.baselines import BASELINES
+from nlo_core.errors import NloError
+from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.pipeline.settings import resolve_settings
+from nlo_core.priors import PRIORS
+
+
+def refuse_unused(
+    chosen: Iterable[str], plan: Plan, used: Set[str], folder: RunFolder, overruled: Mapping[str, str] | None = None
+) -> None:
+    """Refuse the first of the keys that a user has `chosen` which is not `used`, or is `overruled` for some reason.
+
+    A value that only asks for what happens anyway is let through: the preset's, the run's own, or one that is off.
+    """
+    values, overruled = plan.settings.flat(), overruled or {}
+    usual = resolve_settings(plan.settings.preset, {}).flat(), folder.stored_settings() or {}
+    for key in chosen:
+        works = (key in used and key not in overruled) or "." not in key or key.startswith("compute.")
+        if not works and values[key] and not any(each.get(key) == values[key] for each in usual):
+            reason = overruled.get(key) or why_unused(key, plan)
+            raise NloError(f"{key}={values[key]} would have no effect, because {reason}. Change that, or leave it out.")
+
+
+def why_unused(key: str, plan: Plan) -> str:
+    """Why no stage of the plan uses a setting, in words that can follow "because"."""
+    section, _, name = key.partition(".")
+    spec, settings = plan.spec, plan.settings
+    if section in BASELINES and section not in settings.systems:
+        return f"--systems does not name {section}"
+    for prior, kind in PRIORS.items():
+        if kind.section == section and prior not in settings.priors:
+            return f"--prior does not name {prior}"
+    if reason := getattr(settings, section).overruled().get(name):
+        return str(reason)
+    if not spec.encoder.can_encode and (section in ("encoder", "augmentation", "corrector") or name == "lexical"):
+        return "--vectors leaves no encoder to call"
+    if section == "augmentation":
+        return "augmentation.copies is 0"
+    if section == "corrector":
+        return "the corrector needs corrector.enabled, decoder.lexical and augmentation.copies"
+    if section == "decoder":
+        return f"the {settings.decoder.name} decoder has no use for it over the {settings.encoder.name} encoder"
+    if section == "evaluation":
+        return "this run lacks the labels, pairs, encoder or baseline that its study needs"
+    if section == plan.prior.name or name in ("label_weight", "task_weight"):
+        return (
+            f"it needs labels, pairs or prose that this corpus lacks, or is not for the {settings.encoder.name} encoder"
+        )
+    return f"the {settings.encoder.name} encoder has no use for it"

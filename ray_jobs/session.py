@@ -1,0 +1,37 @@
+"""Starting Ray for a job, and making sure before any work that the job will fit on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nlo_core.events import Listener, Notice, Started
+from nlo_core.kernels.devices import gpu_count
+from nlo_core.pipeline.driver import Job
+from nlo_core.pipeline.memory import check_memory
+from nlo_core.pipeline.runner import Runner
+from ray_jobs.cluster import connected
+from ray_jobs.destination import Destination
+
+
+@contextmanager
+def on_ray(destination: Destination, job: Job, listener: Listener) -> Iterator[Runner]:
+    """Start or join Ray, and yield a runner on it. With `destination` bound, this is the driver's `OpenRunner`."""
+    address, compute = destination.address, job.plan.settings.compute
+    if address is None and (compute.device == "cpu" or not gpu_count()):
+        check_memory(job.networks())
+    listener(Started("Start Ray"))
+    with connected(address):
+        from ray_jobs.capacity import Capacity  # these import Ray, which has to wait for its environment
+        from ray_jobs.runner import RayRunner
+
+        capacity = Capacity(compute, can_grow=address is not None, listener=listener)
+        layouts = {
+            stage.name: capacity.for_training(needs)
+            for stage in job.networks()
+            if not stage.finished() and (needs := stage.kind.training_needs(stage.settings))
+        }
+        for layout in set(layouts.values()):
+            capacity.require(layout)
+        where = f"the Ray cluster at {address}" if address else "a private Ray on this machine"
+        listener(Notice(f"Running on {where}" + "".join(f"\n  {name}: {how}" for name, how in layouts.items())))
+        destination.check_shared(job.plan)
+        yield RayRunner(capacity, listener)
