@@ -23,6 +23,7 @@ def full_width(workload: Workload) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(prefix="nlo-speed-") as scratch:
         plan = workload.plan_for(changes, "paper", Path(scratch))
         workload.builder.build(plan.stages.values())
+        for stage in plan.stages.values():
             if stage.name in _STEPS:
                 last, seconds = stage.summary()["last"], stage.summary()["seconds"]
                 measure = "frechet" if stage.name == "gan" else "valid_loss"
