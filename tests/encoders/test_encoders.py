@@ -20,7 +20,7 @@ from nlo_core.encoders.elmo import ElmoNetwork, ElmoShape, mirrored
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.encoders.lsa import LsaEncoder, LsaSettings
 from nlo_core.encoders.mlm import MASK, mask_tokens
-from nlo_core.pipeline import encode
+from nlo_core.pipeline.stages import vectors as vectors_stage
 from nlo_core.pipeline.stages.components import training_data
 from nlo_core.storage.location import Location
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -230,12 +230,12 @@ def test_a_bad_file_of_word_vectors_is_refused(tmp_path, name, content, words):
 
 
 def test_a_file_of_word_vectors_is_an_encoder_whose_shards_are_cut_up(nlo, corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(encode, "_PIECE_ROWS", 100)
+    monkeypatch.setattr(vectors_stage, "_PIECE_ROWS", 100)
     file = write_lines(tmp_path / "glove.txt", [GLOVE, "a 0 1", "is 2 0"])
     plan = build_through(builder_for(corpus, tmp_path / "cache", {"encoder.name": str(file)}), "vectors")
     encoder = load_encoder(plan.encoder.part, CPU)
     assert encoder.encode(["THE unknown café."]).tolist() == [[0.5625, 1.75]]
-    assert len(encode.pieces(plan)) > 4
+    assert len(vectors_stage.pieces(plan)) > 4
     assert not (plan.vectors.folder / "pieces").exists()
     for name in shard_names(plan.corpus.folder, "train", "valid"):
         expected = encoder.encode(read_shard(plan.corpus.folder / name)["text"].to_pylist())
