@@ -1,40 +1,93 @@
-"""How closely held-out sentences come back from their vectors, beside the nearest training sentence.
+"""How much of some sentences comes back from their vectors, by budget. Each sentence is searched for once.
 
-python -m benchmarks.decoding RUN SENTENCES
+python -m benchmarks.decoding SENTENCES (--encoder NAME | --run RUN) [--count N] [--budget N]
+
+A JSON Lines file whose rows list `entities`, as presidio-research's do, is cut to its rows of up to 20 words that name
+a person, and those names' words are counted. With `--tokens N`, sentences are joined and cut to that many tokens.
 """
 
-import sys
+import argparse
+import json
 import time
+from pathlib import Path
 from statistics import fmean
 
+import regex
+
 from benchmarks.tables.markdown import percent, table
-from nlo_core import OutlineModel
 from nlo_core.corpus.reading.source import Source
-from nlo_core.corpus.text import identity
-from nlo_core.metrics.bleu import bleu
-from nlo_core.metrics.moments import cosines
+from nlo_core.corpus.text import clean
+from nlo_core.metrics.recovery import DETAILS, recovery
+from nlo_core.search.defences import NO_DEFENCE
+from nlo_core.search.distillation import DEFAULT_LANGUAGE_MODEL
 from nlo_core.settings.seeds import choose
+from ray_jobs.searcher import Searcher, SearchRequest
 
-SENTENCES = 1000
+_MOST_WORDS = 20
+_BUDGETS = (100, 300, 1000)
 
 
-def main(run: str, file: str) -> None:
-    model, every = OutlineModel.load(run), list(Source(file).sentences())
-    sentences = [every[row] for row in choose(len(every), SENTENCES, 0, "decoding")]
-    vectors = model.encode(sentences)
+def people(file: str) -> dict[str, list[str]]:
+    """Each short sentence that names a person, with the words of those names."""
+    found = {}
+    for row in map(json.loads, Path(file).read_text().splitlines()):
+        names = " ".join(entity["value"] for entity in row["entities"] if entity["type"] == "PERSON")
+        if names and len(row["text"].split()) <= _MOST_WORDS:
+            found[clean(row["text"])] = regex.findall(r"[\p{L}\p{M}]+", names)
+    return found
 
-    def scores(outputs: list[str]) -> list[object]:
-        exact = fmean(identity(output) == identity(text) for output, text in zip(outputs, sentences, strict=True))
-        return [bleu(outputs, sentences), f"{cosines(vectors, model.encode(outputs)).mean():.3f}", percent(exact)]
 
-    rows = [["the nearest training sentence", *scores([row["nearest"] for row in model.recover(vectors)]), None]]
-    for name, candidates in (("greedy", 1), ("`--candidates 32`", 32)):
-        began = time.process_time()
-        outputs = model.decode(vectors, candidates=candidates, seed=0)
-        rate = round(len(vectors) / (time.process_time() - began))
-        rows.append([name, *scores(outputs), rate])
-    print(table(["method", "BLEU-4", "cosine", "exact", "vectors a second"], rows))
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.decoding", description=__doc__)
+    parser.add_argument("file")
+    for name in ("--encoder", "--run", "--language-model"):
+        parser.add_argument(name)
+    parser.add_argument("--prefix", default="")
+    for name, default in (("--count", 100), ("--budget", 3000), ("--candidates", None), ("--tokens", None)):
+        parser.add_argument(name, type=int, default=default)
+    parser.add_argument("--first", type=int, help="draw only from so many of the file's first sentences")
+    parser.add_argument("--show", action="store_true", help="print each sentence that was missed")
+    asked = parser.parse_args()
+    request = SearchRequest(
+        asked.run, asked.encoder, asked.prefix, asked.language_model, asked.budget, asked.candidates
+    )
+    searcher, names = Searcher(request, "auto"), people(asked.file) if asked.file.endswith(".jsonl") else {}
+    every = (list(names) or list(Source(asked.file).sentences()))[: asked.first]
+    rows = choose(len(every), asked.count, 0, "decoding")
+    sentences = [every[row] for row in rows]
+    if asked.tokens:
+        vocabulary = searcher.inverter.encoder.vocabulary
+        assert vocabulary is not None
+        sentences = [
+            vocabulary.text(vocabulary.tokens(" ".join((every * 2)[row:][:20]))[: asked.tokens]) for row in rows
+        ]
+    vectors = searcher.encode(sentences)
+    searcher.prepare()
+    began = time.process_time()
+    found = list(searcher.search(vectors, NO_DEFENCE))
+    seconds, outputs = time.process_time() - began, [each.text for each in found]
+    for sentence, each in zip(sentences, found, strict=True):
+        if asked.show and not each.exact:
+            print(f"{each.similarity:.3f} {sentence}\n      {each.text}")
+    scores, has_name = recovery(outputs, sentences), DETAILS["names"][1]
+    words = [
+        has_name(word, output) for text, output in zip(sentences, outputs, strict=True) for word in names.get(text, [])
+    ]
+    figures = {
+        "vectors": len(found),
+        **{
+            f"exact in {most}": percent(fmean(each.exact and each.calls <= most for each in found)) for most in _BUDGETS
+        },
+        "exact": percent(scores["exact"]),
+        "word F1": f"{scores['word_f1']:.3f}",
+        "BLEU-4": scores["bleu"],
+        "words of names": percent(fmean(words)) if words else None,
+        "calls a vector": round(fmean(each.calls for each in found)),
+        "CPU seconds a vector": seconds / len(found),
+    }
+    print(f"{asked.run or asked.encoder}, with {asked.language_model or DEFAULT_LANGUAGE_MODEL}")
+    print(table(list(figures), [list(figures.values())]))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

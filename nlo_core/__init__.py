@@ -9,8 +9,9 @@ from nlo_core.errors import NloError
 
 if TYPE_CHECKING:
     from nlo_core.model import OutlineModel
+    from nlo_core.search.inverter import Inverter
 
-__all__ = ["NloError", "OutlineModel"]
+__all__ = ["Inverter", "NloError", "OutlineModel"]
 
 
 def __getattr__(name: str) -> object:
@@ -19,4 +20,8 @@ def __getattr__(name: str) -> object:
         from nlo_core.model import OutlineModel
 
         return OutlineModel
+    if name == "Inverter":
+        from nlo_core.search.inverter import Inverter
+
+        return Inverter
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,8 @@
 """Errors that are shown to the user as one message, with no traceback."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 
@@ -17,9 +19,21 @@ class DivergedError(RunFailedError):
     """These settings give no usable network. A sweep goes on to its other trials."""
 
 
+@contextmanager
+def naming(file: object) -> Iterator[None]:
+    """Give the name of `file` to an error from a full disk, which has none when it comes from a write."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in FULL_DISK and not error.filename:
+            raise OSError(error.errno, error.strerror, str(file)) from error
+        raise
+
+
 def explain(error: OSError) -> str:
     if error.errno in FULL_DISK:
-        return "The disk is full. Free some space and repeat the command; finished stages are kept."
+        where = f", so {error.filename} could not be written" if error.filename else ""
+        return f"The disk is full{where}. Free some space and repeat the command; finished stages are kept."
     return str(error)
 
 

@@ -3,8 +3,9 @@
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,25 +14,30 @@ import torch
 
 from nlo_core.corpus.in_memory import as_matrix, as_strings
 from nlo_core.corpus.reading.labels import spell
+from nlo_core.corpus.shards import sample_texts
 from nlo_core.corpus.text import clean
 from nlo_core.encoders.external import FunctionEncoder
 from nlo_core.errors import NloError
 from nlo_core.evaluation.search import nearest_training
+from nlo_core.events import Listener, ignore
 from nlo_core.generation.interpolation import PATH_POINTS, sentences_along
-from nlo_core.generation.inversion import check_candidates, closest_sentences
 from nlo_core.generation.paraphrasing import Variation, paraphrase
+from nlo_core.generation.proposals import check_candidates
+from nlo_core.generation.recovery import DOMAIN_SENTENCES, Recovery, best_proposals
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.generation.systems import Baseline, Outlines
 from nlo_core.generation.typicality import Typicality
 from nlo_core.kernels.devices import pick_device
-from nlo_core.metrics.moments import cosines
 from nlo_core.networks.conditions import Steering
+from nlo_core.search.inverter import DEFAULT_BUDGET, OnRound
+from nlo_core.search.search import Recovered
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
 from nlo_core.training.batching import Shards
 
 if TYPE_CHECKING:
+    from nlo_core.corpus.personal.census import Withheld
     from nlo_core.pipeline.plan import Plan
 
 MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
@@ -45,6 +51,7 @@ class OutlineModel:
         self._folder, self._device = folder, device
         self._outlines = Outlines.of(folder, device, prior)
         self._run: Location | None = None
+        self._listener: Listener = ignore
         self._opened: dict[str, Outlines | Baseline] = {"outlines": self._outlines}
 
     @classmethod
@@ -132,7 +139,22 @@ class OutlineModel:
         if not 0 <= n <= MAX_SAMPLES:
             raise NloError(f"The number of samples must be from 0 to {MAX_SAMPLES:,}; got {n}.")
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=DEFAULT_TEMPERATURE)
-        return self._system(system).sample(n, strategy, _or_random(seed), _steering(label, given, code))
+        draw = partial(self._system(system).sample, strategy=strategy, steering=_steering(label, given, code))
+        seed = _or_random(seed)
+        lines = draw(n, seed=seed)
+        return (
+            self._withheld.redrawn(lines, lambda count, attempt: draw(count, seed=derive_seed(seed, attempt)))
+            if self._withheld
+            else lines
+        )
+
+    @cached_property
+    def _withheld(self) -> "Withheld | None":
+        if self._run is None or not (self._run / "run.json").is_file():
+            return None
+        from nlo_core.pipeline.personal import withheld_values  # a served model lacks what reading settings needs
+
+        return withheld_values(self._plan) if self._plan else None
 
     def encode(self, sentences: Iterable[str]) -> npt.NDArray[np.float32]:
         """The frozen encoder's vectors, [sentences, width]."""
@@ -149,40 +171,79 @@ class OutlineModel:
         beam: int | None = None,
         seed: int | None = None,
         candidates: int = 1,
+        budget: int | None = None,
     ) -> list[str]:
         """A sentence for each row of `vectors`, which are as `encode` gives them. Greedy unless told otherwise.
 
-        With more `candidates`, the others are sampled, all are encoded again, and the closest is kept.
+        With more `candidates`, the others are sampled, all are encoded again, and the closest is kept. With a `budget`
+        of encoder calls for each vector, the search then edits the closest. A row of zeros gives an empty string.
         """
         check_candidates(candidates)
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=0)
-        rows = torch.from_numpy(as_matrix(vectors, self.width, "decode takes"))
-        generator = torch.Generator().manual_seed(derive_seed(_or_random(seed), "tokens"))
-        targets = self._outlines.transform(rows)
-        if candidates == 1:
-            return self._outlines.writer.write(targets, strategy, generator)
-        return closest_sentences(self._outlines, targets, candidates, strategy, generator)
+        rows, seed = as_matrix(vectors, self.width, "decode takes"), _or_random(seed)
+        if budget is not None:
+            return [each.text for each in self._recovery.search(rows, budget, _unless_1(candidates), strategy, seed)]
+        generator = torch.Generator().manual_seed(derive_seed(seed, "tokens"))
+        rankings = best_proposals(self._outlines, rows, candidates, strategy, generator)
+        return [ranking[0] if row.any() else "" for ranking, row in zip(rankings, rows, strict=True)]
+
+    def search(
+        self,
+        vectors: npt.ArrayLike,
+        budget: int = DEFAULT_BUDGET,
+        *,
+        guesses: bool = True,
+        seed: int = 0,
+        on_round: OnRound | None = None,
+    ) -> Iterator[Recovered]:
+        """Yield each vector's `text`, `similarity` and whether it is `exact`, in order, as soon as each is found.
+
+        The search makes at most `budget` encoder calls for a vector. It starts from the decoder's `guesses`, or else
+        from nothing. `on_round` is told a row and its best text so far, and ends that row's search by returning true.
+        """
+        rows = as_matrix(vectors, self.width, "search takes")
+        return self._recovery.search(rows, budget, None if guesses else 0, Strategy(), seed, on_round=on_round)
+
+    @cached_property
+    def _recovery(self) -> Recovery:
+        def training_text() -> list[str]:
+            return sample_texts(self._plan.corpus.folder, "train", DOMAIN_SENTENCES) if self._plan else []
+
+        return Recovery(self._outlines, self._device, training_text, lambda event: self._listener(event))
 
     def recover(
-        self, vectors: npt.ArrayLike, *, beam: int | None = None, seed: int | None = None, candidates: int = 1
+        self,
+        vectors: npt.ArrayLike,
+        *,
+        beam: int | None = None,
+        seed: int | None = None,
+        candidates: int = 1,
+        budget: int | None = None,
     ) -> list[dict[str, Any]]:
         """Decode vectors as `decode` does, with the evidence of how close each sentence got.
 
         It warns of vectors unlike the training ones.
 
         A row has the `text`; its `similarity`, the cosine to the vector once the text is encoded again, or `None` with
-        no encoder; whether the vector is `unusual`; and the `nearest` training sentence with its `nearest_similarity`,
-        which are `None` for a bare model folder.
+        no encoder; whether it is `exact`, or the match is `poor`; the encoder `calls` that it took; whether the vector
+        is `unusual`; and the `nearest` training sentence with its `nearest_similarity`, which are `None` for a bare
+        model folder.
         """
-        rows, outlines = as_matrix(vectors, self.width, "recover takes"), self._outlines
+        rows = as_matrix(vectors, self.width, "recover takes")
         if not len(rows):
             return []
         if warning := self._typicality.warning(rows):
             warnings.warn(warning, stacklevel=2)
-        texts, nothing = self.decode(rows, beam=beam, seed=seed, candidates=candidates), [None] * len(rows)
+        check_candidates(candidates)
+        strategy = Strategy.of(None, None, None, beam, default_temperature=0)
+        asked = (candidates, candidates) if budget is None else (budget, _unless_1(candidates))
+        found = self._recovery.search(rows, *asked, strategy, _or_random(seed))
+        return [asdict(each) | context for each, context in zip(found, self._contexts(rows), strict=True)]
+
+    def _contexts(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        """How each vector lies among the training vectors."""
+        nothing = [None] * len(rows)
         columns: dict[str, Sequence[Any]] = {
-            "text": texts,
-            "similarity": cosines(rows, outlines.encoder.encode(texts)).tolist() if outlines.can_encode else nothing,
             "unusual": self._typicality.unusual(rows).tolist(),
             "nearest": nothing,
             "nearest_similarity": nothing,
@@ -297,6 +358,11 @@ def _steering(label: str | None, given: str | None, code: int | None) -> Steerin
         [] if given is None else [clean(given)],
         [] if code is None else [code],
     )
+
+
+def _unless_1(candidates: int) -> int | None:
+    """With a budget, the default of one candidate leaves their number to the search."""
+    return None if candidates == 1 else candidates
 
 
 def _or_random(seed: int | None) -> int:

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar for each stage on a terminal, and occasional lines in a log or a notebook."""
 
+import sys
 import time
 from datetime import timedelta
 from typing import Self
@@ -55,6 +56,14 @@ class Terminal:
                 self._console.print(f"{_heading(stage, title)} {outcome}")
             case Notice(text, warning):
                 self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
+
+    def output(self, line: str) -> None:
+        """Print a result on standard output at once, clear of the bar if both are on one screen."""
+        shares_screen = self._console.is_interactive and sys.stdout.isatty()
+        if shares_screen:
+            self._console.print(line)
+        else:
+            print(line, flush=True)
 
     def _start(self, title: str) -> None:
         self._clear()

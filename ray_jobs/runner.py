@@ -43,6 +43,17 @@ class RayRunner:
     ) -> list[Result]:
         return self._on_actors(partial(data.on_actors, self.name, set_up), items, memory)
 
+    def as_finished(
+        self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item]
+    ) -> Iterator[tuple[int, Result]]:
+        """`map_with`, but it yields each item's position and result as soon as that item is done."""
+        if items:
+            layout = self.capacity.for_actors(len(items), 0)
+            self.capacity.require(replace(layout, workers=1))
+            most = len(items) if self.capacity.pool_grows else layout.workers
+            with self._explaining_failure():
+                yield from data.on_actors(self.name, set_up, items, layout, most)
+
     def stream(self, stream: Stream, items: Sequence[Any], memory: int = 0) -> None:
         self._on_actors(partial(data.streamed, self.name, stream), items, memory)
 

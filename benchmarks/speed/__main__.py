@@ -39,10 +39,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="cpu or cuda")
     parser.add_argument("--only", metavar="NAMES", help="some of the benchmarks, such as decoder,gan")
     parser.add_argument("--folder", type=Path, default=Path("runs/speed"), help="keeps the model that is timed")
-    parser.add_argument("--embeddings-run", type=Path, metavar="RUN", help="for `search`, in place of training one")
     options = parser.parse_args()
     keep_freed_memory()  # as the training loop does; it serves the baselines too
-    workload = Workload(options.corpus, options.folder, pick_device(options.device), options.embeddings_run)
+    workload = Workload(options.corpus, options.folder, pick_device(options.device))
     known = {benchmark.__name__: benchmark for benchmark in benchmarks(workload.device)}
     chosen = options.only.split(",") if options.only else list(known)
     if unknown := set(chosen) - set(known):

@@ -1,49 +1,50 @@
-"""Decoding with search, against drawing many sentences at once and ranking them, at the same BLEU."""
+"""The search by edits and the hub encoder that carries it, against `SentenceTransformer.encode` on the same cores."""
 
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from benchmarks.speed.timing import TIMES, Row
+from benchmarks.speed.timing import SHARE, TIMES, Row, race
 from benchmarks.speed.workload import Workload
-from nlo_core.corpus.shards import sample_texts
-from nlo_core.generation.inversion import TEMPERATURE, closest_sentences
-from nlo_core.generation.strategy import Strategy
-from nlo_core.generation.systems import Outlines
-from nlo_core.metrics.bleu import bleu
+from nlo_core import Inverter
+from nlo_core.corpus.reading.source import Source
+from nlo_core.encoders.pretrained import HubEncoder
+from nlo_core.metrics.moments import cosines
+from nlo_core.search.encoder import SearchEncoder
 
-_SENTENCES, _DRAWN, _CANDIDATES = 200, 64, (5, 9, 13, 17, 25, 33, 49, 65)
-
-
-def rank_one_draw(outlines: Outlines, targets: Tensor, count: int, generator: torch.Generator) -> list[str]:
-    """The closest of the greedy sentence and `count` - 1 samples. Each distinct sentence is encoded once."""
-    drawn = outlines.writer.write(targets, Strategy(), generator)
-    drawn += outlines.writer.write(targets.repeat(count - 1, 1), Strategy(TEMPERATURE), generator)
-    places = {sentence: place for place, sentence in enumerate(dict.fromkeys(drawn))}
-    vectors = outlines.vectors(list(places))[[places[sentence] for sentence in drawn]]
-    best = (vectors.unflatten(0, (count, -1)) - targets).norm(dim=2).argmin(0)
-    return [drawn[draw * len(targets) + row] for row, draw in enumerate(best.tolist())]
+_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_SENTENCES, _VECTORS, _BUDGET = 1024, 8, 600
 
 
 def search(workload: Workload) -> Iterator[Row]:
-    run = workload.embeddings_plan.trained_run()
-    outlines = Outlines(run, run.settings.prior, 0, workload.device)
-    texts = sample_texts(run.corpus, "reference", _SENTENCES)
-    targets = outlines.vectors(texts)
-    closest_sentences(outlines, targets[:2], 5, Strategy(), torch.Generator())  # loads the corrector
+    from sentence_transformers import SentenceTransformer
 
-    def timed(decode: Callable[[torch.Generator], list[str]]) -> tuple[float, float]:
-        began = time.perf_counter()
-        outputs = decode(torch.Generator().manual_seed(0))
-        return time.perf_counter() - began, bleu(outputs, texts)
+    library, ours = (
+        SentenceTransformer(_ENCODER, device=str(workload.device)),
+        HubEncoder.named(_ENCODER, workload.device),
+    )
+    texts = next(Source(*workload.files).arrays())[:_SENTENCES].to_pylist()
+    ways = {"in float32": ours.encode} | ({"in bfloat16": ours.approximate} if ours.can_approximate else {})
+    for name, encode in ways.items():
+        slow, fast = race(lambda: len(library.encode(texts)), lambda encode=encode: len(encode(texts)), rounds=3)  # type: ignore[misc]
+        least = float(cosines(library.encode(texts), encode(texts)).min())
+        measured = f"{fast:,.0f} sentences/s against {slow:,.0f}, with a cosine of {least:.4f} or more"
+        yield Row(f"hub encoder {name}", measured, fast / slow, TIMES, 1.5)
 
-    slow, goal = timed(partial(rank_one_draw, outlines, targets, _DRAWN))
-    for count in _CANDIDATES:
-        fast, reached = timed(partial(closest_sentences, outlines, targets, count, Strategy()))
-        if reached >= goal:
-            break
-    measured = f"{count} candidates in {fast:.0f} s for a BLEU of {reached:.1f}, against {_DRAWN} drawn in {slow:.0f} s"
-    yield Row("decoding with search", f"{measured} for {goal:.1f}", slow / fast * (reached >= goal), TIMES, 3)
+    batches: list[list[str]] = []
+
+    class Recording(SearchEncoder):
+        def quickly(self, texts: list[str]) -> np.ndarray:
+            batches.append(texts)
+            return super().quickly(texts)
+
+    inverter = Inverter(Recording.of_hub_encoder(ours, workload.device))
+    inverter.prepare()
+    batches.clear()
+    began = time.perf_counter()
+    calls = sum(found.calls for found in inverter.search(ours.encode(texts[:_VECTORS]), _BUDGET))
+    searching = calls / (time.perf_counter() - began)
+    (alone,) = race(lambda: sum(len(library.encode(batch)) for batch in batches), rounds=1, warm_up=False)
+    measured = f"{searching:,.0f} calls/s, where the library alone encodes the same batches at {alone:,.0f}"
+    yield Row("search by edits", measured, searching / alone, SHARE, 0.8)

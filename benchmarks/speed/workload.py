@@ -15,7 +15,6 @@ from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderSettings
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.plan import Plan
-from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner
 from nlo_core.pipeline.settings import change_settings, resolve_settings
 from nlo_core.pipeline.spec import RunSpec
@@ -36,8 +35,6 @@ class Workload:
     folder: Path
     """Keeps finished stages from one benchmark to the next."""
     device: torch.device
-    embeddings_run: Path | None = None
-    """A finished run of the `embeddings` preset, which saves training one."""
 
     @cached_property
     def builder(self) -> Builder:
@@ -51,12 +48,6 @@ class Workload:
     @cached_property
     def plan(self) -> Plan:
         return self._trained(self.plan_for(_BRIEFLY))
-
-    @cached_property
-    def embeddings_plan(self) -> Plan:
-        if self.embeddings_run:
-            return RunFolder(Location.parse(self.embeddings_run)).plan({})
-        return self._trained(self.plan_for({"corpus.limit": 10_000}, "embeddings"))
 
     def _trained(self, plan: Plan) -> Plan:
         self.builder.build(plan.training_stages())

@@ -39,7 +39,7 @@ def as_strings(sentences: Iterable[str], method: str) -> list[str]:
     return texts
 
 
-def as_matrix(vectors: Any, width: int, needs: str) -> np.ndarray:
+def as_matrix(vectors: Any, width: int | None, needs: str) -> np.ndarray:
     """The values as a float32 matrix [rows, width]. `needs` starts the message if they are anything else."""
     try:
         if not hasattr(vectors, "shape") or getattr(vectors, "dtype", None) == np.dtype(object):
@@ -47,8 +47,8 @@ def as_matrix(vectors: Any, width: int, needs: str) -> np.ndarray:
         rows = np.asarray(_detached(vectors)).astype(np.float32, order="C")
     except (TypeError, ValueError) as error:
         raise NloError(f"{needs} an array of numbers, as encode gives it: {error}") from error
-    if rows.ndim != 2 or rows.shape[1] != width:
-        raise NloError(f"{needs} vectors of shape (n, {width}); got {rows.shape}.")
+    if rows.ndim != 2 or rows.shape[1] != (width or rows.shape[1] or None):
+        raise NloError(f"{needs} vectors of shape (n, {width or 'width'}); got {rows.shape}.")
     if not (finite := np.isfinite(rows).all(1)).all():
         raise NloError(f"Row {int(finite.argmin())} of the vectors is not finite.")
     return rows

@@ -4,7 +4,7 @@ A stage keeps each split in `SPLIT/NNNNN.parquet`. Shards of the same name in di
 row ids, in the same order and in the same row groups.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,20 @@ def training_groups(stage: Location) -> list[list[str]]:
     names = shard_names(stage, "train")
     size = max(4, -(-len(names) // 64))
     return [names[start : start + size] for start in range(0, len(names), size)]
+
+
+def in_shards(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """The same rows, in tables of `size` rows and a last one with the rest."""
+    waiting, rows = [], 0
+    for table in filter(len, tables):
+        waiting.append(table)
+        rows += len(table)
+        while rows >= size:
+            joined = pa.concat_tables(waiting)
+            yield joined[:size]
+            waiting, rows = [joined[size:]], rows - size
+    if rows:
+        yield pa.concat_tables(waiting)
 
 
 def write_shard(file: Location, table: pa.Table) -> None:

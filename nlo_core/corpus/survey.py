@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nlo_core.corpus.reading.source import DEMO, Source, describe_dropped
+from nlo_core.corpus.reading.labels import TypedLabel
+from nlo_core.corpus.reading.source import DEMO, Source
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.corpus.shards import LARGEST_VALUE
 from nlo_core.corpus.splits import too_long_rows
@@ -61,6 +62,10 @@ class Survey:
     """Whether some sentence follows another in a document."""
     keeps_unlabelled: bool = False
     """Whether rows with no label train the encoder and the decoder, while the others teach the prior their labels."""
+    typed_labels: dict[str, TypedLabel] = field(default_factory=dict)
+    """Each of `labels`, which are in lower case, as the user's files have it."""
+    column_names: dict[str, str] = field(default_factory=dict)
+    """What the user's table calls its columns `text` and `label`, in its own order."""
 
     @property
     def labelled(self) -> bool:
@@ -80,8 +85,8 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
         source.require_files()
 
     def read() -> dict[str, Any]:
-        surveyed, rows = _survey(corpus, settings)
-        return {"survey": asdict(surveyed), "rows": rows, "warnings": [each.warnings for each in sources.values()]}
+        surveyed = _survey(corpus, settings)
+        return {"survey": asdict(surveyed), "warnings": [each.warnings for each in sources.values()]}
 
     files = [file.location for source in sources.values() for file in source.files]
     asked = [(split, own.addresses, own.options, [file.shown for file in own.files]) for split, own in sources.items()]
@@ -91,14 +96,13 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
             source.warn(topic, text)
     surveyed = Survey(**found["survey"])
     if corpus.vectors is not None:
-        _check_vectors(corpus.vectors, found["rows"], Counter(surveyed.dropped), surveyed.paired)
+        _check_vectors(corpus.vectors, surveyed.paired)
     return surveyed
 
 
-def _survey(corpus: Corpus, settings: CorpusSettings) -> tuple[Survey, int]:
-    """Read the corpus once, and return its survey with the number of rows in all its files."""
+def _survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     digest, sentences, dropped = hashlib.sha256(), 0, Counter[str]()
-    usable, rows, ordered = set[int](), 0, False
+    usable, ordered = set[int](), False
     labels, paired = Counter[str | None](), bool(corpus.text.options.given_column)
     for source, split in corpus.with_splits():
         if split:
@@ -107,7 +111,6 @@ def _survey(corpus: Corpus, settings: CorpusSettings) -> tuple[Survey, int]:
             if paired and batch["given"].null_count:
                 raise NloError(f"{file.shown} is not a table, so it has no column for --given-column.")
             digest.update(_hashed_bytes(batch))
-            rows += len(batch)
             if split:
                 continue
             ordered |= bool(pc.max(batch["position"]).as_py())
@@ -131,8 +134,21 @@ def _survey(corpus: Corpus, settings: CorpusSettings) -> tuple[Survey, int]:
         raise NloError("--keep-unlabelled needs a --label-column with two labels or more, and no --given-column.")
     if keeps := corpus.text.options.keep_unlabelled and bool(labels[None]):
         digest.update(b"\0unlabelled\0")
-    described = (found if len(found) > 1 else [], labels[None], paired, ordered, keeps)
-    return Survey(digest.hexdigest(), sentences, empty, corpus.text.names, synthetic, dict(dropped), *described), rows
+    return Survey(
+        digest.hexdigest(),
+        sentences,
+        empty,
+        corpus.text.names,
+        synthetic,
+        skipped={reason: count for reason, count in dropped.items() if count},
+        labels=found if len(found) > 1 else [],
+        unlabelled=labels[None],
+        paired=paired,
+        ordered=ordered,
+        keeps_unlabelled=keeps,
+        typed_labels={label: typed for label, typed in corpus.text.typed_labels().items() if label in found},
+        column_names=corpus.text.column_names(),
+    )
 
 
 def _hashed_bytes(batch: pa.Table) -> pa.Buffer:
@@ -148,14 +164,8 @@ def _hashed_bytes(batch: pa.Table) -> pa.Buffer:
     return pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(lines)], np.int32), lines), "")[0].as_buffer()
 
 
-def _check_vectors(vectors: Vectors, rows: int, dropped: Counter[str], paired: bool) -> None:
+def _check_vectors(vectors: Vectors, paired: bool) -> None:
     if paired:
         raise NloError("--given-column needs an encoder for the given sentences, so it does not go with --vectors.")
-    if len(vectors) != rows:
-        left_out = f", after leaving out {describe_dropped(dropped.items())}" * bool(dropped.total())
-        raise NloError(
-            f"{vectors.name} has {len(vectors):,} rows, and there are {rows:,} sentences{left_out}. It needs a row for "
-            "each sentence that is read, in order: the corpus's, then those of --valid and of --reference."
-        )
     if vectors.facts.largest > LARGEST_VALUE:
         raise NloError(f"{vectors.name} has values beyond {LARGEST_VALUE:,.0f}, which cannot be stored. Scale it down.")

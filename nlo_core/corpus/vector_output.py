@@ -1,48 +1,58 @@
-"""Writing vectors a block at a time, in the format that the file's name says."""
+"""Writing a corpus's vectors a block at a time, in the format that the file's name says."""
 
+import itertools
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
-from pathlib import PurePosixPath
+from collections.abc import Callable, Sequence
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nlo_core.errors import NloError
-from nlo_core.storage.location import Location
+from nlo_core.corpus.traced import Traced
+from nlo_core.errors import naming
 
-Blocks = Iterable[tuple[list[str], np.ndarray]]
-"""Sentences, and their float32 vectors."""
-
-
-def vector_writer(file: Location) -> Callable[[IO[bytes], Blocks, int], int]:
-    """The function that writes vectors in a file's format.
-
-    It takes a stream, the blocks and their width, and returns the number of rows.
-    """
-    writers = {".npy": _npy, ".parquet": _parquet}
-    if (suffix := PurePosixPath(file.name).suffix.lower()) not in writers:
-        raise NloError(f"--out {file.name} names no format. End it with {' or '.join(writers)}.")
-    return writers[suffix]
+Encode = Callable[[Sequence[str]], np.ndarray]
+_SENTENCES_AT_ONCE = 8192
 
 
-def _npy(stream: IO[bytes], blocks: Blocks, width: int) -> int:
-    with tempfile.TemporaryFile() as values:  # the header, which comes first, holds the number of rows
-        rows = sum(values.write(vectors.astype("<f4").tobytes()) for _, vectors in blocks) // (4 * width)
+def with_vectors(rows: pa.Table, encode: Encode) -> pa.Table:
+    """The rows, with a column `vector` after their `text`."""
+    vectors = encode(rows["text"].to_pylist()).astype(np.float32)
+    return rows.add_column(1, "vector", pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]))
+
+
+def encode_filled(lines: Sequence[str], encode: Encode, width: int) -> np.ndarray:
+    """The lines' vectors, with zeros for an empty line."""
+    vectors = np.zeros((len(lines), width), np.float32)
+    if filled := [row for row, line in enumerate(lines) if line]:
+        vectors[filled] = encode([lines[row] for row in filled])
+    return vectors
+
+
+def write_npy(stream: IO[bytes], corpus: Traced, encode: Encode, width: int) -> int:
+    """Write a row for each row of the input, and return their number."""
+    # The header, which comes first, holds the number of rows.
+    with tempfile.TemporaryFile() as values:
+        blocks = (encode_filled(lines, encode, width) for lines in corpus.blocks(_SENTENCES_AT_ONCE))
+        with naming(f"a temporary file in {tempfile.gettempdir()}"):
+            rows = sum(values.write(vectors.astype("<f4").tobytes()) for vectors in blocks) // (4 * width)
         np.lib.format.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
         values.seek(0)
         shutil.copyfileobj(values, stream)
     return rows
 
 
-def _parquet(stream: IO[bytes], blocks: Blocks, width: int) -> int:
-    rows, schema = 0, pa.schema([("text", pa.string()), ("vector", pa.list_(pa.float32(), width))])
-    with pq.ParquetWriter(stream, schema) as writer:
-        for texts, vectors in blocks:
-            writer.write_table(
-                pa.table([texts, pa.FixedSizeListArray.from_arrays(vectors.ravel(), width)], schema=schema)
-            )
-            rows += len(texts)
-    return rows
+def write_parquet(stream: IO[bytes], corpus: Traced, encode: Encode, width: int) -> int:
+    """Write a row for each sentence, and return their number."""
+    tables = (with_vectors(rows, encode) for rows in corpus.tables())
+    first, count = next(tables), 0
+    with pq.ParquetWriter(stream, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+            count += len(table)
+    return count
+
+
+WRITERS = {".npy": write_npy, ".parquet": write_parquet}

@@ -23,8 +23,8 @@ class ExternalEncoder:
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         raise NloError(
             "This model was trained with --vectors, so it has no encoder to call. Embed the sentences with your own, "
-            "and give the result to `nlo decode` without --candidates. In Python, pass your encoding function to "
-            "`OutlineModel.load(path, encoder=...)`."
+            "and give the result to `nlo decode` without --candidates or --budget. In Python, pass your encoding "
+            "function to `OutlineModel.load(path, encoder=...)`."
         )
 
 

@@ -1,7 +1,8 @@
 """Any sentence-transformers, BERT-style or GPT-style model, by hub name or folder. It is copied into ours."""
 
-import re
+import copy
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,7 +12,9 @@ from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.kind import Encoder, Identity, PretrainedKind
 from nlo_core.errors import NloError
+from nlo_core.kernels.devices import has_fast_bfloat16
 from nlo_core.networks.hub import hub_name_or_path, loading, model_files, require_hub, saving_to
+from nlo_core.networks.sentence_batches import embed
 from nlo_core.settings.fields import Count
 from nlo_core.settings.run import EncoderSettings, Settings
 from nlo_core.settings.table import one_of
@@ -19,8 +22,6 @@ from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 
 _POOLINGS = {"mean": "mean", "first": "cls", "last": "lasttoken", "max": "max"}
-_CPU_BATCH, _GPU_BATCH = 32, 64
-_WORD_OR_MARK = re.compile(r"\w{1,10}|\S")
 
 
 class HubEncoderSettings(EncoderSettings):
@@ -35,7 +36,8 @@ def _open(name: str, device: str, **options: Any) -> Any:
 
     choices = f"{one_of(ENCODERS)}, a Hugging Face model's name or folder, or a file of word vectors"
     with loading(f"Cannot load the encoder {name!r}. It should be {choices}."):
-        return SentenceTransformer(name, device=device, **options)
+        # A model that is stored in bfloat16 would otherwise stay so, and its vectors would depend on the batch.
+        return SentenceTransformer(name, device=device, **options).float().eval()
 
 
 def _configured(name: str, settings: HubEncoderSettings) -> Any:
@@ -65,25 +67,37 @@ class HubEncoder:
         self._model, self._prefix = model, f"{prefix.strip()} ".lstrip()
 
     @classmethod
-    def named(cls, name: str, device: torch.device) -> Self:
-        """Load an encoder from the hub or a folder, to measure with."""
-        return cls(_configured(name, HubEncoderSettings()).to(device))
+    def named(cls, name: str, device: torch.device, prefix: str = "") -> Self:
+        """Load an encoder from the hub or a folder."""
+        return cls(_configured(hub_name_or_path(name), HubEncoderSettings()).to(device), prefix)
+
+    @property
+    def tokenizer(self) -> Any:
+        return self._model.tokenizer
 
     def save(self, folder: str) -> None:
         self._model.save(folder, create_model_card=False, safe_serialization=True)
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        texts = [self._prefix + sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
-        if self._model.device.type != "cpu" or len(texts) <= _CPU_BATCH:
-            return self._encode(texts, _GPU_BATCH)
-        # The library batches by characters. Words and marks predict tokens better, so less of a batch is padding.
-        order = np.argsort([len(_WORD_OR_MARK.findall(text)) for text in texts], kind="stable")
-        batches = np.split(order, range(_CPU_BATCH, len(order), _CPU_BATCH))
-        vectors = [self._encode([texts[row] for row in rows], _CPU_BATCH) for rows in batches]
-        return np.concatenate(vectors)[order.argsort()]
+        return embed(self._model, self._texts(sentences))
 
-    def _encode(self, texts: list[str], batch_size: int) -> np.ndarray:
-        return np.asarray(self._model.encode(texts, batch_size=batch_size, show_progress_bar=False), np.float32)
+    @property
+    def can_approximate(self) -> bool:
+        return has_fast_bfloat16(self._model.device)
+
+    def approximate(self, sentences: Sequence[str]) -> np.ndarray:
+        """`encode` in bfloat16. Its vectors have a cosine of about 0.9999 with the true ones."""
+        return embed(self._in_bfloat16, self._texts(sentences))
+
+    @cached_property
+    def _in_bfloat16(self) -> Any:
+        model = copy.deepcopy(self._model).to(torch.bfloat16)
+        if model.device.type == "cpu" and model.transformers_model is not None:
+            model.transformers_model.set_attn_implementation("eager")  # the fused kernel is slow on short sentences
+        return model
+
+    def _texts(self, sentences: Sequence[str]) -> list[str]:
+        return [self._prefix + sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
 
 
 class Pretrained(PretrainedKind):

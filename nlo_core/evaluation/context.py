@@ -72,5 +72,5 @@ class EvaluationContext:
 
 
 def shuffled(items: list[Item]) -> list[Item]:
-    """The rows in a seeded order, so that the first few, which are shown, do not all come from the start of the corpus."""
+    """The rows in a seeded order, so that the few which are shown do not all come from the start of the corpus."""
     return [items[index] for index in random_stream(0, "shown").permutation(len(items))]

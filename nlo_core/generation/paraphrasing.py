@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nlo_core.corpus.text import wording
 from nlo_core.errors import NloError
-from nlo_core.generation.inversion import check_candidates, rank_candidates
+from nlo_core.generation.proposals import check_candidates, rank_candidates
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.systems import Outlines
 from nlo_core.networks.conditions import Steering

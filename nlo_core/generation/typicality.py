@@ -31,7 +31,7 @@ class Typicality:
 
     def warning(self, vectors: np.ndarray) -> str | None:
         """`vectors` are as the encoder would give them."""
-        if not len(vectors):
+        if not len(vectors := vectors[vectors.any(1)]):  # a row of zeros stands for a blank line
             return None
         length = float(np.median(np.linalg.norm(vectors, axis=1)))
         tolerance = _SCALE_TOLERANCE if len(vectors) >= 10 else 2  # one vector's length may vary more than a median

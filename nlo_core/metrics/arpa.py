@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nlo_core.errors import naming
 from nlo_core.metrics.kneser_ney import KneserNey
 
 _TEXT = pa.large_string()
@@ -13,7 +14,7 @@ _TEXT = pa.large_string()
 
 def write_arpa(model: KneserNey, path: Path) -> None:
     grams = words = pa.array(list(model.vocabulary), _TEXT)
-    with path.open("wb") as file:
+    with naming(path), path.open("wb") as file:
         counts = "".join(f"ngram {order}={len(table.keys)}\n" for order, table in enumerate(model.tables, 1))
         file.write(f"\\data\\\n{counts}".encode())
         for order, table in enumerate(model.tables, 1):

@@ -132,7 +132,10 @@ def _adjust(levels: list[_Counts], size: int) -> list[tuple[np.ndarray, np.ndarr
 
 
 def _discounts(counts: np.ndarray) -> tuple[float, ...]:
-    """The discounts for counts of 1, 2 and 3 or more: equation 26 of Chen and Goodman (1998), in float32 as in lmplz."""
+    """The discounts for counts of 1, 2 and 3 or more, by equation 26 of Chen and Goodman (1998).
+
+    They are computed in float32, as in lmplz.
+    """
     seen = np.bincount(counts[counts < 5], minlength=5).astype(np.float32)
     if not seen[1:4].all():
         return _FALLBACK_DISCOUNTS

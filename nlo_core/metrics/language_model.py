@@ -1,5 +1,6 @@
 """The scorer's n-gram model, by whichever route this machine has. All routes give the same figures."""
 
+import errno
 import importlib.util
 import os
 import shutil
@@ -10,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, Protocol
 
-from nlo_core.errors import RunFailedError
+from nlo_core.errors import RunFailedError, naming
 from nlo_core.metrics.arpa import write_arpa
 from nlo_core.metrics.kneser_ney import KneserNey, Words
 from nlo_core.storage.scratch import scratch_folder
@@ -21,6 +22,7 @@ Route = Literal["lmplz+kenlm", "builtin+kenlm", "builtin"]
 MAX_ORDER = 6
 """KenLM's limit, as it is usually compiled."""
 _LMPLZ_MEMORY = "200M"
+_BLOCK_BYTES = 2**22
 
 
 class LanguageModel(Protocol):
@@ -74,13 +76,21 @@ def _run_lmplz(sentences: Sequence[Words], order: int, vocab_pad: int, arpa: Pat
     program = find_lmplz()
     assert program is not None
     options = ["--order", order, "--vocab_pad", vocab_pad, "--memory", _LMPLZ_MEMORY, "--temp_prefix", arpa.parent]
-    text = "".join(" ".join(words) + "\n" for words in sentences).encode()
-    done = subprocess.run([program, "--discount_fallback", *map(str, options)], input=text, capture_output=True)
+    text, written = arpa.with_name("text"), arpa.with_name("written")
+    with naming(text), text.open("w", encoding="utf-8") as file:
+        file.writelines(" ".join(words) + "\n" for words in sentences)
+    options += ["--text", text, "--arpa", written]
+    done = subprocess.run([program, "--discount_fallback", *map(str, options)], capture_output=True)
+    if b"No space left on device" in done.stderr:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(written))
     if done.returncode:
         reason = " ".join(done.stderr.decode(errors="replace").splitlines()[-3:])
         raise RunFailedError(f"{program} failed ({reason}). Without it, nlo uses its own estimator.")
     # KenLM refuses the back-off of -inf that lmplz writes when a discount is exactly 0.
-    arpa.write_bytes(done.stdout.replace(b"\t-inf\n", b"\t-99\n"))
+    with naming(arpa), written.open("rb") as source, arpa.open("wb") as target:
+        while block := source.read(_BLOCK_BYTES) + source.readline():
+            target.write(block.replace(b"\t-inf\n", b"\t-99\n"))
+    written.unlink()
 
 
 class _KenLM:

@@ -1,5 +1,6 @@
 """The scoring protocol: any system's plain text against a reference. `docs/scoring.md` states it."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,7 +44,8 @@ class Scorer:
         self._forward = self._fit(self._reference)
 
     def words(self, sentences: Sequence[str]) -> list[list[str]]:
-        return [protocol_words(sentence, tokenized=self._tokenized) for sentence in sentences]
+        # With one string for all occurrences of a word, the lists take a fifth of the memory.
+        return [[*map(sys.intern, protocol_words(sentence, tokenized=self._tokenized))] for sentence in sentences]
 
     def copied_from(self, training: pa.Array, wanted: np.ndarray) -> np.ndarray:
         """Find which of the sorted hashes `wanted` these sentences have."""

@@ -17,6 +17,7 @@ from nlo_core.events import Advanced, Listener, Started
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.deduplicator import Deduplicator
 from nlo_core.generation.synthesis.drawing import (
+    FEW,
     Chunk,
     ChunkSampler,
     Label,
@@ -27,9 +28,12 @@ from nlo_core.generation.synthesis.drawing import (
 )
 from nlo_core.generation.synthesis.evidence import MAX_TRAINING, Row, gather_evidence
 from nlo_core.generation.synthesis.examples import OwnRows
+from nlo_core.generation.synthesis.layout import RowLayout
+from nlo_core.generation.synthesis.nearness import nearness
 from nlo_core.generation.synthesis.saving import saver_for
 from nlo_core.kernels.devices import pick_device
 from nlo_core.networks.conditions import Controls, Steering
+from nlo_core.pipeline.personal import withheld_values
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import Runner
@@ -113,24 +117,32 @@ class Synthesis:
         check = None
         if labelled and self.checks_labels and len(known) > 2:
             check = LabelCheck(own.examples, self._has_hub_encoder)
-        request = SynthesisRequest(self.model, self.strategy, self.seed, own.examples, check)
+        few: set[Label] = {label for label, count in own.counts.items() if count < FEW}
+        withheld = withheld_values(plan, runner.map)
+        request = SynthesisRequest(self.model, self.strategy, self.seed, own.examples, few, check, withheld)
+        layout = RowLayout.of(plan.survey)
         deduplicator = Deduplicator(quotas, own.wordings, exact=self.amount.count is not None)
 
-        def chunks() -> Iterator[list[Row]]:
+        def chunks() -> Iterator[list[dict[str, Any]]]:
             for chunk in _draw(request, deduplicator, runner, chunks_at_once, listener):
                 rows = [{"text": each.text} | ({} if each.label is None else {"label": each.label}) for each in chunk]
                 head.extend(rows[: MAX_TRAINING - len(head)])
-                yield rows
+                yield [layout.row(each.text, each.label) for each in chunk]
+
+        def as_typed(counts: dict[Label, int]) -> dict[str, int]:
+            return {str(layout.labels.get(label or "", label)): count for label, count in counts.items()}
 
         with self.out.writing() as stream:
-            saver_for(self.out)(stream, ["text", "label"] if labelled else ["text"], chunks())
+            saver_for(self.out)(stream, layout.example, chunks())
         return {
             "file": str(self.out),
             "sentences": deduplicator.kept.total(),
-            "labels": {label: deduplicator.kept[label] for label in quotas} if labelled else {},
+            "labels": as_typed({label: deduplicator.kept[label] for label in quotas}) if labelled else {},
             "seed": self.seed,
             "dropped": deduplicator.dropped,
-            "short": dict(deduplicator.short) | unseen,
+            "short": as_typed(dict(deduplicator.short) | unseen),
+            "replaced": plan.corpus.summary().get("personal", {}),
+            "nearness": nearness(plan.corpus.folder, [row["text"] for row in head]),
         }, head
 
     def evidence(self, head: list[Row], encoder: Encoder | None, listener: Listener) -> dict[str, Any] | None:

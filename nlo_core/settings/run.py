@@ -28,6 +28,7 @@ class CorpusSettings(Section):
     max_reference: Count | None = 20_000
     limit: Count | None = None
     drop_overlap: bool = True
+    personal: Literal["replace", "withhold", "keep"] = "replace"
 
     @model_validator(mode="after")
     def _leaves_training_text(self) -> Self:

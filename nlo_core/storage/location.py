@@ -17,7 +17,7 @@ from urllib.parse import quote
 import pyarrow as pa
 from pyarrow import fs
 
-from nlo_core.errors import NloError
+from nlo_core.errors import NloError, naming
 from nlo_core.storage.remote import BlockReader, Item, Result, concurrently, retrying
 from nlo_core.storage.scratch import scratch_folder
 
@@ -131,7 +131,7 @@ class Location:
         partial = Path(self.path).with_name(f".{self.name}.{uuid.uuid4().hex[:8]}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as stream:
+            with naming(self), partial.open("wb") as stream:
                 yield stream
             self._check_guards()
             partial.replace(self.path)

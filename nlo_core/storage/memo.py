@@ -12,7 +12,7 @@ from nlo_core.storage.location import Location
 LEAST_BYTES = 2**23
 """Less is read again, which takes a moment."""
 FOLDER_VARIABLE = "NLO_CACHE_DIR"
-_VERSION = 1
+_VERSION = 2
 
 
 def user_cache() -> Location:

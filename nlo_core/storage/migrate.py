@@ -45,7 +45,9 @@ def manifest(header: Json, file: Location) -> Json:
 def settings(values: Flat, file: Location) -> Flat:
     """A settings file that nlo wrote, without the keys that describe the file itself."""
     if version_of(values, file) < 4:
-        values = _with_every_key_3(values)
+        # Such a run has learnt its personal values already, so all that can be done is to withhold them.
+        personal = "keep" if values.get("preset") == "paper" else "withhold"
+        values = {"corpus.personal": personal} | _with_every_key_3(values)
     return {key: value for key, value in values.items() if key not in ("resolved", "version", "preset_revision")}
 
 

@@ -11,7 +11,9 @@ import typer
 from nlo_core.errors import NloError, RunFailedError, explain
 from nlo_core.kernels.memory import collect_garbage_less_often
 from ray_jobs.cli import (
-    embeddings,
+    audit,
+    decode,
+    encode,
     explore,
     generate,
     inspect,
@@ -41,9 +43,9 @@ for command in (
     generate.sample,
     synthesize.synthesize,
     rewrite.reconstruct,
-    embeddings.encode,
-    embeddings.decode,
-    embeddings.audit,
+    encode.encode,
+    decode.decode,
+    audit.audit,
     rewrite.paraphrase,
     generate.interpolate,
     explore.explore,

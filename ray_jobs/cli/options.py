@@ -12,6 +12,7 @@ from typer import Argument, Option
 from nlo_core.baselines import BASELINES
 from nlo_core.decoders import DECODERS
 from nlo_core.encoders import ENCODERS
+from nlo_core.errors import NloError
 from nlo_core.events import Event, Notice
 from nlo_core.priors import PRIORS
 from nlo_core.settings.table import one_of
@@ -25,9 +26,18 @@ Prior = Annotated[str | None, Option(metavar="NAME", help=f"Another prior that t
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Seed = Annotated[int | None, Option(metavar="S", help="The same seed gives the same text.")]
 Candidates = Annotated[
-    int, Option(metavar="N", help="Write N candidates, encode them again, and keep the closest. Try 32.")
+    int | None, Option(metavar="N", help="Have the decoder write N candidates, and keep the closest. Try 32.")
 ]
-FixedSeed = Annotated[int, Option(metavar="S", help="Of the sampled candidates.")]
+Budget = Annotated[int | None, Option(metavar="N", help="Search by edits, with at most N encoder calls for a vector.")]
+FixedSeed = Annotated[int, Option(metavar="S", help="The seed of the search.")]
+OptionalRay = Annotated[
+    str | None, Option(metavar="RAY", help="Work on this cluster, or on `local`. Default: RAY_ADDRESS, or no Ray.")
+]
+HubEncoder = Annotated[str | None, Option(metavar="NAME", help="A hub encoder's name or folder, in place of RUN.")]
+Prefix = Annotated[str, Option(metavar="TEXT", help="What that encoder expects before each text, such as query:.")]
+LanguageModel = Annotated[
+    str | None, Option(metavar="NAME", help="A small GPT-style model of the texts' language. Default: distilgpt2.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
@@ -37,10 +47,10 @@ TrackingUri = Annotated[
     Option(metavar="URI", help="The MLflow store. Default: MLFLOW_TRACKING_URI, or a SQLite file of your own."),
 ]
 
-Corpora = Annotated[
-    list[str],
-    Argument(metavar="CORPUS...", help="Files, folders, patterns, hf:// data sets, snli, wmt15 or demo (synthetic)."),
-]
+_CORPORA = Argument(
+    metavar="CORPUS...", help="Files, folders, patterns, hf:// data sets, snli, wmt15 or demo (synthetic)."
+)
+Corpora = Annotated[list[str], _CORPORA]
 Column = Annotated[
     list[str] | None, Option(metavar="NAME", help="A table's column of sentences, by name or number. May be repeated.")
 ]
@@ -48,7 +58,7 @@ Prose = Annotated[bool, Option("--prose", help="Cut running text into sentences.
 Encoding = Annotated[str, Option(metavar="NAME", help="The text files' encoding.")]
 
 Config = Annotated[str | None, Option(metavar="FILE", help="YAML settings, applied over the preset.")]
-VectorColumn = Annotated[str | None, Option(metavar="NAME", help="Which column or array holds the vectors.")]
+VectorColumn = Annotated[str | None, Option(metavar="NAME", help="Which column, array or path holds the vectors.")]
 
 
 def _option(metavar: str, help: str, *names: str) -> Any:
@@ -72,12 +82,15 @@ class Reading:
     keep_unlabelled: Annotated[
         bool, Option("--keep-unlabelled", help="Keep rows that have no label. They train the decoder.")
     ] = False
+    format: Annotated[
+        str | None, _option("NAME", "Read the files as text, csv, tsv, json, jsonl or another format.")
+    ] = None
 
-    def source(self, *addresses: str) -> "Source":
+    def source(self, *addresses: str, **changes: Any) -> "Source":
         from nlo_core.corpus.reading.options import ReadOptions
         from nlo_core.corpus.reading.source import Source
 
-        others = {name: value for name, value in vars(self).items() if name != "column"}
+        others = {name: value for name, value in vars(self).items() if name != "column"} | changes
         return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others), listener=_tell)
 
 
@@ -85,8 +98,8 @@ class Reading:
 class Training:
     """The options that `nlo train` and `nlo sweep` share."""
 
-    corpus: Corpora
     out: Annotated[str, _option("RUN", "The folder for the model, the report and the stages.")]
+    corpus: Annotated[list[str] | None, _CORPORA] = None
     preset: Annotated[
         str | None, _option("NAME", "demo, cpu, embeddings, pretrained, gpu or paper. Default: cpu or gpu.")
     ] = None
@@ -100,7 +113,7 @@ class Training:
         str | None, _option("NAME", f"{', '.join(DECODERS)}, or a causal language model's hub name or folder.")
     ] = None
     vectors: Annotated[
-        str | None, _option("FILE", "Ready-made vectors in place of an encoder: a row for each sentence.")
+        str | None, _option("FILE", "Ready-made vectors in place of an encoder. With their texts, they need no CORPUS.")
     ] = None
     vector_column: VectorColumn = None
     systems: Annotated[str | None, _option("A,B", f"Baselines to train too: {', '.join(BASELINES)}.")] = None
@@ -109,6 +122,9 @@ class Training:
     ] = None
     valid: Annotated[str | None, _option("FILE", "The corpus's own validation split.")] = None
     reference: Annotated[str | None, _option("FILE", "The corpus's own test split, for scoring.")] = None
+    keep_personal: Annotated[
+        bool, Option("--keep-personal", help="For public text: learn its rare names, addresses and numbers too.")
+    ] = False
     overwrite: Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")] = False
     seed: Annotated[int | None, _option("S", "The seed of training and evaluation.")] = None
     limit: Annotated[int | None, _option("N", "Use a seeded sample of N sentences, before splitting.")] = None
@@ -118,6 +134,16 @@ class Training:
         None
     )
     tracking_uri: TrackingUri = None
+
+
+def run_and_files(
+    paths: list[str], encoder: str | None, usage: str, most: int | None = 1
+) -> tuple[str | None, list[str]]:
+    """Split a command's arguments into its run, which `--encoder` takes the place of, and at most `most` files."""
+    run, files = (None, paths) if encoder else (paths[0], paths[1:])
+    if not 1 <= len(files) <= (most or len(files)):
+        raise NloError(f"Give RUN {usage}, or else --encoder NAME {usage}.")
+    return run, files
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,7 +1,9 @@
 """From a training command's options to a request, before Ray starts."""
 
+from dataclasses import replace
 from functools import partial
 
+from nlo_core.corpus.pairing import vector_for_each
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.corpus.survey import Corpus
 from nlo_core.encoders.external import EXTERNAL
@@ -28,7 +30,14 @@ def read_options(training: Training, reading: Reading) -> tuple[TrainingRequest,
     file = read_settings(Location.parse(training.config)) if training.config else SettingsFile({}, resolved=False)
     assignments = _assignments(training)
     valid, reference = (reading.source(name) if name else None for name in (training.valid, training.reference))
-    corpus = Corpus(reading.source(*training.corpus), valid, reference, _open_vectors(training, assignments))
+    if not (addresses := training.corpus or ([training.vectors] if training.vectors else [])):
+        raise NloError("Name a corpus, such as `nlo train sentences.txt`. `demo` is a built-in one.")
+    corpus = Corpus(reading.source(*addresses), valid, reference)
+    if vectors := _open_vectors(training, assignments):
+        sources = [source for source, _ in corpus.with_splits()]
+        for source in sources:
+            source.require_files()
+        corpus = replace(corpus, vectors=vector_for_each(vectors, sources))
     count_gpus = partial(_count_gpus, destination.address)
     request = TrainingRequest(folder, corpus, training.preset, file, assignments, cache, training.overwrite, count_gpus)
     return request, destination
@@ -55,6 +64,7 @@ def _assignments(training: Training) -> Flat:
         "decoder.name": training.decoder,
         "systems": training.systems,
         "seed": training.seed,
+        "corpus.personal": "keep" if training.keep_personal else None,
         "corpus.limit": training.limit,
     }
     named = {key: value for key, value in options.items() if value is not None}

@@ -19,23 +19,29 @@ def reconstruct(
     reading: options.Reading,
     beam: options.Beam = None,
     device: options.Device = "auto",
-    candidates: options.Candidates = 1,
+    candidates: options.Candidates = None,
+    budget: options.Budget = None,
     seed: options.FixedSeed = 0,
 ) -> None:
-    """Encode each sentence of a file and decode it again: one line out for each sentence in."""
-    source = reading.source(file)
-    sentences = list(source.sentences())
-    source.require_columns()
-    from nlo_core import OutlineModel
+    """Encode each sentence of a file and decode it again: one line out for each line or row in."""
+    from nlo_core.corpus.traced import Traced
 
-    model = OutlineModel.load(run, device=device)
-    for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
-        vectors = model.encode(sentences[start : start + _SENTENCES_AT_ONCE])
-        print(*model.decode(vectors, beam=beam, candidates=candidates, seed=seed), sep="\n")
+    corpus = Traced(reading.source(file, keep_unlabelled=True))
+    blocks = list(corpus.blocks(_SENTENCES_AT_ONCE))
+    if notice := corpus.notice("Each has a blank line, unless it ends the file."):
+        print(notice, file=sys.stderr)
+    from nlo_core import OutlineModel
+    from nlo_core.corpus.vector_output import encode_filled
+
+    model, candidates = OutlineModel.load(run, device=device), 1 if candidates is None else candidates
+    for lines in blocks:
+        vectors = encode_filled(lines, model.encode, model.width)
+        print(*model.decode(vectors, beam=beam, candidates=candidates, budget=budget, seed=seed), sep="\n")
 
 
 def paraphrase(
     run: options.Run,
+    reading: options.Reading,
     sentence: Annotated[str | None, Argument(metavar="[SENTENCE]", help="The sentence to vary.")] = None,
     file: Annotated[str | None, Option(metavar="FILE", help="Vary each sentence of this file instead.")] = None,
     count: Annotated[int, Option("-n", metavar="N", help="Variants of each sentence.")] = 5,
@@ -50,9 +56,6 @@ def paraphrase(
     ] = None,
     seed: options.Seed = None,
     as_json: Annotated[bool, Option("--json", help="A line of JSON for each sentence, with its variants.")] = False,
-    column: options.Column = None,
-    prose: options.Prose = False,
-    encoding: options.Encoding = "utf-8",
     device: options.Device = "auto",
 ) -> None:
     """Write distinct variants of a sentence, one a line. With --file, a blank line ends each sentence's."""
@@ -62,7 +65,7 @@ def paraphrase(
         raise NloError(f"{sentence} is a file. Give it with --file.")
     sentences = [sentence or ""]
     if file is not None:
-        source = options.Reading(column, "@none", None, prose, encoding).source(file)
+        source = reading.source(file, keep_unlabelled=True)
         sentences = list(source.sentences())
         source.require_columns()
     from nlo_core import OutlineModel

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from nlo_core.errors import NloError
 from ray_jobs.cli import options
 from ray_jobs.cli.tables import print_table
 
@@ -38,9 +37,7 @@ def synthesize(
     check_labels: Annotated[bool, Option(help="Drop sentences that a classifier gives another label.")] = True,
     as_json: options.Json = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE.")] = False,
-    address: Annotated[
-        str | None, Option(metavar="RAY", help="Draw on this cluster, or on `local`. Default: RAY_ADDRESS, or no Ray.")
-    ] = None,
+    address: options.OptionalRay = None,
     device: options.Device = "auto",
 ) -> None:
     """Write labelled sentences to a file, with no duplicates and no copies of real sentences."""
@@ -72,34 +69,34 @@ def synthesize(
 
 
 def _runner(job: "Synthesis", address: str | None, device: str, cluster: ExitStack) -> tuple["Runner", int]:
-    from nlo_core.events import ignore
     from nlo_core.kernels.devices import pick_device
     from nlo_core.pipeline.runner import LocalRunner
-    from nlo_core.pipeline.settings import validate_settings
-    from ray_jobs.cluster import cluster_address, connected
-    from ray_jobs.destination import refuse_unshared
+    from ray_jobs.optional_ray import ray_runner, wants_ray
 
-    if (joined := cluster_address(address)) is None and address != "local":
+    if not wants_ray(address):
         return LocalRunner(pick_device(device)), _CHUNKS_HERE
-    if device not in ("auto", "cpu", "cuda"):
-        raise NloError(f"On Ray, --device is auto, cpu or cuda; got {device!r}.")
-    settings = validate_settings({"compute.device": device})
-    cluster.enter_context(connected(joined))
-    from ray_jobs.capacity import Capacity
-    from ray_jobs.runner import RayRunner
-
-    advice = "Keep the run on a mount that every node shares, or at an s3:// address."
-    refuse_unshared({f"{folder}. {advice}": folder for folder in (job.model.root, job.plan.corpus.folder)})
-    return RayRunner(
-        Capacity(settings.compute, can_grow=joined is not None, takes_settings=False), ignore, name="synthesize"
-    ), _CHUNKS_ON_RAY
+    shared = [job.model.root, job.plan.corpus.folder]
+    return cluster.enter_context(ray_runner("synthesize", address, device, shared)), _CHUNKS_ON_RAY
 
 
 def _print(done: dict[str, Any], wanted_evidence: bool) -> None:
+    from nlo_core.corpus.personal.census import describe_personal
+
     shares = f" ({_listed(done['labels'])})" if done["labels"] else ""
     print(f"Wrote {done['sentences']:,} sentences to {done['file']}{shares}, with seed {done['seed']}.")
     reasons = "{duplicates:,} duplicates, {copies:,} copies of real sentences, and {doubtful:,} with a doubtful label"
     print(f"Left out {reasons.format(**done['dropped'])}.")
+    if personal := done["dropped"]["personal"]:
+        print(f"Withheld {personal:,} that repeat a personal value of the training text.")
+    if any(done["replaced"].values()):
+        print(f"The model never saw {describe_personal(done['replaced'])}: training put invented ones in their place.")
+    if near := done["nearness"]:
+        ours, real = near["synthetic"], near["held_out"]
+        print(
+            f"In wording, the new rows have a median similarity of {ours['median']:.2f} to their nearest training row, "
+            f"and {ours['near']:.1%} are nearly the same. For held-out real rows it is {real['median']:.2f} and "
+            f"{real['near']:.1%}."
+        )
     if done["short"]:
         print(f"These labels fell short, by this many: {_listed(done['short'], len(done['short']))}.")
     if (evidence := done["evidence"]) is None:

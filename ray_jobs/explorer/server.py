@@ -122,7 +122,11 @@ def build_app(session: Session) -> FastAPI:
     @app.post("/api/csv")
     def csv(kept: list[Kept]) -> Response:
         columns = ["text", "label"] if any(row.label for row in kept) else ["text"]
-        save_csv(stream := io.BytesIO(), columns, [[{"text": row.text, "label": row.label or ""} for row in kept]])
+        save_csv(
+            stream := io.BytesIO(),
+            dict.fromkeys(columns, ""),
+            [[{"text": row.text, "label": row.label or ""} for row in kept]],
+        )
         return Response(stream.getvalue(), media_type="text/csv")
 
     @app.get("/plotly.js")

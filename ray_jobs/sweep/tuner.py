@@ -16,7 +16,7 @@ from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.sweep.scheduler import TrialScheduler
 from ray_jobs.sweep.trial import TrialActor, TrialConfig
 
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would swallow Ctrl-C, and the sweep would pass for finished
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a diverged trial has no score
@@ -26,7 +26,7 @@ _START_SECONDS = 120
 
 
 def run_trials(scheduler: TrialScheduler, shared: TrialConfig, concurrent: int) -> None:
-    os.environ.update(_ENVIRONMENT)
+    os.environ.update(ENVIRONMENT)
     trainable = tune.with_resources(
         tune.with_parameters(TrialActor, shared=shared), tune.PlacementGroupFactory([shared.resources])
     )

@@ -96,7 +96,7 @@ def test_what_may_be_misread_draws_a_warning(nlo, tmp_path):
             "\ntwo\n00:03.000 --> 00:04.000\nDogs do not.\n",
         ),
         ("a.txt", "\x1b[32mCats sleep\x1b[0m all day.\n\x1b]8;;http://a\x07Dogs\x1b]8;;\x07 do not.\n"),
-        ("a.txt", "Cats sleep all day. __label__a\n__label__b __label__c Dogs do not.\n"),
+        ("a.txt", "Cats sleep all day. __label__a\n__label__b Dogs do not.\n__label__b __label__c Neither.\n"),
         ("a.conll", "-DOCSTART- O\n\nCats B-X\nsleep O\nall O\nday. O\n\nDogs B-X\ndo O\nnot. O\n"),
         ("a.jsonl", '{"text": "\\u001b[1mCats sleep all day."}\n{"text": "Dogs do not."}\n'),
         (

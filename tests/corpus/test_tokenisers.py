@@ -20,7 +20,9 @@ def test_subwords_round_trip_any_text(text):
 
 
 def test_words_are_lower_cased_and_rare_ones_unknown():
-    words = WordTokeniser.fit(["The cat.", "the dog.", "THE cat <unk>"], TokeniserSettings(size=3))
+    words = WordTokeniser.fit(
+        ["The cat.", "the dog.", "THE cat <unk>"], TokeniserSettings(kind="word", size=3, min_count=1)
+    )
     assert words.decode([ids[:-1] for ids in words.encode(["The dog saw the Cat."])]) == ["the <unk> <unk> the cat ."]
 
 

@@ -141,8 +141,8 @@ def test_a_model_from_ready_made_vectors(nlo, corpus, tmp_path):
         nlo(*command).refused(words)
 
 
-def test_a_count_that_blank_lines_explain_says_so(nlo, tmp_path):
+def test_a_count_that_fits_neither_sentences_nor_lines_is_refused(nlo, tmp_path):
     corpus = write_lines(tmp_path / "corpus.txt", lines := [*demo_lines(400), "", "the end"])
-    np.save(tmp_path / "vectors.npy", embed(lines))
+    np.save(tmp_path / "vectors.npy", embed([*lines, "one more"]))
     outcome = nlo("train", corpus, "--out", tmp_path / "run", "--vectors", tmp_path / "vectors.npy")
-    outcome.refused("402 rows", "401 sentences", "1 empty")
+    outcome.refused("403 rows", "401 sentences", "1 empty")

@@ -89,15 +89,22 @@ def test_a_users_own_function_gives_similarity_and_search(corpus, trained, tmp_p
 
 def test_recovery_on_a_worked_example():
     found = recovery(["send 50 to anna", "It works."], ["Send 50 or 7.5 to Anna and Bob.", "it works ."])
-    assert found | {"bleu": 0} == pytest.approx(
-        {"exact": 0.5, "word_f1": (8 / 13 + 1) / 2, "numbers": 0.5, "names": 0.5, "bleu": 0}
-    )
+    expected = {"exact": 0.5, "word_f1": (8 / 13 + 1) / 2, "numbers": 0.5, "names": 0.5, "addresses": None}
+    assert {key: found[key] for key in expected} == pytest.approx(expected)
+    assert found["intervals"]["exact"] == pytest.approx((0.0945, 0.9055), abs=1e-4)
+    found = recovery(["jana vitkova, j @ x. org"], ["Jana Vítková, j@x.org, 12 Elm Street"])
+    assert (found["names"], found["addresses"]) == (0.5, 0.5)
 
 
-def test_audit_has_the_control_and_calls_itself_a_lower_bound(nlo, trained, lines, tmp_path):
+def test_audit_has_the_control_and_calls_itself_a_lower_bound(nlo, trained, lines, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     nlo("encode", trained, lines, "--out", tmp_path / "a.npy").ok()
     found = json.loads(nlo("audit", trained, lines, tmp_path / "a.npy", "--candidates", 1, "--json").ok().out)
-    assert [row["method"] for row in found["rows"]] == ["decoded", "nearest training sentence"]
+    assert [row["method"] for row in found["rows"]] == [
+        "decoded",
+        "nearest training sentence",
+        "given the wrong vectors",
+    ]
     expected = recovery(nlo("reconstruct", trained, lines).ok().lines, demo_lines(30, seed=5))
     assert found["rows"][0]["word_f1"] == pytest.approx(expected["word_f1"])
     assert "lower bound" in nlo("audit", trained, lines, "--candidates", 2).ok().out

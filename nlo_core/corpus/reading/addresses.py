@@ -19,20 +19,23 @@ _UNREADABLE = {
     for suffixes, advice in [
         ("numbers", "Save the sheet as CSV"),
         ("tar tgz 7z rar zip", "Unpack it first"),
-        ("doc docx odt pdf rtf epub htm html xml", "Save its text as a .txt file"),
+        ("doc docx odt pdf rtf epub htm html xml xlf xliff", "Save its text as a .txt file"),
         ("pkl npy npz pt db sqlite", "Save its sentences as Parquet, CSV or text"),
-        ("jpg jpeg png gif svg wav mp3 mp4 py sh ipynb yaml yml", "Name a file of sentences"),
+        ("jpg jpeg png gif svg wav mp3 mp4 py sh ipynb", "Name a file of sentences"),
     ]
     for suffix in suffixes.split()
 }
+_SETTINGS = ("yaml", "yml")
+"""In a folder these hold settings. Such a file is read only if it is named by itself."""
 _SAVED_DATASET = re.compile(r"state\.json|dataset_(dict|info)\.json|cache-\w+\.arrow")
 """What lies beside the data in a folder from Hugging Face's `save_to_disk`."""
 
 
-def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
+def find_files(address: str, skipped: Callable[[str], None], any_name: bool = False) -> list[File]:
     """The files that an address names, in the order of their names.
 
-    `skipped` is told of each that a folder or archive holds and is no corpus.
+    `skipped` is told of each that a folder or archive holds and is no corpus. With `any_name`, a file that is named
+    by itself is taken whatever its extension.
     """
     corpus_files = partial(_corpus_files, skipped=skipped)
     if address in hub.NAMED and (not (local := Location.parse(address)).exists() or _is_run(local)):
@@ -51,7 +54,7 @@ def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
             files += corpus_files(list(_below(location, name, skipped)))
         elif named.suffix == ".zip" or glob.has_magic(path):
             files += corpus_files([named])
-        elif advice := _UNREADABLE.get(named.suffix[1:]):
+        elif not any_name and (advice := _UNREADABLE.get(named.suffix[1:])):
             raise NloError(f"{name} is a {named.suffix} file, which nlo does not read. {advice}.")
         else:
             files.append(named)
@@ -59,7 +62,11 @@ def find_files(address: str, skipped: Callable[[str], None]) -> list[File]:
         members = File(root, shown, root.size()).members()
         inside = [file for file in members if any(fnmatch.fnmatch(file.member or "", p) for p in (path, f"{path}/*"))]
         files = corpus_files(inside)
-    elif root.is_file() and path and (whole := File(root, shown, root.size(), part=path)).suffix in (".json", *SHEETS):
+    elif (
+        root.is_file()
+        and path
+        and (whole := File(root, shown, root.size(), part=path)).suffix in (".json", ".yaml", ".yml", *SHEETS)
+    ):
         files = [whole]
     if not files:
         if not path:
@@ -115,7 +122,7 @@ def _corpus_files(files: list[File], skipped: Callable[[str], None]) -> list[Fil
             kept += _corpus_files(file.members(), skipped)
         elif file.path.parent in saved and _SAVED_DATASET.fullmatch(file.path.name):
             continue
-        elif file.suffix[1:] in _UNREADABLE or _ABOUT.fullmatch(file.path.name):
+        elif file.suffix[1:] in (*_UNREADABLE, *_SETTINGS) or _ABOUT.fullmatch(file.path.name):
             skipped(file.shown)
         else:
             kept.append(file)

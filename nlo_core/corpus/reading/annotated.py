@@ -6,44 +6,51 @@ Each is known by its first lines, whatever its name.
 import html
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from nlo_core.corpus.reading.table import Row, Table
+from nlo_core.corpus.reading.table import Table
 
 _TIMES = re.compile(r"\s*(\d+:)?\d+:\d\d[,.]\d+ *--?> *\d+:\d\d")
 _STYLE = re.compile(r"</?[a-zA-Z\d][^<>]{0,100}>|\{\\[^{}]{0,100}\}")
 _CONLLU_WORD = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 _TAGGED_WORD = re.compile(r"\S+([ \t]\S+){0,3}?[ \t](O|[BIES]-\S+)")
-_FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)(?: +,(?= ))?")
-_TREC = re.compile(r"^\s*([A-Z]{2,}:[a-z_]+)\s")
+_LABELS = {
+    "fastText": re.compile(r"(?<!\S)__label__(\S+)(?: +,(?= ))?"),
+    "TREC": re.compile(r"^\s*([A-Z]{2,}:[a-z_]+)\s"),
+}
 
 
-def without_annotations(head: Sequence[str]) -> tuple[str, Callable[[Iterable[str]], Iterator[str]]] | None:
-    """The name of a format that spreads a sentence over lines, and what turns those into one line a sentence."""
-    filled = [line.strip("\n ") for line in head[:500] if line.strip() and not line.startswith("#")]
-    if sum(bool(_TIMES.match(line)) for line in filled) > len(filled) / 10:
-        return "subtitles", _cues
-    numbers = [line.partition("\t")[0] for line in filled]  # a table of ten columns does not count from 1 again
+def is_subtitles(head: Sequence[str]) -> bool:
+    filled = _filled(head)
+    return sum(bool(_TIMES.match(line)) for line in filled) > len(filled) / 10
+
+
+def is_conllu(head: Sequence[str]) -> bool:
+    numbers = [line.partition("\t")[0] for line in _filled(head)]  # a table of ten columns does not count from 1 again
     restarts = numbers.count("1") > 1 or any(re.match(r"#\s*(text|sent_id)\s*=", line) for line in head[:500])
-    if restarts and _nearly_all(_CONLLU_WORD.fullmatch(line) for line in filled):
-        return "CoNLL-U", _treebank_sentences
-    if _nearly_all(_TAGGED_WORD.fullmatch(line) for line in filled) and not all(map(str.strip, head)):
-        return "CoNLL", _tagged_sentences
-    return None
+    return restarts and _nearly_all(map(_CONLLU_WORD.fullmatch, _filled(head)))
 
 
-def labelled_lines(head: Sequence[str], lines: Iterable[str]) -> Table | None:
-    """A table of `text` and `label`. Of several labels on one line, the first counts."""
-    for name, pattern in (("fastText", _FASTTEXT), ("TREC", _TREC)):
-        if _nearly_all(pattern.search(line) for line in head if line.strip()):
-            rows = ((number, _labelled(pattern, line)) for number, line in enumerate(lines, 1))
-            return replace(Table.of(f"lines with {name}'s labels", ["text", "label"], rows), label="label")
-    return None
+def is_conll(head: Sequence[str]) -> bool:
+    return _nearly_all(map(_TAGGED_WORD.fullmatch, _filled(head))) and not all(map(str.strip, head))
 
 
-def _labelled(pattern: re.Pattern[str], line: str) -> Row:
-    return {"text": pattern.sub(" ", line), "label": match[1] if (match := pattern.search(line)) else None}
+def has_labels(name: str, head: Sequence[str]) -> bool:
+    """Whether the lines have the labels of fastText or of TREC, whichever `name` is."""
+    return _nearly_all(_LABELS[name].search(line) for line in head if line.strip())
+
+
+def labelled_lines(name: str, lines: Iterable[str]) -> Table:
+    """A table of `text` and `label`, where a label is the list of those that its line has."""
+    pattern = _LABELS[name]
+    rows = ({"text": pattern.sub(" ", line), "label": pattern.findall(line)} for line in lines)
+    table = Table.of(f"lines with {name}'s labels", ["text", "label"], enumerate(rows, 1))
+    return replace(table, label="label", typed=False)
+
+
+def _filled(head: Sequence[str]) -> list[str]:
+    return [line.strip("\n ") for line in head[:500] if line.strip() and not line.startswith("#")]
 
 
 def _nearly_all(matches: Iterable[object]) -> bool:
@@ -56,7 +63,7 @@ def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
     return (list(block) for filled, block in itertools.groupby(map(str.strip, lines), bool) if filled)
 
 
-def _cues(lines: Iterable[str]) -> Iterator[str]:
+def cues(lines: Iterable[str]) -> Iterator[str]:
     """The text of each cue in a SubRip or WebVTT file. What stands before a cue's times is its number or name."""
     for block in _blocks(lines):
         starts = [at for at, line in enumerate(block) if _TIMES.match(line)]
@@ -65,7 +72,7 @@ def _cues(lines: Iterable[str]) -> Iterator[str]:
             yield html.unescape(_STYLE.sub("", " ".join(text)))
 
 
-def _treebank_sentences(lines: Iterable[str]) -> Iterator[str]:
+def treebank_sentences(lines: Iterable[str]) -> Iterator[str]:
     for block in _blocks(lines):
         comments = (re.match(r"#\s*text\s*=(.*)", line) for line in block)
         words = (line.split("\t") for line in block if re.match(r"\d+\t", line))
@@ -73,7 +80,7 @@ def _treebank_sentences(lines: Iterable[str]) -> Iterator[str]:
         yield written or "".join(cells[1] + " " * ("SpaceAfter=No" not in cells[-1]) for cells in words)
 
 
-def _tagged_sentences(lines: Iterable[str]) -> Iterator[str]:
+def tagged_sentences(lines: Iterable[str]) -> Iterator[str]:
     for block in _blocks(lines):
         if not block[0].startswith("-DOCSTART-"):
             yield " ".join(

@@ -8,7 +8,7 @@ import regex
 
 from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.reading.options import ReadOptions
-from nlo_core.corpus.reading.table import Table, key
+from nlo_core.corpus.reading.table import Table, has_path, key
 from nlo_core.errors import NloError
 
 PLAIN_NAMES = ("text", "sentence", "sentences", "translation.en")
@@ -23,7 +23,11 @@ _PAIRS = [
 ]
 KNOWN_NAMES = {*PLAIN_NAMES, *_LIKELY_NAMES, *(name for pair in _PAIRS for name in pair)}
 
-NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*%?")
+_ID_NAME = re.compile(r"(.*[._ -])?(ids?|uuid)|idx|index|key|row|unnamed: 0|__index_level_0__")
+LABEL_NAMES = ("label", "labels", "category", "class", "intent", "target", "sentiment")
+
+NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*([eE][-+]?\d+|%)?|\[[-+\d\s.,eE]+\]")
+"""A number, a date, or a printed list of numbers. None of them is a column's name."""
 _WORDS = regex.compile(r"\p{L}\S*+\s\S++\s\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{4}")
 _SENTENCE = regex.compile(r"\p{L}{2}\s?\p{Sentence_Terminal}\s*$")
 _LISTED = 30
@@ -45,26 +49,42 @@ def choose(file: File, table: Table, options: ReadOptions) -> Columns:
         found = [each for each in table.names if key(each) == key(name)]
         if not found and name.isdecimal() and 1 <= int(name) <= len(table.names):
             return find(table.names[int(name) - 1], option)
+        found = found or [each for each in table.names if has_path(f"{table.path}.{each}", name)]
+        if not found and key(name) == key(table.path) and len(table.names) == 1:  # a plain list
+            return table.names[0]
         if len(found) != 1:
             problem = f"has {len(found)} columns named {name!r}" if found else f"has no column {name!r} for {option}"
             raise NloError(f"{file.shown} {problem}. {_listing(table, option)}")
         return found[0]
 
     asked = options.label_in_table if options.label_column else table.label
-    if asked and options.keep_unlabelled and not asked.isdecimal() and key(asked) not in map(key, table.names):
+    present = any(has_path(f"{table.path}.{name}", asked or "") for name in table.names)
+    if asked and options.keep_unlabelled and not asked.isdecimal() and not present:
         asked = None  # a file of unlabelled rows, beside the labelled one
     label = find(asked, "--label-column") if asked else None
     given = find(options.given_column, "--given-column") if options.given_column else None
     keys = {key(name) for name in table.names}
     pair = next((pair for pair in _PAIRS if keys >= set(pair)), ())
     taken = {key(name) for name in (label, given) if name}
-    wanted = options.columns or [name for name in pair if name not in taken] or [_guess(file, table, taken)]
+    wanted = (
+        options.columns or [name for name in pair if name not in taken] or [table.text or _guess(file, table, taken)]
+    )
     return Columns(list(dict.fromkeys(find(name, "--column") for name in wanted)), label, given, bool(pair))
+
+
+def id_columns(names: Iterable[str]) -> list[str]:
+    """Those of the columns whose names say that they identify a row."""
+    return [name for name in names if _ID_NAME.fullmatch(key(name))]
 
 
 def has_words(cell: object) -> bool:
     """Three or more, or some characters of a script that has no spaces."""
     return isinstance(cell, str) and bool(_WORDS.search(" ".join(cell[:200].split())))
+
+
+def holds_sentences(cell: object) -> bool:
+    """Whether the cell is a list of sentences, and not a list of one sentence's words."""
+    return isinstance(cell, list) and all(isinstance(item, str) for item in cell) and any(map(has_words, cell))
 
 
 def _is_sentence(cell: object) -> bool:
@@ -83,6 +103,7 @@ def _guess(file: File, table: Table, taken: set[str]) -> str:
         if name not in taken
     }
     wordy = [name for name, cells in filled.items() if mostly(map(has_words, cells))]
+    wordy = wordy or [name for name, cells in filled.items() if mostly(map(holds_sentences, cells))]
     # A few long cells that spilled over do not make a column of sentences.
     wordy = [name for name in wordy if 10 * len(filled[name]) >= max(len(filled[each]) for each in wordy)]
     if wordy:  # a phrase book starts with sentences of one word, beside a column of credits

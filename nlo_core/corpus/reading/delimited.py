@@ -12,6 +12,7 @@ from nlo_core.corpus.reading.columns import KNOWN_NAMES, NUMBER, PLAIN_NAMES, ha
 from nlo_core.corpus.reading.files import MAX_LINE_CHARACTERS, File
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.table import Row, Table, key
+from nlo_core.corpus.spreadsheets import restored
 from nlo_core.errors import NloError
 
 _ONE_COLUMN = "\0"  # which no line holds
@@ -82,13 +83,16 @@ def read_delimited(file: File, lines: Iterator[str], options: ReadOptions, known
     cells = header or [""] * _commonest_width(head)
     width, warnings = len(cells), list[str]()
     cells = cells[: max((_used(row[: len(cells)]) for _, row in head), default=1)]
-    names = [cell.strip() or str(number) for number, cell in enumerate(cells, 1)]
+    names = [restored(cell.strip()) or str(number) for number, cell in enumerate(cells, 1)]
+    if header and not header[0].strip() and "1" in names[1:]:  # pandas leaves its index unnamed, and numbers columns
+        names[0] = "index"
     keys = [key(name) for name in names]
 
     def rows() -> Iterator[tuple[int, Row | None]]:
         for line, row in dialect.rows(itertools.chain(first, lines)):
             if isinstance(row, csv.Error):
                 raise file.error(f"Line {line:,}", f"starts a row with a stray or unclosed quotation mark ({row})")
+            row = row if row == header else [*map(restored, row)]
             if line <= starts or row == header:
                 if line != starts and _used(row):
                     yield line, None
@@ -108,7 +112,7 @@ def read_delimited(file: File, lines: Iterator[str], options: ReadOptions, known
                 )
 
     traits = ["unquoted "] * (not dialect.quoted) + [_FORMATS[separator]] + [" with no header"] * (header is None)
-    return replace(Table.of("".join(traits), names, rows()), warnings=warnings)
+    return replace(Table.of("".join(traits), names, rows()), warnings=warnings, typed=False)
 
 
 def _head(dialect: _Dialect, lines: list[str]) -> list[tuple[int, Cells]]:
@@ -157,6 +161,8 @@ def _find_header(file: File, head: list[tuple[int, Cells]], asked: set[str], num
         for at, (cell, *_) in enumerate(rows[:_TITLE_ROWS]):
             if key(cell) in asked or key(cell) in (PLAIN_NAMES if at else KNOWN_NAMES):
                 return at
+        if len(rows) > 1 and NUMBER.fullmatch(rows[1][0].strip()):  # a column of printed vectors
+            return None if NUMBER.fullmatch(rows[0][0].strip()) else 0
         if numbered or has_words(rows[0][0]) or rows[0][0].rstrip().endswith((*_SENTENCE_END, "?")):
             return None
         raise NloError(
@@ -179,9 +185,17 @@ def _is_header(row: Cells, below: list[Cells], asked: set[str]) -> bool:
     ]
     if any(name in asked | KNOWN_NAMES and name not in cells for name, cells in columns):
         return True
+    if _numbers_its_columns(row):
+        return True
     if len(row) < 2 or any(NUMBER.fullmatch(name) or name in cells for name, cells in columns):
         return False
     if any(name.endswith(_SENTENCE_END) and has_words(name) for name, _ in columns):
         return False
     over_numbers = any(mostly(bool(NUMBER.fullmatch(cell)) for cell in cells) for _, cells in columns)
     return over_numbers or not any(has_words(name) for name, _ in columns)
+
+
+def _numbers_its_columns(row: Cells) -> bool:
+    """Whether the row has a run of cells 0, 1, 2, as pandas names the columns of an array."""
+    cells = [cell.strip() for cell in row]
+    return any(cells[at : at + 3] == ["0", "1", "2"] for at in range(len(cells))) and len(set(cells)) == len(cells)

@@ -1,8 +1,11 @@
-"""Text with WMT's markup: the SGML of its test sets, and the escapes that Moses's tokeniser leaves."""
+"""What data sets and generators leave in their text: WMT's SGML, escapes, headings, licences and end markers."""
 
 import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from nlo_core.corpus.reading.files import MAX_LINE_CHARACTERS, File
 
@@ -10,6 +13,56 @@ _ESCAPE = re.compile(r"&(?:apos|quot|amp|lt|gt|#124|#91|#93);")
 _ESCAPE_AS_TOKEN = re.compile(rf"(?<!\S){_ESCAPE.pattern}")
 _NEVER_IN_MOSES = re.compile(r"""['"<>|\[\]]""")
 _TAG = re.compile(r"<(/?(?:seg|doc|srcset|refset|tstset))(?:\s[^<>]*)?>", re.IGNORECASE)
+_BOOK_START = re.compile(r"\*\*\* ?START OF TH(E|IS) PROJECT GUTENBERG|\*END\*.*THE SMALL PRINT", re.IGNORECASE)
+_BOOK_END = re.compile(
+    r"\*\*\* ?END OF TH(E|IS) PROJECT GUTENBERG|End of (the |this )?Project Gutenberg", re.IGNORECASE
+)
+_PAGE = re.compile(r"\s*<(\?xml|!doctype|html)\b", re.IGNORECASE)
+
+_MARKER = (
+    r"(?:</?s>|<(?:[besBES][oO][sS]|pad|PAD|end|END|start|START|end_of_turn)>|\[(?:PAD|SEP|CLS|[BES]OS)\]"
+    r"|<\|(?:endoftext|startoftext|im_end|eot_id|end|pad|end_of_text|begin_of_text)\|>)"
+)
+_LEFTOVERS = {
+    rf"^(?:{_MARKER} ?)+|(?: ?{_MARKER})+$": "",
+    r"^= (?:= )*[^=]+ (?:= )*=$": "",
+    r" @([-.,])@ ": r"\1",
+}
+"""Replacements in a cleaned line: a model's start, end and padding tokens, and WikiText's headings and joins."""
+
+
+def without_leftovers(texts: pa.Array) -> pa.Array:
+    if pc.any(pc.match_substring_regex(texts, r"^[<\[=]|[>\]]$| @")).as_py():
+        for pattern, replacement in _LEFTOVERS.items():
+            texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
+
+
+def line_without_leftovers(line: str) -> str:
+    """`without_leftovers` for one cleaned line."""
+    for pattern, replacement in (
+        _LEFTOVERS.items() if line.endswith((">", "]", "=")) or line[:1] in "<[" or " @" in line else ()
+    ):
+        line = re.sub(pattern, replacement, line)
+    return line
+
+
+def is_page(lines: Sequence[str]) -> bool:
+    """Whether the lines begin an XML or HTML document."""
+    return bool(_PAGE.match("".join(lines[:20])))
+
+
+def is_gutenberg(lines: Sequence[str]) -> bool:
+    return any(_BOOK_START.match(line.lstrip()) for line in lines[:1000])
+
+
+def book_lines(lines: Iterable[str]) -> Iterator[str]:
+    """The lines of Project Gutenberg's books, with those of its header and its licence made blank."""
+    inside = False
+    for line in lines:
+        inside &= not _BOOK_END.match(line.lstrip())
+        yield line if inside else ""
+        inside |= bool(_BOOK_START.match(line.lstrip()))
 
 
 def is_moses(lines: Sequence[str]) -> bool:

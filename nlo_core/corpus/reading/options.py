@@ -13,6 +13,10 @@ class ReadOptions:
     split: str | None = None
     role: str | None = None
     keep_unlabelled: bool = False
+    format: str | None = None
+    """One of `formats.FORMATS`, in place of the one that the file's name and first lines suggest."""
+    trace: bool = False
+    """Whether each sentence carries its row's ids and labels, so that what is made of it can be traced back."""
 
     @property
     def label_in_table(self) -> str | None:

@@ -15,18 +15,22 @@ ARROW = (".arrow", ".feather")
 _STRINGS = (pa.string(), pa.large_string())
 
 
-def read_parquet(stream: IO[bytes]) -> Table:
+def read_parquet(stream: IO[bytes], head_rows: int = HEAD_ROWS) -> Table:
     parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
     fields = {
         name: field.name
         for field in parquet.schema_arrow
-        for name in _flat(pa.schema([field]).empty_table()).column_names
+        for name in _flat(pa.Table.from_batches([], pa.schema([field]))).column_names
     }
 
     def rows(keys: list[str]) -> Iterator[tuple[int, Row]]:
         names = [name for name in fields if key(name) in keys]
         number = 0
-        for batch in parquet.iter_batches(HEAD_ROWS, columns=list({fields[name] for name in names}), use_threads=False):
+        for batch in parquet.iter_batches(
+            head_rows if len(names) == len(fields) else HEAD_ROWS,
+            columns=list({fields[name] for name in names}),
+            use_threads=False,
+        ):
             table = _flat(pa.Table.from_batches([batch])).select(names)
             yield from enumerate(table.rename_columns([key(name) for name in names]).to_pylist(), number + 1)
             number += len(batch)
@@ -35,10 +39,10 @@ def read_parquet(stream: IO[bytes]) -> Table:
         for batch in parquet.iter_batches(8 * HEAD_ROWS, columns=[fields[name]], use_threads=False):
             yield _flat(pa.Table.from_batches([batch]))[name].combine_chunks()
 
-    flat = _flat(parquet.schema_arrow.empty_table()).schema
+    flat = _flat(pa.Table.from_batches([], parquet.schema_arrow)).schema
     texts = {key(each.name): partial(strings, each.name) for each in flat if each.type in _STRINGS}
     everything = rows([key(name) for name in fields])
-    head = [row for _, (_, row) in zip(range(HEAD_ROWS), everything, strict=False)]
+    head = [row for _, (_, row) in zip(range(head_rows), everything, strict=False)]
     return Table("Parquet", list(fields), head, rows, "Row", _hub_classes(parquet.schema_arrow), strings=texts)
 
 

@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nlo_core.corpus import demo
 from nlo_core.corpus.reading import prose
 from nlo_core.corpus.reading.addresses import find_files
 from nlo_core.corpus.reading.doubts import doubt_about, kind_of
 from nlo_core.corpus.reading.files import File
-from nlo_core.corpus.reading.labels import MAX_LABELS, file_labels
+from nlo_core.corpus.reading.labels import MAX_LABELS, TypedLabel, file_labels, has_separator, is_joined
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.reading import Parsed, Reading, Record
 from nlo_core.corpus.splits import too_long_rows
@@ -27,6 +28,8 @@ DROPPED = {
     "empty": "empty",
     "title": "titles or repeated headers",
     "unlabelled": "with no label",
+    "several_labels": "with several labels",
+    "rejected": "that were rejected or skipped in labelling",
     "no_given": "with no given sentence",
     "too_long": "too long",
     "held_out": "that the held-out text has too",
@@ -34,6 +37,8 @@ DROPPED = {
 """Every reason for which a sentence is left out, and how it is put to the user."""
 
 _PROSE_SAMPLE = 1000
+_MOST_COMBINATIONS = 100 * MAX_LABELS
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 
 class _Demo(Reading):
@@ -71,9 +76,9 @@ class Source:
 
     @cached_property
     def files(self) -> list[File]:
-        files = []
+        files, any_name = [], self.options.format is not None
         for address in self.addresses:
-            files += [_DEMO_FILE] if address == DEMO else find_files(address, self.skipped.append)
+            files += [_DEMO_FILE] if address == DEMO else find_files(address, self.skipped.append, any_name)
         if self.skipped:
             more = f" and {len(self.skipped) - 5:,} more" * (len(self.skipped) > 5)
             self._listener(Notice(f"Not read as part of the corpus: {', '.join(self.skipped[:5])}{more}."))
@@ -89,11 +94,12 @@ class Source:
         return self.readings
 
     def read(self, reading: Reading) -> Iterator[Record]:
-        for batch in self._checked(reading):
+        for batch in self.checked(reading):
             yield from map(Record, *(batch[name].to_pylist() for name in Record._fields))
 
-    def _checked(self, reading: Reading) -> Iterator[pa.Table]:
-        for number, batch in enumerate(reading.batches()):
+    def checked(self, reading: Reading) -> Iterator[pa.Table]:
+        """The batches of one of this pass's readings. The user is warned of what may have been misread."""
+        for number, batch in enumerate(self._without_joined_labels(reading)):
             if not number:
                 self._warn_of_content(reading, batch["text"][:_PROSE_SAMPLE].to_pylist())
             self._labels.update(batch["label"].unique().to_pylist())
@@ -105,6 +111,55 @@ class Source:
             yield batch
         for warning in reading.warnings:
             self.warn("table", warning)
+
+    def _without_joined_labels(self, reading: Reading) -> Iterator[pa.Table]:
+        """The file's batches, without the rows whose label is several labels with a separator between them.
+
+        Only the labels of the whole file show whether `a#b` is one, so a file that has such a cell is read twice.
+        """
+        known: set[str] | None = None
+        for batch in reading.batches():
+            found = {label for label in batch["label"].unique().to_pylist() if label and has_separator(label)}
+            if found and reading.columns.get("label"):
+                known = self._plain_labels(reading) if known is None else known
+                joined = [label for label in found if is_joined(label, known | reading.typed_labels.keys())]
+                several = pc.is_in(batch["label"], pa.array(joined, pa.string()))
+                if self.options.keep_unlabelled:
+                    batch = batch.set_column(1, "label", pc.if_else(several, None, batch["label"]))
+                else:
+                    reading.dropped["several_labels"] += pc.sum(several).as_py()
+                    batch = batch.filter(pc.invert(several))
+            if len(batch):
+                yield batch
+
+    def _plain_labels(self, reading: Reading) -> set[str]:
+        if not reading.file.location.is_file():  # a pipe cannot be read twice
+            return set()
+        again = Reading(reading.file, self.options)
+        for _ in again.batches():
+            if len(again.typed_labels) > _MOST_COMBINATIONS:
+                break
+        return set(again.typed_labels)
+
+    def typed_labels(self) -> dict[str, TypedLabel]:
+        """After a pass: each label in the spelling that the files most often have.
+
+        A file that has no types, such as a CSV file, is taken to have numbers if every label is a whole number.
+        """
+        counts: dict[str, Counter[TypedLabel]] = {}
+        for reading in self.readings:
+            for label, spellings in reading.typed_labels.items():
+                counts.setdefault(label, Counter()).update(spellings)
+        typed = {label: spellings.most_common(1)[0][0] for label, spellings in counts.items()}
+        if not any(each.has_types for each in self.readings) and all(map(_INTEGER.fullmatch, typed)):
+            return {label: int(label) for label in typed}
+        return typed
+
+    def column_names(self) -> dict[str, str]:
+        """After a pass: what the first table calls its `text` and its `label`, in its own order, if it names them."""
+        columns = next((each.columns for each in self.readings if each.columns and "no header" not in each.format), {})
+        roles = {columns[role][0]: role for role in ("text", "label") if len(columns.get(role, [])) == 1}
+        return {roles[name]: name for name in columns.get("found", []) if name in roles and not name.isdecimal()}
 
     def _warn_of_content(self, reading: Reading, texts: list[str]) -> None:
         shown = reading.file.shown
@@ -132,7 +187,7 @@ class Source:
         """Tables of `reading.BATCH`, each with its file. A corpus with none is an error."""
         empty = True
         for reading in self.begin():
-            for batch in self._checked(reading):
+            for batch in self.checked(reading):
                 empty = False
                 yield reading.file, batch
         if empty:
@@ -168,7 +223,7 @@ class Source:
         if plain and wanted:
             raise NloError(
                 f"{plain[0].file.shown} is read as {plain[0].format}, which has no column {wanted!r}. Name a table "
-                ".csv or .tsv, or leave the option out."
+                ".csv or .tsv, give --format csv, or leave the option out."
             )
 
     def require_files(self) -> None:

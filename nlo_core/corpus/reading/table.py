@@ -41,6 +41,12 @@ class Table:
     """What the user should know of it. Reading its rows may add more."""
     strings: Mapping[str, Callable[[], Iterator[pa.Array]]] = field(default_factory=dict)
     """The columns of text that can be read in batches, with no need of `rows`, by `key`."""
+    text: str | None = None
+    """The column that this format has its sentences in, unless the user names another."""
+    path: str = ""
+    """Where in a JSON or YAML document the rows are, with dots between the keys."""
+    typed: bool = True
+    """Whether a cell is known to be a number or a string. In a CSV file both look alike."""
 
     @classmethod
     def of(cls, format: str, names: list[str], rows: Iterable[tuple[int, Row | None]], unit: str = "Line") -> Self:
@@ -50,10 +56,20 @@ class Table:
         return cls(format, list(names), head, lambda _: whole, unit)
 
 
+class Number(str):
+    """A number in JSON, as it is written there."""
+
+
+def has_path(name: str, path: str) -> bool:
+    """Whether `path` is the dotted `name`, or its last parts: `text` and `payload.text` both pick `a.payload.text`."""
+    return f".{key(name)}".endswith(f".{key(path)}")
+
+
 def choose_part(file: File, names: Sequence[str], asked: str | None, noun: str) -> str:
     """Choose one of a file's splits or sheets: the one that its address names, or else that `--split` does."""
     asked = file.part or asked
     found = [name for name in names if asked is None or key(name) == key(asked)]
+    found = found or [name for name in names if has_path(name, asked or "")]
     if len(found) == 1:
         return found[0]
     problem = f"has {len(names)} {noun}s" if asked is None else f"has no {noun} {asked!r}"

@@ -5,7 +5,7 @@ import torch
 from nlo_core.evaluation.context import SHOWN, EvaluationContext
 from nlo_core.evaluation.reconstruction import HeldOut
 from nlo_core.events import Summary
-from nlo_core.generation.inversion import closest_sentences
+from nlo_core.generation.recovery import best_proposals
 from nlo_core.generation.strategy import Strategy
 from nlo_core.settings.seeds import derive_seed
 
@@ -15,6 +15,5 @@ def study_candidates(context: EvaluationContext) -> Summary:
     count, outlines = context.settings.candidates, context.outlines
     held_out = HeldOut.of(context.run, "reference", outlines.encoder)
     generator = torch.Generator().manual_seed(derive_seed(context.seed, "tokens"))
-    targets = outlines.transform(torch.from_numpy(held_out.vectors))
-    outputs = closest_sentences(outlines, targets, count, Strategy(), generator)
+    outputs = [ranking[0] for ranking in best_proposals(outlines, held_out.vectors, count, Strategy(), generator)]
     return held_out.compare(outputs, outlines.encoder) | {"candidates": count, "examples": outputs[:SHOWN]}

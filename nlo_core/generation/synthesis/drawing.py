@@ -1,6 +1,6 @@
 """Drawing sentences in numbered chunks. A chunk depends on no other, so any process may draw it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nlo_core.corpus.personal.census import Withheld
 from nlo_core.corpus.text import wording
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.examples import Examples
@@ -30,7 +31,8 @@ class Sentence(NamedTuple):
     text: str
     label: Label
     wording: int
-    doubtful: bool
+    fault: str | None
+    """Why it may not be kept, apart from being a copy or a duplicate: it is `personal`, or its label is `doubtful`."""
 
 
 class Chunk(NamedTuple):
@@ -62,7 +64,10 @@ class SynthesisRequest:
     strategy: Strategy
     seed: int
     examples: Examples
+    few: Set[Label]
+    """The labels that have fewer than `FEW` rows."""
     check: LabelCheck | None
+    withheld: Withheld | None
 
 
 def apportion(count: int, weights: Mapping[Label, float]) -> dict[Label, int]:
@@ -89,7 +94,7 @@ class ChunkSampler:
     def __call__(self, chunk: Chunk) -> list[Sentence]:
         request, outlines = self._request, self._outlines
         generator = torch.Generator().manual_seed(derive_seed(request.seed, "chunk", chunk.number))
-        few = torch.tensor([0 < len(self._rows.get(label, [])) < FEW for label in chunk.labels])
+        few = torch.tensor([label in request.few and label in self._rows for label in chunk.labels])
         vectors = torch.empty(len(few), outlines.transform.width)
         if near := list(compress(chunk.labels, few)):
             vectors[few] = self._near_examples(near, generator)
@@ -99,7 +104,11 @@ class ChunkSampler:
         texts, doubtful = outlines.sampler.write(vectors, request.strategy, generator), [False] * len(few)
         if request.check:
             doubtful = request.check.doubtful(texts, [label or "" for label in chunk.labels], outlines)
-        return list(map(Sentence, texts, chunk.labels, map(wording, texts), doubtful))
+        faults = [
+            "personal" if request.withheld and request.withheld.occur_in(text) else "doubtful" if doubt else None
+            for text, doubt in zip(texts, doubtful, strict=True)
+        ]
+        return list(map(Sentence, texts, chunk.labels, map(wording, texts), faults))
 
     def _near_examples(self, labels: list[Label], generator: torch.Generator) -> Tensor:
         """A point between two of the label's examples, moved as some other example departs from its own label's mean.

@@ -138,7 +138,9 @@ def _gain(right: dict[str, np.ndarray]) -> dict[str, Any]:
     best = max((REAL, REPEATED, DROPPED), key=lambda name: right[name].mean())
     differences = right[OURS].mean(0) - right[best].mean(0)
     between = sum(right[name].mean(1).var() / max(1, len(right[name]) - 1) for name in (OURS, best))
-    gain, half = float(differences.mean()), Z * math.sqrt(differences.var() / max(1, len(differences) - 1) + between)
+    # One more sentence that each side alone gets right keeps the interval open where the two always agree.
+    padded = np.append(differences, [1, -1])
+    gain, half = float(differences.mean()), Z * math.sqrt(padded.var() / (len(padded) - 1) + between)
     return {"over": best, "gain": gain, "interval": (gain - half, gain + half)}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nlo_core.corpus.personal.census import Census, describe_personal
 from nlo_core.corpus.reading.source import describe_dropped
-from nlo_core.corpus.shards import ROWS, UNLABELLED, read_shard, write_shard
+from nlo_core.corpus.shards import ROWS, UNLABELLED, in_shards, read_shard, shard_names, write_shard
 from nlo_core.corpus.splits import SPLITS, Splitter, too_long_rows
 from nlo_core.corpus.survey import Corpus
 from nlo_core.corpus.text_arrays import identities
@@ -41,19 +42,22 @@ class CorpusStage(StageKind):
     def key(self, spec: "RunSpec") -> Key:
         settings = spec.settings
         seed = {"seed": settings.seed} if settings.corpus.limit else {}
-        return Key({"text": spec.survey.digest} | settings.corpus.in_effect() | seed)
+        # Whether values are withheld or kept matters only to what is written later, and not to the shards.
+        personal = {"corpus.personal": settings.corpus.personal == "replace"}
+        return Key({"text": spec.survey.digest} | settings.corpus.in_effect() | seed | personal)
 
     def build(self, stage: Stage, runner: "Runner", corpus: Corpus | None) -> Summary:
         return _split(stage.spec, require_files(stage, corpus), stage.folder, runner)
 
     def notice(self, stage: Stage) -> str:
         summary = stage.summary()
+        personal = summary.get("personal", {})
         kept, dropped = summary["sentences"], stage.spec.survey.dropped | summary["dropped"]
         return (
             f"{kept['train']:,} sentences for training, {kept['valid']:,} for validation, {kept['reference']:,} for "
             f"reference (duplicates kept: {'about ' * ('duplicates_estimated' in summary)}{summary['duplicates']:,})\n"
             f"  dropped {describe_dropped(dropped.items())}"
-        )
+        ) + f"\n  put invented values in place of {describe_personal(personal)} (see --keep-personal)" * bool(personal)
 
 
 def _split(spec: "RunSpec", corpus: Corpus, folder: Location, runner: "Runner") -> Summary:
@@ -61,7 +65,7 @@ def _split(spec: "RunSpec", corpus: Corpus, folder: Location, runner: "Runner") 
     settings = spec.settings.corpus
     brought: dict[str, list[np.ndarray]] = {}
     names = []
-    for number, rows in enumerate(_in_shards(_rows(spec, corpus, brought))):
+    for number, rows in enumerate(in_shards(_rows(spec, corpus, brought), SHARD_ROWS)):
         names.append(f"{number:05}.parquet")
         ids = pa.array(number * SHARD_ROWS + np.arange(len(rows)))
         write_shard(folder / "raw" / names[-1], rows.add_column(0, ROWS.field("id"), ids))
@@ -87,11 +91,40 @@ def _split(spec: "RunSpec", corpus: Corpus, folder: Location, runner: "Runner") 
             "change corpus.valid_share and corpus.reference_share."
         )
     return {
+        "personal": _replace_personal(folder, runner) if settings.personal == "replace" else {},
         "sentences": {split: counts[split] for split in SPLITS},
         "dropped": {"too_long": counts["too_long"], "held_out": counts["held_out"]},
         "duplicates": max(0, sum(counts[split] for split in SPLITS) - distinct),
         "labels": dict(sorted(labels.items())),
     } | ({"duplicates_estimated": True} if stride > 1 else {})
+
+
+def _replace_personal(folder: Location, runner: "Runner") -> dict[str, int]:
+    """Rewrite the training shards, so that nothing which learns from them can repeat a personal value.
+
+    Returns how many values of each kind were replaced.
+    """
+    shards = [folder / name for name in shard_names(folder, "train")]
+    census = Census.of(shards, runner.map)
+    counts = sum(runner.map(partial(replace_in_shard, census, folder / "replaced"), shards), Counter[str]())
+    # A task may run twice, so none writes over the shard that it reads.
+    (folder / "replaced").copy_folder_to(folder / "train")
+    (folder / "replaced").delete()
+    return dict(sorted(counts.items()))
+
+
+def replace_in_shard(census: Census, into: Location, shard: Location) -> Counter[str]:
+    table, counts = read_shard(shard), Counter[str]()
+    for column in ("text", "given"):
+        texts = table[column].to_pylist()
+        for place, row_id in enumerate(table["id"].to_pylist()):
+            if texts[place]:
+                texts[place], kinds = census.replaced(texts[place], row_id)
+                counts.update(kinds)
+        table = table.set_column(ROWS.get_field_index(column), ROWS.field(column), pa.array(texts, pa.string()))
+    if counts:
+        write_shard(into / shard.name, table)
+    return counts
 
 
 def _rows(spec: "RunSpec", corpus: Corpus, brought: dict[str, list[np.ndarray]]) -> Iterator[pa.Table]:
@@ -105,7 +138,7 @@ def _rows(spec: "RunSpec", corpus: Corpus, brought: dict[str, list[np.ndarray]])
         for file, batch in source.batches():
             documents = last_document + np.cumsum(batch["position"].fill_null(-1).to_numpy() == 0)
             last_document = documents[-1]
-            columns = {name: batch[name] for name in batch.column_names} | {
+            columns = {name: batch[name] for name in batch.column_names if name in ROWS.names} | {
                 "split": pa.repeat(split or _UNSPLIT, len(batch)),
                 "source": pa.repeat(file.shown.rpartition("/")[2], len(batch)),
                 "document": pa.array(documents, mask=batch["position"].is_null().to_numpy()),
@@ -117,19 +150,6 @@ def _rows(spec: "RunSpec", corpus: Corpus, brought: dict[str, list[np.ndarray]])
                 rows = rows.take(chosen[slice(*np.searchsorted(chosen, [seen, seen + len(batch)]))] - seen)
             seen += len(batch)
             yield rows
-
-
-def _in_shards(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    waiting, rows = [], 0
-    for table in filter(len, tables):
-        waiting.append(table)
-        rows += len(table)
-        while rows >= SHARD_ROWS:
-            joined = pa.concat_tables(waiting)
-            yield joined[:SHARD_ROWS]
-            waiting, rows = [joined[SHARD_ROWS:]], rows - SHARD_ROWS
-    if rows:
-        yield pa.concat_tables(waiting)
 
 
 def limited(spec: "RunSpec") -> np.ndarray:

@@ -4,6 +4,7 @@ corpus:
   reference_share: 0.45
   max_valid: null
   max_reference: null
+  personal: keep
 tokeniser:
   kind: word
   size: 80000

@@ -1,4 +1,7 @@
-"""Search by re-encoding: write candidates, encode them again, and keep the closest."""
+"""The decoder's proposals for a vector: candidates that it writes, ranked by encoding them again.
+
+Paraphrase takes the closest ones. Decoding hands them to the search, which goes on from them by edits.
+"""
 
 from collections.abc import Sequence
 
@@ -15,22 +18,13 @@ TEMPERATURE = 0.7
 _CANDIDATES_A_ROUND = 4
 _CORRECTION = 0.5
 _ROWS_AT_ONCE = 1024
-_EXACT = 0.005
+EXACT = 0.005
 """A sentence this near, as a share of the target's length, has the target's vector up to rounding."""
 
 
 def check_candidates(count: int) -> None:
     if not 1 <= count <= MAX_CANDIDATES:
         raise NloError(f"The number of candidates must be from 1 to {MAX_CANDIDATES:,}; got {count}.")
-
-
-def closest_sentences(
-    outlines: Outlines, targets: Tensor, count: int, first: Strategy, generator: torch.Generator
-) -> list[str]:
-    """The best of each ranking. The search for a target ends once a sentence has its very vector."""
-    return [
-        ranking[0] for ranking in rank_candidates(outlines, outlines.writer, targets, count, first, generator, _EXACT)
-    ]
 
 
 def rank_candidates(

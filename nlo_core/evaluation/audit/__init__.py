@@ -1,0 +1,1 @@
+"""`nlo audit`: what stored vectors give away, and what stops it."""

@@ -1,0 +1,98 @@
+"""Encoding a large corpus into a folder of Parquet shards. Repeating it encodes only the shards that are missing."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from nlo_core.corpus.shards import in_shards, read_shard
+from nlo_core.corpus.traced import Traced
+from nlo_core.corpus.vector_output import Encode, with_vectors
+from nlo_core.errors import NloError
+from nlo_core.events import Listener, Notice, Started
+from nlo_core.pipeline.runner import Runner
+from nlo_core.settings.run import FORMAT_VERSION
+from nlo_core.storage.lease import LeaseHeldError, lease
+from nlo_core.storage.location import Location
+
+SHARD_ROWS = 8192
+# Readers of a folder of Parquet files pass over names that begin with an underscore or a dot.
+_RECORD, _INPUT, _FORMAT = "_nlo.json", "_input", "nlo-vectors"
+
+
+@dataclass(frozen=True)
+class ShardedEncoding:
+    folder: Location
+    encoder: Any
+    """What tells this encoder from any other, as JSON."""
+    open_encoder: Callable[[torch.device], Encode]
+    overwrite: bool
+
+    def check(self) -> None:
+        """Refuse a folder that holds anything but an earlier encoding."""
+        if self.folder.is_file() or (
+            self._record() is None and any(each.name[0] != "." for each in self.folder.children())
+        ):
+            raise NloError(f"--out {self.folder} holds other files. Name a new or empty folder.")
+
+    def write(self, corpus: Traced, runner: Runner, listener: Listener) -> int:
+        """Returns the number of sentences. Only this process reads the corpus, and workers read what it copies."""
+        try:
+            with lease(self.folder / ".lock", self.folder):
+                return self._write(corpus, runner, listener)
+        except LeaseHeldError as error:
+            raise NloError(f"{self.folder} is in use by {error.holder}. Wait for it to end.") from error
+
+    def _write(self, corpus: Traced, runner: Runner, listener: Listener) -> int:
+        listener(Started("Read the corpus"))
+        if (earlier := self._record()) is None:
+            (self.folder / _RECORD).write_json(earlier := {"format": _FORMAT, "version": FORMAT_VERSION, "shards": {}})
+        shards = dict(self._copy_in(corpus))
+        written = {file.name for file in self.folder.children()} & earlier["shards"].keys()
+        stale = [
+            name
+            for name in written
+            if earlier["shards"][name] != shards.get(name) or earlier["encoder"] != self.encoder
+        ]
+        if stale and not self.overwrite:
+            (self.folder / _INPUT).delete()
+            raise NloError(f"{self.folder} holds the vectors of other text, or of another encoder. Add --overwrite.")
+        for name in stale:
+            (self.folder / name).delete()
+        (self.folder / _RECORD).write_json(earlier | {"encoder": self.encoder, "shards": shards})
+        left = [name for name in shards if name not in written or name in stale]
+        if len(left) < len(shards):
+            listener(Notice(f"Resuming: {len(shards) - len(left):,} of {len(shards):,} shards are done."))
+        listener(Started("Encode"))
+        runner.map_with(partial(_set_up, self.folder, self.open_encoder), left)
+        (self.folder / _INPUT).delete()
+        return sum(shard["rows"] for shard in shards.values())
+
+    def _copy_in(self, corpus: Traced) -> Iterator[tuple[str, dict[str, Any]]]:
+        for number, rows in enumerate(in_shards(corpus.tables(), SHARD_ROWS)):
+            _write_table(self.folder / _INPUT / (name := f"part-{number:06}.parquet"), rows)
+            yield name, {"rows": len(rows), "digest": hashlib.sha256(repr(rows.to_pydict()).encode()).hexdigest()[:16]}
+
+    def _record(self) -> dict[str, Any] | None:
+        try:
+            record: dict[str, Any] = (self.folder / _RECORD).read_json()
+            return record if record["format"] == _FORMAT else None
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            return None
+
+
+def _set_up(
+    folder: Location, open_encoder: Callable[[torch.device], Encode], device: torch.device
+) -> Callable[[str], None]:
+    encode = open_encoder(device)
+    return lambda name: _write_table(folder / name, with_vectors(read_shard(folder / _INPUT / name), encode))
+
+
+def _write_table(file: Location, table: pa.Table) -> None:
+    with file.writing() as stream:
+        pq.write_table(table, stream)

@@ -1,0 +1,183 @@
+"""Recovers the texts of many vectors at once, within a budget of encoder calls."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from nlo_core.corpus.in_memory import as_matrix
+from nlo_core.encoders.pretrained import HubEncoder
+from nlo_core.errors import NloError
+from nlo_core.events import Listener, ignore
+from nlo_core.kernels.devices import pick_device
+from nlo_core.search.defences import NO_DEFENCE, Defence
+from nlo_core.search.distillation import DEFAULT_LANGUAGE_MODEL, DistilledModel, distil
+from nlo_core.search.effects import effects_of
+from nlo_core.search.encoder import PROBE_CALLS, Encode, SearchEncoder
+from nlo_core.search.geometry import Whitening
+from nlo_core.search.language import LanguagePrior
+from nlo_core.search.rounds import Rounds, SearchSpace
+from nlo_core.search.search import Recovered, Search
+from nlo_core.search.vocabulary import Vocabulary
+
+DEFAULT_BUDGET, MAX_BUDGET = 1000, 1_000_000
+LEAST_EDITS = 32
+"""With fewer calls than this to spare after the guesses, the best guess is returned and no one-time work is done."""
+_ONE_TIME_SHARE = 0.5
+"""The most of a metered encoder's calls that go to the one-time work."""
+_CPU_SEARCHES, _GPU_SEARCHES, _GUESSED_AT_ONCE = 4, 64, 1024
+"""How many searches share a call of the encoder. A few fill a CPU's batches, and more would delay the results."""
+
+OnRound = Callable[[int, Recovered], bool | None]
+"""Is told a vector's row and its best text so far. If it returns true, the search for that vector ends."""
+
+
+class Inverter:
+    """Turns an encoder's vectors back into text, with no training."""
+
+    def __init__(
+        self,
+        encoder: str | Encode | SearchEncoder,
+        *,
+        prefix: str = "",
+        vocabulary: Any = None,
+        language_model: str | None = DEFAULT_LANGUAGE_MODEL,
+        domain: Sequence[str] = (),
+        device: str = "auto",
+        listener: Listener = ignore,
+    ) -> None:
+        """`encoder` is a hub model's name or folder, or any function from a list of sentences to their vectors.
+
+        `prefix` goes before each text that a hub model encodes. `vocabulary` is a function's tokeniser or a list of its
+        words; without one the language model's is used. `language_model` is a GPT-style model's hub name or folder,
+        from which word order is learnt. `domain` holds sentences like those that are sought. `listener` is told how
+        the one-time work is going.
+        """
+        if isinstance(encoder, str):
+            place = pick_device(device)
+            encoder = SearchEncoder.of_hub_encoder(HubEncoder.named(encoder, place, prefix), place)
+        self.encoder = (
+            encoder if isinstance(encoder, SearchEncoder) else SearchEncoder(encoder, vocabulary, device=device)
+        )
+        self._language_model = language_model
+        self._domain = domain
+        self._listener = listener
+        self._effects: dict[str, np.ndarray] | None = None
+        self._spaces: dict[Defence, SearchSpace] = {}
+
+    def prepare(self, most_calls: int | None = None) -> None:
+        """Does the one-time work, or reads it from the cache. It makes at most `most_calls` calls, if that is given."""
+        effects = effects_of(self.encoder, self._vocabulary, self._model, most_calls, self._listener, self._effects)
+        if effects is not self._effects:
+            self._effects, self._spaces = effects, {}
+
+    def search(
+        self,
+        vectors: npt.ArrayLike,
+        budget: int = DEFAULT_BUDGET,
+        *,
+        guesses: Sequence[Sequence[str]] | None = None,
+        defence: Defence = NO_DEFENCE,
+        seed: int = 0,
+        on_round: OnRound | None = None,
+    ) -> Iterator[Recovered]:
+        """A text for each row of `vectors`, in their order, each as soon as it and those before it are done.
+
+        `budget` is the most encoder calls for a vector. A function gets at most `budget * len(vectors)` sentences in
+        all, the one-time work included. `guesses` holds some texts to start from for each vector, best first.
+        `defence` is what was done to the vectors before they were stored.
+        """
+        rows = as_matrix(vectors, None, "The search takes")
+        guesses = [()] * len(rows) if guesses is None else guesses
+        if len(guesses) != len(rows) or any(isinstance(each, str) for each in guesses):
+            raise NloError(f"Give a list of guesses for each of the {len(rows):,} vectors.")
+        check_budget(budget, LEAST_EDITS if not all(map(len, guesses)) else 1)
+        return self._search(rows, budget, guesses, defence, seed, on_round)
+
+    def _search(
+        self,
+        vectors: np.ndarray,
+        budget: int,
+        guesses: Sequence[Sequence[str]],
+        defence: Defence,
+        seed: int,
+        on_round: OnRound | None,
+    ) -> Iterator[Recovered]:
+        spare = [budget - len(each) for each in guesses]
+        space, at_once = None, _GUESSED_AT_ONCE
+        if editing := sum(calls for calls in spare if calls >= LEAST_EDITS):
+            calls_before = self.encoder.calls
+            _check_width(vectors.shape[1], self.encoder.width, defence)
+            self.prepare(int(_ONE_TIME_SHARE * editing) - PROBE_CALLS if self.encoder.metered else None)
+            if self.encoder.metered:
+                budget -= -(-(self.encoder.calls - calls_before) // len(vectors))
+            space, at_once = self._space(defence), _CPU_SEARCHES if self.encoder.device == "cpu" else _GPU_SEARCHES
+
+        waiting, unreported, running = deque(range(len(vectors))), deque[Search](), list[Search]()
+        while waiting or running:
+            while waiting and len(running) < at_once:
+                stored = vectors[row := waiting.popleft()]
+                rounds = Rounds(space, stored, seed) if space and spare[row] >= LEAST_EDITS and stored.any() else None
+                running.append(Search(row, stored, guesses[row], budget, defence, rounds))
+                unreported.append(running[-1])
+            self._run_round(running, defence, on_round, quickly=space is not None)
+            running = [search for search in running if not search.done]
+            while unreported and unreported[0].done:
+                yield unreported.popleft().result
+
+    def _run_round(self, running: list[Search], defence: Defence, on_round: OnRound | None, quickly: bool) -> None:
+        proposals = [search.propose() for search in running]
+        if not (texts := [text for each in proposals for text in each]):
+            return
+        vectors, width = self.encoder.quickly(texts) if quickly else self.encoder(texts), len(running[0].stored)
+        _check_width(width, vectors.shape[1], defence)
+        parts = np.split(vectors[:, :width], np.cumsum([len(each) for each in proposals])[:-1])
+        for search, proposed, part in zip(running, proposals, parts, strict=True):
+            if proposed:
+                search.record(proposed, part, self.encoder if quickly and self.encoder.approximates else None)
+                if on_round and on_round(search.row, search.result):
+                    search.finish()
+
+    @cached_property
+    def _model(self) -> DistilledModel | None:
+        return distil(self._language_model, self.encoder.device, self._listener) if self._language_model else None
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        if self.encoder.vocabulary is not None:
+            return self.encoder.vocabulary
+        if self._model is None and not self._domain:
+            raise NloError("The search needs a vocabulary, a language model or some sentences to take words from.")
+        return Vocabulary.of_language(self._model.pieces if self._model else [], self._domain, self.encoder.uncased)
+
+    @cached_property
+    def _prior(self) -> LanguagePrior:
+        return LanguagePrior(self._vocabulary, self._model, self._domain)
+
+    def _space(self, defence: Defence) -> SearchSpace:
+        assert self._effects is not None
+        if defence not in self._spaces:
+            width = defence.stored_width(self.encoder.width)
+            mean, covariance = self._effects["mean"], self._effects["covariance"]
+            # Truncated vectors are scaled to length 1 again, and their mean grows with them.
+            spread = (1 - mean @ mean) * np.trace(covariance[:width, :width]) / np.trace(covariance).clip(1e-12)
+            kept = np.sqrt(mean[:width] @ mean[:width] + spread).clip(1e-6)
+            whitening = Whitening(mean[:width] / kept, covariance[:width, :width], defence.noise(width))
+            effects = self._effects["effects"][:, :width]
+            self._spaces = {defence: SearchSpace.of(self._vocabulary, self._prior, whitening, effects)}
+        return self._spaces[defence]
+
+
+def check_budget(budget: int, least: int = 1) -> None:
+    if not least <= budget <= MAX_BUDGET:
+        raise NloError(f"The budget must be from {least} to {MAX_BUDGET:,} encoder calls for a vector; got {budget}.")
+
+
+def _check_width(stored: int, encoded: int, defence: Defence) -> None:
+    if stored != (expected := defence.stored_width(encoded)):
+        raise NloError(
+            f"The vectors are {stored:,} wide, and the encoder's are {expected:,}. Name the one that made them."
+        )

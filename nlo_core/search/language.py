@@ -1,0 +1,132 @@
+"""The search's prior over texts: a trigram model in the encoder's vocabulary, which backs off to a class bigram."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from nlo_core.search.distillation import DistilledModel, folded
+from nlo_core.search.ngrams import Counts, Joined, ngram_keys
+from nlo_core.search.vocabulary import Tokens, Vocabulary
+
+_DOMAIN_WEIGHT = 30.0
+"""A sentence of the user's domain counts as so many that the language model wrote."""
+_UNIGRAM_SMOOTHING = 100_000.0
+_BIGRAM_SMOOTHING = 80.0
+_TRIGRAM_SMOOTHING = 100.0
+"""Each order's counts get so many pseudo-counts from the order below (a Dirichlet prior)."""
+_WRITTEN_SMOOTHING = 1.5
+"""And so many more for each count from generated text, which the class bigram has already learned from."""
+_UNIFORM_SHARE = 0.05
+"""Of the unigram distribution, so that a token which the language model lacks can still be found."""
+_UNRELATED_SHARE = 0.03
+"""How often a token is taken to be independent of the one before. It bounds the cost of another language's order."""
+_END_PROBABILITY = 0.01
+"""That a text ends after any token, as one without a full stop does."""
+_PHRASES = 60
+"""How many common runs of two or three tokens are offered as single edits."""
+_LEAST_PHRASE_WEIGHT = 3
+
+
+class LanguagePrior:
+    """With neither a distilled model nor sentences, all tokens and all orders are equally likely."""
+
+    def __init__(self, vocabulary: Vocabulary, model: DistilledModel | None, domain: Sequence[str] = ()) -> None:
+        self.boundary = len(vocabulary)
+        """The token that stands for the start and for the end of a text."""
+        written = [vocabulary.tokens(sentence) for sentence in model.sentences] if model else []
+        sequences = written + [vocabulary.tokens(sentence) for sentence in domain]
+        sequence_weights = np.array([1.0] * len(written) + [_DOMAIN_WEIGHT] * len(domain))
+        self.sentences = [tokens for tokens in dict.fromkeys(written) if tokens]
+        """What the language model wrote."""
+        self.phrases = _common_phrases(sequences, sequence_weights)
+
+        joined = Joined(sequences, self.boundary)
+        weights = sequence_weights[joined.rows] * (joined.places > 0)
+        first, second, third = joined.before(2), joined.before(1), joined.tokens
+        self._trigrams = Counts(ngram_keys(0, first, second, third), weights)
+        smoothing = _WRITTEN_SMOOTHING * weights * (joined.rows < len(written))
+        self._trigram_contexts = Counts(ngram_keys(0, first, second), weights)
+        self._trigram_smoothing = Counts(ngram_keys(0, first, second), smoothing)
+        self._bigram_smoothing = (_BIGRAM_SMOOTHING + np.bincount(third, smoothing, self.boundary + 1)).astype("f4")
+        self._bigrams = Counts(ngram_keys(0, second, third), weights)
+        self._counts = np.bincount(third, weights, self.boundary + 1).astype(np.float32)
+
+        base, self._first_class, self._last_class, lift = _project(model, vocabulary)
+        unigrams = self._counts + _UNIGRAM_SMOOTHING * base
+        unigrams[self.boundary] = _END_PROBABILITY * unigrams.sum()
+        self.unigrams = (unigrams / unigrams.sum()).astype(np.float32)
+        """(tokens + 1,): each token's probability out of context."""
+        self._lift = (lift / (lift @ np.bincount(self._first_class, self.unigrams, len(lift)))[:, None]).astype("f4")
+
+    def bigrams(self, previous: np.ndarray, following: np.ndarray) -> np.ndarray:
+        """P(following | previous), for arrays of tokens that broadcast together."""
+        backoff = self._lift[self._last_class[previous], self._first_class[following]] * self.unigrams[following]
+        counts = self._bigrams[ngram_keys(0, previous, following)]
+        smoothing = self._bigram_smoothing[previous]
+        return (counts + smoothing * backoff) / (self._counts[previous] + smoothing)
+
+    def log_probabilities(self, joined: Joined) -> tuple[np.ndarray, np.ndarray]:
+        """Each sequence's log-probability, with its end: by the trigram model, and by the unigram model."""
+        first, second, third = joined.before(2), joined.before(1), joined.tokens
+        contexts = ngram_keys(0, first, second)
+        smoothing = _TRIGRAM_SMOOTHING + self._trigram_smoothing[contexts]
+        counts = self._trigrams[ngram_keys(0, first, second, third)] + smoothing * self.bigrams(second, third)
+        trigrams = counts / (self._trigram_contexts[contexts] + smoothing)
+        predicted = joined.places > 0
+        return (
+            np.add.reduceat(np.log(trigrams) * predicted, joined.starts),
+            np.add.reduceat(np.log(self.unigrams[third]) * predicted, joined.starts),
+        )
+
+    def by_class(self, tokens: list[int]) -> list[int]:
+        """The tokens in an order that puts those of one class together."""
+        return sorted(tokens, key=self._first_class.__getitem__)
+
+
+def _common_phrases(sequences: list[Tokens], weights: np.ndarray) -> list[Tokens]:
+    counts: dict[Tokens, float] = defaultdict(float)
+    for tokens, weight in zip(sequences, weights.tolist(), strict=True):
+        for length in (2, 3):
+            for start in range(len(tokens) - length + 1):
+                counts[tokens[start : start + length]] += weight
+    common = sorted(counts, key=lambda phrase: -counts[phrase] * len(phrase))[:_PHRASES]
+    return [phrase for phrase in common if counts[phrase] >= _LEAST_PHRASE_WEIGHT]
+
+
+def _project(
+    model: DistilledModel | None, vocabulary: Vocabulary
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Carries the class bigram over to another vocabulary, by matching the text of pieces.
+
+    Returns each token's probability, the class of its beginning and that of its end, all (tokens + 1,), and the lift,
+    (classes + 1, classes + 1): how much likelier than usual the column's class is after the row's. The extra class
+    holds the boundary and whatever the model lacks.
+    """
+    uniform = np.append(vocabulary.usable + 1e-6, 0) / vocabulary.usable.sum()
+    other = 0 if model is None else len(model.transitions)
+    first, last = np.full((2, len(uniform)), other)
+    if model is None:
+        return uniform, first, last, np.ones((1, 1))
+    forms = [folded(piece) for piece in model.pieces]
+    class_of = dict(zip(forms, model.classes.tolist(), strict=True))
+    by_piece = dict(zip(model.pieces, model.probabilities.tolist(), strict=True))
+    by_form: dict[str, float] = defaultdict(float)
+    for form, probability in zip(forms, model.probabilities.tolist(), strict=True):
+        by_form[form] += probability
+    variants = Counter(map(folded, vocabulary.pieces))
+    probabilities = np.zeros(len(uniform))
+    for token in np.flatnonzero(vocabulary.usable):
+        piece = vocabulary.pieces[token]
+        form = folded(piece)
+        probabilities[token] = by_piece.get(piece, 0) if variants[form] > 1 else by_form.get(form, 0)
+        first[token] = next((class_of[form[:end]] for end in range(len(form), 1, -1) if form[:end] in class_of), other)
+        last[token] = next((class_of[form[cut:]] for cut in range(len(form) - 1) if form[cut:] in class_of), other)
+        if form in class_of:
+            first[token] = last[token] = class_of[form]
+    lift = np.ones((other + 1, other + 1))
+    lift[:other, :other] = model.transitions / np.bincount(model.classes, model.probabilities).clip(1e-12)
+    # A text begins as a sentence does after a full stop.
+    last[-1] = class_of.get(".", other)
+    base = (1 - _UNIFORM_SHARE) * probabilities + _UNIFORM_SHARE * uniform
+    return base / base.sum(), first, last, (1 - _UNRELATED_SHARE) * lift + _UNRELATED_SHARE

@@ -1,0 +1,185 @@
+"""The rounds of one search. Each proposes texts, and learns from the vectors that they turn out to have."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nlo_core.search.edits import Editor, largest, remainder
+from nlo_core.search.geometry import Whitening, unit
+from nlo_core.search.language import LanguagePrior
+from nlo_core.search.ngrams import Joined
+from nlo_core.search.objective import Objective
+from nlo_core.search.surrogate import Surrogate
+from nlo_core.search.vocabulary import Tokens, Vocabulary
+
+_FAR_AND_NEAR, _SHARPNESSES = (0.7, 0.9), (280.0, 130.0)
+"""The objective's sharpness when the best similarity so far is far from 1, and when it is near. At first the vector
+counts most, so that all of a long text's words are gathered. Then the prior counts more, and puts them in order."""
+_RARITY_DISCOUNT = 0.55
+_ROUND = 40
+"""How many texts one round encodes."""
+_FITTED = 200
+"""The surrogate is fitted to so many of the texts encoded so far."""
+_DEPTH = 3
+"""How many edits in a row one round makes on the surrogate's word alone."""
+_REVISIT = 3.0
+"""Added to a text's cost, in nats, for each round that has started from it."""
+_SUGGESTED, _SUGGESTED_BY_TARGET, _COMMON, _NEIGHBOURS = 120, 60, 80, 10
+"""A round may insert so many of the tokens that the residual suggests, that the target suggests, that are commonest,
+and that are like each token of the text."""
+_NEIGHBOUR_COMMONNESS = 0.025
+"""What one nat of a token's log-probability is worth as cosine, when neighbours are ranked."""
+_FIRST_TOKENS = 12
+"""The first round arranges so many tokens at random."""
+_LONGEST = 128
+"""The most tokens in a text."""
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """What the searches for all vectors of one encoder and one defence share."""
+
+    vocabulary: Vocabulary
+    prior: LanguagePrior
+    whitening: Whitening
+    effects: np.ndarray
+    """(tokens + 1, width): how each token moves a whitened vector. The last row, for the boundary, is zero."""
+    sizes: np.ndarray
+    """(tokens + 1,): the length of each effect. A typical one is 1."""
+    common: np.ndarray
+    """The commonest tokens."""
+    _neighbours: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def neighbours(self, token: int) -> np.ndarray:
+        """The tokens whose effects are most like this one's, such as its other forms and its synonyms."""
+        if token not in self._neighbours:
+            cosines = (self.effects @ self.effects[token] / (self.sizes * self.sizes[token]))[:-1]
+            scores = cosines + _NEIGHBOUR_COMMONNESS * np.log(self.prior.unigrams[:-1])
+            self._neighbours[token] = largest(scores, _NEIGHBOURS)
+        return self._neighbours[token]
+
+    @classmethod
+    def of(
+        cls, vocabulary: Vocabulary, prior: LanguagePrior, whitening: Whitening, effects: np.ndarray
+    ) -> "SearchSpace":
+        whitened = np.vstack([effects, np.zeros_like(effects[:1])]).astype(np.float32) @ whitening.matrix
+        sizes = np.linalg.norm(whitened, axis=1)
+        typical = np.median(sizes[sizes > 0]) if sizes.any() else np.float32(1)
+        common = largest(prior.unigrams[:-1] * vocabulary.usable, min(_COMMON, vocabulary.usable.sum()))
+        return cls(vocabulary, prior, whitening, whitened / typical, np.where(sizes > 0, sizes / typical, 1), common)
+
+
+class Rounds:
+    def __init__(self, space: SearchSpace, stored: np.ndarray, seed: int) -> None:
+        self._space = space
+        self._objective = Objective(space.whitening.of_stored(stored), _SHARPNESSES[0], _RARITY_DISCOUNT)
+        self._random = np.random.default_rng(seed)
+        self._texts: list[str] = []
+        self._tokens: list[Tokens] = []
+        self._tried: set[Tokens] = {()}
+        self._vectors = np.zeros((0, len(stored)), np.float32)
+        self._log_probabilities = np.zeros((2, 0))
+        self._costs = np.zeros(0)
+        self._visits = np.zeros(0)
+        self._by_target = self._promise(self._objective.target)
+
+    @property
+    def best(self) -> int:
+        """The position of the cheapest text among all that were recorded."""
+        return int(self._costs.argmin())
+
+    @property
+    def similarity(self) -> float:
+        """The cosine of the cheapest text's vector with the target, after whitening."""
+        return float(self._vectors[self.best] @ self._objective.target)
+
+    def record(self, texts: Sequence[str], vectors: np.ndarray) -> None:
+        tokens = [self._space.vocabulary.tokens(text) for text in texts]
+        whitened = self._space.whitening(vectors)
+        self._texts += texts
+        self._tokens += tokens
+        self._tried.update(tokens)
+        self._vectors = np.vstack([self._vectors, whitened])
+        self._log_probabilities = np.hstack(
+            [self._log_probabilities, self._space.prior.log_probabilities(self._joined(tokens))]
+        )
+        cosines = self._vectors @ self._objective.target
+        sharpness = float(np.interp(cosines.max(), _FAR_AND_NEAR, _SHARPNESSES))
+        self._objective = replace(self._objective, sharpness=sharpness)
+        self._costs = self._objective.costs(cosines, *self._log_probabilities)
+        self._visits = np.append(self._visits, np.zeros(len(texts)))
+
+    def propose(self, most: int) -> list[str]:
+        """At most `most` texts to encode, none of which was proposed before."""
+        texts: list[str] = []
+        for tokens in self._edited() if self._tokens else self._first():
+            if len(texts) == min(most, _ROUND):
+                break
+            # The encoder may cut the text into other tokens than those that it was written with.
+            text = self._space.vocabulary.text(tokens)
+            seen = self._space.vocabulary.tokens(text)
+            if seen not in self._tried and len(seen) <= _LONGEST:
+                texts.append(text)
+            self._tried.update((tokens, seen))
+        return texts
+
+    def _first(self) -> Iterator[Tokens]:
+        """Random arrangements of the tokens that the target suggests most."""
+        tokens = largest(self._by_target, min(_FIRST_TOKENS, self._space.vocabulary.usable.sum()))
+        for _ in range(_ROUND // 2):
+            yield tuple(self._random.permutation(tokens)[: self._random.integers(1, 6)].tolist())
+
+    def _edited(self) -> Iterable[Tokens]:
+        space, objective = self._space, self._objective
+        start = int((self._costs + _REVISIT * self._visits).argmin())
+        self._visits[start] += 1
+        tokens, vector = self._tokens[start], self._vectors[start]
+        closeness = self._vectors @ (vector + objective.target)
+        closeness[-_ROUND:] += 10
+        closeness[start] += 10
+        fitted = largest(closeness, _FITTED)
+        texts = self._joined([self._tokens[row] for row in fitted])
+        surrogate = Surrogate(space.effects, space.sizes, texts, self._vectors[fitted])
+
+        promise = self._promise(objective.residual(vector))
+        suggested = [largest(promise, _SUGGESTED), largest(self._by_target, _SUGGESTED_BY_TARGET)]
+        used = [token for row in largest(-self._costs, _ROUND) for token in self._tokens[row]]
+        suggested += [space.neighbours(token) for token in tokens]
+        shortlist = np.unique(np.concatenate([*suggested, space.common, np.array(used, np.int64)]))
+        shortlist = shortlist[space.vocabulary.usable[shortlist]]
+        editor = Editor(surrogate, space.prior, objective, shortlist, promise[shortlist], self._random)
+
+        ranks: dict[Tokens, float] = {}
+        for depth in range(_DEPTH):
+            edits = [each for each in dict.fromkeys(editor.propose(tokens, vector)) if each not in self._tried]
+            edits = [each for each in edits if each not in ranks]
+            if not edits:
+                break
+            joined = self._joined(edits)
+            predicted = unit(surrogate.predict(joined))
+            costs = self._expected_costs(joined, vector, predicted)
+            order = costs.argsort()
+            ranks |= {edits[row]: rank * (1 + depth) for rank, row in enumerate(order)}
+            tokens, vector = edits[order[0]], predicted[order[0]]
+        return sorted(ranks, key=ranks.__getitem__)
+
+    def _expected_costs(self, texts: Joined, vector: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """The costs of edits of a text whose vector is `vector`, from the vectors that they are `predicted` to have."""
+        target = self._objective.target
+        gap = target - vector
+        squared = float(gap @ gap) + 1e-9
+        left = remainder((predicted - vector) @ gap / squared, (2 - 2 * predicted @ target) / squared, squared**0.5)
+        return self._objective.costs(1 - left * squared / 2, *self._space.prior.log_probabilities(texts))
+
+    def _promise(self, direction: np.ndarray) -> np.ndarray:
+        """(tokens,): how much `direction` suggests each token, in nats."""
+        space = self._space
+        cosines = (space.effects @ unit(direction) / space.sizes)[:-1].clip(0, 0.9)
+        rarity = (1 - _RARITY_DISCOUNT) * np.log(space.prior.unigrams[:-1])
+        return np.where(
+            space.vocabulary.usable, -self._objective.sharpness / 2 * np.log1p(-(cosines**2)) + 0.5 * rarity, -np.inf
+        )
+
+    def _joined(self, sequences: Sequence[Tokens]) -> Joined:
+        return Joined(sequences, self._space.prior.boundary)
