@@ -24,7 +24,11 @@ DEFAULTS = {
     "transformer": "a decoder and a baseline",
     "lstm": "the system that `nlo ab` compares outlines with",
 }
-SHARED = {"ngram": {"baselines/nnlm.py"}, "gpt": {"networks/causal_lm.py", "reading/chats.py"}}
+SHARED = {
+    "ppca": {"networks/ppca.py"},
+    "ngram": {"baselines/nnlm.py"},
+    "gpt": {"networks/causal_lm.py", "reading/chats.py"},
+}
 """Files that hold a component's network for another too, or build on it. In chat logs, "gpt" is a speaker."""
 
 

@@ -8,6 +8,7 @@ import torch
 from nlo_core.corpus import demo
 from nlo_core.corpus.shards import sample_column, sample_texts, vector_matrix, write_shard
 from nlo_core.evaluation.context import SHOWN, EvaluationContext, shuffled
+from nlo_core.evaluation.remembering import REMEMBERING, remembering_control
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.generation.strategy import Strategy
 from nlo_core.metrics.overlap import Hashes
@@ -36,7 +37,7 @@ def table_rows(run: TrainedRun) -> list[Row]:
     ]
     # Greedy decoding shows a prior's faults most plainly, and T=1 is the paper's comparison.
     controls = [Row(system, how) for system in ("real_vectors", "gaussian") for how in (greedy, Strategy(1.0))]
-    return [Row("real"), *curves, *controls]
+    return [Row("real"), *curves, *controls, Row(REMEMBERING, greedy)]
 
 
 def score_row(row: Row, count: int, folder: Location, context: EvaluationContext) -> tuple[Scores, Hashes]:
@@ -55,6 +56,8 @@ def score_row(row: Row, count: int, folder: Location, context: EvaluationContext
 def _samples(row: Row, count: int, context: EvaluationContext) -> list[str]:
     if row.strategy is None:
         return shuffled(sample_texts(context.run.corpus, "train", count))
+    if row.system == REMEMBERING:
+        return remembering_control(count, context)
     if row.system == "real_vectors":
         vectors = vector_matrix(sample_column(context.run.vectors, "train", "vector", count, context.seed))
         outlines = context.outlines.transform(torch.from_numpy(vectors))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls
 from nlo_core.networks.gaussian import Gaussian
+from nlo_core.networks.ppca import Ppca, PpcaShape
 from nlo_core.networks.prior import line
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
@@ -28,6 +29,8 @@ class GanShape:
     label_embedding: int = 0
     given: bool = False
     codes: int = 0
+    mixture: dict[str, Any] | None = None
+    """The shape of the mixture whose draws it takes in place of noise, and to which it adds a correction."""
 
     @property
     def context(self) -> int:
@@ -51,6 +54,10 @@ class Generator(nn.Module):
         self.shape = shape
         self.controls = Controls(tuple(shape.labels), shape.given, shape.codes)
         self.layers = mlp(shape.noise_size + shape.context + shape.codes, shape.width, shape)
+        self.mixture = Ppca(PpcaShape(**shape.mixture)) if shape.mixture else None
+        if self.mixture is not None:  # so that it starts as the mixture itself
+            for weights in self.layers[-1].parameters():
+                nn.init.zeros_(weights)
         if shape.labels:
             self.embedding = nn.Embedding(len(shape.labels), shape.label_embedding)
             self.label_counts = nn.Buffer(torch.ones(len(shape.labels)))
@@ -72,6 +79,7 @@ class Generator(nn.Module):
         if condition.code is not None:
             parts.append(F.one_hot(condition.code, self.shape.codes).to(noise))
         vectors: Tensor = self.layers(torch.cat(parts, -1))
+        vectors = vectors if self.mixture is None else noise + vectors
         if condition.given is None:
             return vectors
         gains = self.shortcut[0] if condition.label is None else F.embedding(condition.label, self.shortcut)
@@ -87,12 +95,16 @@ class Generator(nn.Module):
             torch.randint(shape.codes, (count,), generator=generator) if shape.codes else None,
         )
         whole = Condition(*(other if own is None else own for own, other in zip(asked, drawn, strict=True)))
+        if self.mixture is not None:
+            noise = self.mixture.sample(count, generator, Condition(whole.label))
         return noise.to(weight), whole.each(lambda part: part.to(weight.device))
 
     def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
         return self.forward(*self.draw(count, generator, condition))
 
     def path(self, points: int, generator: torch.Generator, condition: Condition) -> Tensor:
+        if self.mixture is not None:  # whose two draws must have one label
+            condition = self.draw(1, generator, condition.rows(0, 1))[1]
         ends, whole = self.draw(2, generator, condition.rows(0, 2))
         return self.forward(line(ends, points), whole.rows(0, 1).rows(0, points))
 

@@ -37,9 +37,11 @@ class GanSettings(Section):
     codes: Annotated[int, Field(ge=2, le=100)] | None = None
     code_weight: NonNegative = 3
     code_noise: NonNegative = 0.5
+    mixture: bool = False
 
     def overruled(self) -> dict[str, str]:
-        return {} if self.codes else dict.fromkeys(("code_weight", "code_noise"), "gan.codes is not set")
+        reasons = {"noise_size": "gan.mixture gives the generator its input"} if self.mixture else {}
+        return reasons | ({} if self.codes else dict.fromkeys(("code_weight", "code_noise"), "gan.codes is not set"))
 
 
 LABEL_SETTINGS, PAIR_SETTINGS = {"label_embedding"}, {"regression"}
@@ -99,8 +101,17 @@ class WganStep(nn.Module):
         def codes(*axes: int) -> Tensor | None:
             return draws.uniform(*axes, shape.codes).argmax(-1) if shape.codes else None
 
-        for_critic = draws.normal(updates, settings.noise_size), codes(updates), draws.uniform(updates, 1)
-        for_generator = draws.normal(settings.noise_size), codes(), draws.normal(shape.width) if shape.codes else None
+        def noise(labels: Tensor | None, *axes: int) -> Tensor:
+            if (mixture := self.generator.mixture) is None:
+                return draws.normal(*axes, settings.noise_size)
+            return mixture.forward(draws.normal(*axes, mixture.noise_size), draws.uniform(*axes), labels)
+
+        for_critic = noise(condition.label, updates), codes(updates), draws.uniform(updates, 1)
+        for_generator = (
+            noise(_of_update(condition, 0).label),
+            codes(),
+            draws.normal(shape.width) if shape.codes else None,
+        )
         decay = min(settings.average, number / (number + 9))  # lower at first, to forget the random start
         average_weight = real.new_full((), 1 - decay)
         return self._update(

@@ -13,5 +13,6 @@ PRIORS: Table["PriorKind"] = Table(
         "wgan": "wgan.Wgan",
         "gmm": "gmm.Gmm",
         "flow": "flow.Flow",
+        "ppca": "ppca.PpcaKind",
     },
 )

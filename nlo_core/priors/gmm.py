@@ -18,18 +18,16 @@ from nlo_core.metrics.moments import Moments
 from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls, draw_labels
 from nlo_core.networks.prior import Prior, line
 from nlo_core.networks.transform import Transform
-from nlo_core.priors.kind import PriorKind
+from nlo_core.priors.kind import PriorKind, sample_by_label
 from nlo_core.settings.fields import Count, Number, Section
 from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
-from nlo_core.training.batching import Shards
 from nlo_core.training.data import TrainingData
 
 _LEAST_ROWS = 50
 """The fewest vectors for each component. With fewer, it would store training sentences."""
-_LEAST_SAMPLE = 500
 
 
 class GmmSettings(Section):
@@ -109,25 +107,6 @@ class Mixture(nn.Module):
         """Each component is linear in its noise, so this is the line between two draws."""
         label = draw_labels(self.label_counts, 1, generator, condition.rows(0, 1).label)
         return line(self.sample(2, generator, Condition(label.expand(2))), points)
-
-
-def sample_by_label(train: Shards, rows: int) -> list[Tensor]:
-    """Sample about `rows` training vectors, shared out between the labels. A rare one is sought in the whole split."""
-    if not train.labels:
-        return [torch.cat([window.vectors for window in train.scan(rows)])]
-    counts = train.labels.counts.values()
-    lacking = [min(count, max(_LEAST_SAMPLE, count * rows // train.rows)) for count in counts]
-    found: list[list[Tensor]] = [[] for _ in counts]
-    for window in train.scan(train.rows):
-        for label, own in enumerate(found):
-            vectors = window.vectors[window.labels == label]
-            if lacking[label] < len(vectors):  # at even intervals, as a window is in the corpus's order
-                vectors = vectors[torch.linspace(0, len(vectors) - 1, lacking[label]).long()]
-            own.append(vectors)
-            lacking[label] -= len(vectors)
-        if not any(lacking):
-            break
-    return [torch.cat(own) for own in found]
 
 
 class Gmm(PriorKind):

@@ -14,18 +14,20 @@ from nlo_core.errors import NloError
 from nlo_core.events import Point
 from nlo_core.metrics.moments import Moments
 from nlo_core.networks.gaussian import Gaussian
+from nlo_core.networks.ppca import Ppca, PpcaSettings
 from nlo_core.networks.prior import Prior, compare_vectors
 from nlo_core.networks.transform import Transform
 from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
-from nlo_core.training.batching import WINDOW_ROWS
+from nlo_core.training.batching import WINDOW_ROWS, Shards
 from nlo_core.training.component import Component
 from nlo_core.training.data import TrainingData
 from nlo_core.training.workers import WorkerGroup
 
 _VALID_ROWS = 2048
+_LEAST_SAMPLE = 500
 
 
 class PriorKind(Component):
@@ -42,6 +44,34 @@ class PriorKind(Component):
             raise NloError(
                 f"The {self.name} prior takes no labels. Add --label-column @none, or choose another --prior."
             )
+
+
+def sample_by_label(train: Shards, rows: int) -> list[Tensor]:
+    """Sample about `rows` training vectors, shared out between the labels. A rare one is sought in the whole split."""
+    if not train.labels:
+        return [torch.cat([window.vectors for window in train.scan(rows)])]
+    counts = train.labels.counts.values()
+    lacking = [min(count, max(_LEAST_SAMPLE, count * rows // train.rows)) for count in counts]
+    found: list[list[Tensor]] = [[] for _ in counts]
+    for window in train.scan(train.rows):
+        for label, own in enumerate(found):
+            vectors = window.vectors[window.labels == label]
+            if lacking[label] < len(vectors):  # at even intervals, as a window is in the corpus's order
+                vectors = vectors[torch.linspace(0, len(vectors) - 1, lacking[label]).long()]
+            own.append(vectors)
+            lacking[label] -= len(vectors)
+        if not any(lacking):
+            break
+    return [torch.cat(own) for own in found]
+
+
+def fit_low_rank_mixture(settings: Settings, data: TrainingData) -> Ppca:
+    """The mixture that is a prior of its own, and that the GAN can start from."""
+    own, transform, (train, _) = settings.of(PpcaSettings), Transform.load(data.part("transform")), data.vectors()
+    groups = [transform(group) for group in sample_by_label(train, own.sample)]
+    return Ppca.fit(
+        groups, dict(train.labels.counts) if train.labels else {}, own, derive_seed(settings.seed, "mixture")
+    )
 
 
 class PriorObjective:

@@ -1,6 +1,7 @@
 """`wgan`: the paper's WGAN-GP. Its networks, step and settings are in `networks/`, as a baseline uses them too."""
 
 from collections.abc import Iterator, Set
+from dataclasses import asdict
 
 import numpy as np
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor
 from nlo_core.corpus.survey import Survey
 from nlo_core.events import Point
 from nlo_core.networks.conditions import Condition
+from nlo_core.networks.ppca import PpcaSettings
 from nlo_core.networks.prior import Prior, collapse_evidence
 from nlo_core.networks.wgan import GanShape, Generator
 from nlo_core.networks.wgan_step import LABEL_SETTINGS, PAIR_SETTINGS, GanSettings, WganStep
-from nlo_core.priors.kind import PriorKind, PriorObjective
+from nlo_core.priors.kind import PriorKind, PriorObjective, fit_low_rank_mixture
+from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.batching import Batch
@@ -28,9 +31,12 @@ class WganObjective(PriorObjective):
     def __init__(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> None:
         own = self._settings = settings.of(GanSettings)
         super().__init__(own.section, own.steps, settings.seed, data, workers)
-        sizes = self._transform.width, own.noise_size, own.hidden, own.layers
+        mixture = fit_low_rank_mixture(settings, data) if own.mixture else None
+        sizes = self._transform.width, self._transform.width if mixture else own.noise_size, own.hidden, own.layers
         embedding = own.label_embedding if self._labels else 0
-        generator = Generator(GanShape(*sizes, list(self._labels), embedding, bool(self._train.pairs), own.codes or 0))
+        conditions = list(self._labels), embedding, bool(self._train.pairs), own.codes or 0
+        generator = Generator(GanShape(*sizes, *conditions, asdict(mixture.shape) if mixture else None))
+        generator.mixture = mixture
         self._fit_conditions(generator)
         self.networks = self.gan = WganStep(generator, own, workers)
         self.optimisers, self.average = self.gan.optimisers, self.gan.average
@@ -74,6 +80,12 @@ class Wgan(PriorKind):
 
     def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
         return (set() if survey.labelled else LABEL_SETTINGS) | (set() if survey.paired else PAIR_SETTINGS)
+
+    def key(self, settings: Settings, survey: Survey) -> Key:
+        fixed, late = super().key(settings, survey)
+        return Key(
+            {**fixed, **(settings.of(PpcaSettings).in_effect() if settings.of(GanSettings).mixture else {})}, late
+        )
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return WganObjective(settings, data, workers)

@@ -1,4 +1,4 @@
-"""The `embeddings` preset, made small, over a frozen encoder. Its augmentation and its corrector must both help."""
+"""The `embeddings` preset, made small, over a frozen encoder. An augmentation and a corrector must both help it."""
 
 import pytest
 import torch
@@ -17,9 +17,9 @@ SMALL = {
     "decoder.steps": 150,
     "decoder.learning_rate": 0.02,
     "augmentation.copies": 4,
+    "augmentation.draft_steps": 750,
+    "corrector.enabled": True,
     "corrector.steps": 75,
-    "flow.hidden": 16,
-    "flow.steps": 25,
     "evaluation.samples": 50,
     "evaluation.neighbours": 0,
 }

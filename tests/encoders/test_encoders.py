@@ -61,12 +61,12 @@ def test_an_encoders_key_has_its_own_settings_alone(corpus, tmp_path):
         assert [name for name in names if key(name, **{setting: 3}) != key(name)] == [owner] * bool(owner)
 
 
-def test_a_models_folder_that_has_a_built_in_name_still_wins(corpus, tmp_path, monkeypatch):
+def test_a_built_in_name_wins_over_a_folder_of_that_name(corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mlm").mkdir()
-    assert builder_for(corpus, tmp_path, {"encoder.name": "mlm"}).plan.pretrained is None
     (tmp_path / "mlm/config.json").write_text("{}")
-    assert list(builder_for(corpus, tmp_path, {"encoder.name": "mlm"}).plan.pretrained) == ["config.json"]
+    assert builder_for(corpus, tmp_path, {"encoder.name": "mlm"}).plan.spec.pretrained is None
+    assert list(builder_for(corpus, tmp_path, {"encoder.name": "./mlm"}).plan.spec.pretrained) == ["config.json"]
 
 
 def test_lsa_finds_that_a_doctor_is_a_physician(tmp_path):
@@ -235,7 +235,7 @@ def test_a_file_of_word_vectors_is_an_encoder_whose_shards_are_cut_up(nlo, corpu
     plan = build_through(builder_for(corpus, tmp_path / "cache", {"encoder.name": str(file)}), "vectors")
     encoder = load_encoder(plan.encoder.part, CPU)
     assert encoder.encode(["THE unknown café."]).tolist() == [[0.5625, 1.75]]
-    assert len(vectors_stage.pieces(plan)) > 4
+    assert len(vectors_stage.pieces(plan.vectors)) > 4
     assert not (plan.vectors.folder / "pieces").exists()
     for name in shard_names(plan.corpus.folder, "train", "valid"):
         expected = encoder.encode(read_shard(plan.corpus.folder / name)["text"].to_pylist())

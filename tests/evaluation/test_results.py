@@ -30,6 +30,7 @@ def test_the_table_has_the_goal_the_model_and_both_controls(trained):
         ("real", "none"),
         *[("outlines", how) for how in ("beam=5", "greedy", "T=0.7", "T=1.0")],
         *[(system, how) for system in ("real_vectors", "gaussian") for how in ("greedy", "T=1.0")],
+        ("noisy_vectors", "greedy"),
     ]
     assert metrics["rows"][0]["copy_rate"] == 1
     assert metrics["protocol"]["samples"] == 100

@@ -6,7 +6,7 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
-from harness import TINY, demo_lines, flags
+from harness import TINY_FILE, demo_lines, flags
 from nbclient import NotebookClient
 
 from nlo_core import NloError, OutlineModel
@@ -18,7 +18,7 @@ def parts(run):
 
 def test_python_and_the_shell_write_the_same_run(nlo, corpus, trained, tmp_path, capsys):
     """`trained` has the weights of one worker: `test_faults.py` holds it equal to Ray's."""
-    model = OutlineModel.train(pd.Series(demo_lines(800)), out=tmp_path / "python", preset="demo", config=TINY)
+    model = OutlineModel.train(pd.Series(demo_lines(800)), out=tmp_path / "python", preset="demo", config=TINY_FILE)
     assert "Train the decoder" in capsys.readouterr().err
     outcome = nlo("train", corpus, "--out", tmp_path / "shell", *flags(), "--no-ray").ok()
     assert outcome.out.index("Verdict") < outcome.out.index("Samples at") < outcome.out.index("Scores of")
@@ -26,7 +26,7 @@ def test_python_and_the_shell_write_the_same_run(nlo, corpus, trained, tmp_path,
     assert model.sample(3, seed=0) == OutlineModel.load(trained).sample(3, seed=0)
     assert "would run" not in nlo("train", corpus, "--out", tmp_path / "python", *flags(), "--dry-run").ok().out
     with pytest.raises(NloError, match="overwrite=True"):
-        OutlineModel.train(demo_lines(800), out=tmp_path / "python", preset="demo", config=TINY | {"seed": 1})
+        OutlineModel.train(demo_lines(800), out=tmp_path / "python", preset="demo", config={"seed": 1})
 
 
 @pytest.mark.parametrize(

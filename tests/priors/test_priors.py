@@ -15,7 +15,8 @@ from nlo_core.networks.gaussian import Gaussian
 from nlo_core.networks.transform import Transform
 from nlo_core.pipeline.settings import validate_settings
 from nlo_core.priors import PRIORS
-from nlo_core.priors.gmm import Mixture, sample_by_label
+from nlo_core.priors.gmm import Mixture
+from nlo_core.priors.kind import sample_by_label
 from nlo_core.settings.flat import flatten
 from nlo_core.storage.location import Location
 from nlo_core.training.batching import Labels, Shards

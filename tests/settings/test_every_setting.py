@@ -73,6 +73,7 @@ NEEDS = {
     "augmentation": AUGMENTED,
     "corrector": AUGMENTED | {"corrector.enabled": True, "corrector.epochs": 1},
     "gmm": {"prior": "gmm"},
+    "ppca": {"prior": "ppca", "ppca.rank": 2},
     "flow": {"prior": "flow"},
     "decoder.layers": {"decoder.name": "lstm"},
     "decoder.heads": {"decoder.name": "transformer"},
@@ -86,6 +87,7 @@ NEEDS = {
 NEED_PAIRS = {"seq2seq", "gan.regression", "encoder.task_weight", "evaluation.pairs", "corpus.drop_overlap"}
 NEED_LABELS = {"gan.label_embedding", "encoder.label_weight", "evaluation.shifts", "evaluation.steered_samples"}
 ELSEWHERE = {"preset", "checksums", "systems", "prior", "other_priors", "decoder.keep_bleu", "evaluation.judge"}
+ELSEWHERE |= {"corpus.personal"}
 """These choose the stages or need a trained model, and have tests of their own. So has the section `compute`."""
 
 

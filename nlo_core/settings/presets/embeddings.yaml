@@ -1,6 +1,6 @@
 # For turning a hub encoder's vectors back into text, on a laptop.
 extends: cpu
-prior: flow  # the small GAN cannot cover a space this wide
+prior: ppca
 corpus:
   max_valid: 1000
 tokeniser:
@@ -13,17 +13,16 @@ vectors:
 decoder:
   noise: 0.5
   lexical: true
-  epochs: 2.5
+  epochs: 9
   max_steps: 4000
   batch_size: 64
   learning_rate: 0.004
-augmentation:
-  copies: 20
-  max_sentences: 80000
-  draft_epochs: 5
-  draft_steps: 750
-corrector:
-  enabled: true
+sampling:
+  noise: 0
+gan:
+  mixture: true
+  steps: 1000
+  generator_learning_rate: 0.0001
 flow:
   steps: 1500
 evaluation:

@@ -1,0 +1,10 @@
+# The low-rank mixture, under one decoder. At a low temperature the prior supplies most of the variety.
+version: 1
+search: optuna
+objective: {samples: 5000, temperature: 0.3}
+settings:
+  ppca.rows: {low: 30, high: 400, log: true}
+  ppca.rank: [8, 16, 32, 64]
+  ppca.residual: {low: 0, high: 1.2}
+  ppca.scale: {low: 0.8, high: 1.3}
+  sampling.noise: [0, 0.25, 0.5]
