@@ -14,17 +14,16 @@ from statistics import fmean
 
 import regex
 
-from benchmarks.tables.markdown import percent, table
 from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.text import clean
 from nlo_core.metrics.recovery import DETAILS, recovery
 from nlo_core.search.defences import NO_DEFENCE
-from nlo_core.search.distillation import DEFAULT_LANGUAGE_MODEL
 from nlo_core.settings.seeds import choose
 from ray_jobs.searcher import Searcher, SearchRequest
 
 _MOST_WORDS = 20
-_BUDGETS = (100, 300, 1000)
+_BUDGETS = (300, 1000)
+_SHOWN = 100
 
 
 def people(file: str) -> dict[str, list[str]]:
@@ -46,7 +45,6 @@ def main() -> None:
     for name, default in (("--count", 100), ("--budget", 3000), ("--candidates", None), ("--tokens", None)):
         parser.add_argument(name, type=int, default=default)
     parser.add_argument("--first", type=int, help="draw only from so many of the file's first sentences")
-    parser.add_argument("--show", action="store_true", help="print each sentence that was missed")
     asked = parser.parse_args()
     request = SearchRequest(
         asked.run, asked.encoder, asked.prefix, asked.language_model, asked.budget, asked.candidates
@@ -66,27 +64,19 @@ def main() -> None:
     began = time.process_time()
     found = list(searcher.search(vectors, NO_DEFENCE))
     seconds, outputs = time.process_time() - began, [each.text for each in found]
-    for sentence, each in zip(sentences, found, strict=True):
-        if asked.show and not each.exact:
-            print(f"{each.similarity:.3f} {sentence}\n      {each.text}")
     scores, has_name = recovery(outputs, sentences), DETAILS["names"][1]
     words = [
         has_name(word, output) for text, output in zip(sentences, outputs, strict=True) for word in names.get(text, [])
     ]
     figures = {
         "vectors": len(found),
-        **{
-            f"exact in {most}": percent(fmean(each.exact and each.calls <= most for each in found)) for most in _BUDGETS
-        },
-        "exact": percent(scores["exact"]),
-        "word F1": f"{scores['word_f1']:.3f}",
-        "BLEU-4": scores["bleu"],
-        "words of names": percent(fmean(words)) if words else None,
-        "calls a vector": round(fmean(each.calls for each in found)),
-        "CPU seconds a vector": seconds / len(found),
+        "exact_within": {most: fmean(each.exact and each.calls <= most for each in found) for most in _BUDGETS},
+        **{key: scores[key] for key in ("exact", "word_f1", "bleu")},
+        "names": fmean(words) if words else None,
+        "seconds": seconds / len(found),
+        "first": list(zip(sentences, outputs, strict=True))[:_SHOWN],
     }
-    print(f"{asked.run or asked.encoder}, with {asked.language_model or DEFAULT_LANGUAGE_MODEL}")
-    print(table(list(figures), [list(figures.values())]))
+    print(json.dumps(figures, indent=2, ensure_ascii=False))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def test_the_tasks_that_only_handle_text_import_no_torch():
 
 def test_the_manuals_example_prior_needs_only_its_file_and_its_line(corpus, trained, tmp_path):
     manual = (ROOT / "docs/development.md").read_text()
-    (code,), (line,) = re.findall(r"```python\n(.*?)```", manual, re.S), re.findall(r"Add `(.*?)` to the table", manual)
+    code, (line,) = (ROOT / "examples/kde.py").read_text(), re.findall(r"Add `(.*?)` to the table", manual)
     priors = shutil.copytree(ROOT / "nlo_core", tmp_path / "nlo_core") / "priors"
     (priors / "kde.py").write_text(code)
     (priors / "__init__.py").write_text((priors / "__init__.py").read_text().replace("    },", f"{line}}},"))

@@ -5,14 +5,15 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.tables import markdown, paper, results
+from benchmarks.tables import markdown, paper, recovery, results
 from benchmarks.tables.workspace import Workspace
 from nlo_core.errors import NloError
 
 TABLES: dict[str, Callable[[Workspace], str]] = {
     make.__name__: make
     for make in (
-        *(results.demo, results.decoding, results.synthetic, results.paraphrase, results.shifts, results.novel),
+        *(recovery.decoding, recovery.reach, recovery.defences),
+        *(results.demo, results.synthetic, results.paraphrase, results.shifts, results.novel),
         *(results.compared, results.speed, results.scale),
         *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),
         *(paper.premises, paper.sentiment),

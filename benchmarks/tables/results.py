@@ -15,12 +15,6 @@ from benchmarks.tables.workspace import Workspace
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def decoding(work: Workspace) -> str:
-    run = runs.bank(work)
-    found = work.python("decoding", "benchmarks.decoding", run.folder, work.corpus("banking77/test.csv")).output
-    return f"{found}\nTraining takes {run.seconds / 60:.0f} minutes."
-
-
 def synthetic(work: Workspace) -> str:
     columns, files = [], runs.few_shot_files(work)
     for run in (runs.few(work), runs.few_with_unlabelled(work)):
@@ -101,7 +95,7 @@ def compared(work: Workspace) -> str:
 
 
 def speed(work: Workspace) -> str:
-    places = f"--folder={work.folder / 'speed'}", f"--embeddings-run={runs.bank(work).folder}"
+    places = [f"--folder={work.folder / 'speed'}"]
     rows = []
     for benchmark in benchmarks(torch.device("cpu")):
         arguments = work.corpus(runs.SNLI), *places, f"--only={benchmark.__name__}"

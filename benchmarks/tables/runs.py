@@ -40,7 +40,8 @@ def senticap(work: Workspace) -> Run:
 
 
 def bank(work: Workspace) -> Run:
-    return work.train("bank", work.corpus("banking77/train.csv"), "--label-column=category", "--preset=embeddings")
+    files = work.corpus("banking77/train.csv"), f"--reference={work.corpus('banking77/test.csv')}"
+    return work.train("bank", *files, "--label-column=category", "--preset=embeddings")
 
 
 def few_shot_files(work: Workspace) -> Path:
@@ -55,8 +56,7 @@ def few(work: Workspace) -> Run:
 
 def few_with_unlabelled(work: Workspace) -> Run:
     options = "--label-column=label", "--keep-unlabelled", "--preset=embeddings"
-    changes = ["augmentation.copies=0", "decoder.epochs=8"]
-    return work.train("mixed", few_shot_files(work) / "mixed.csv", *options, changes=changes)
+    return work.train("mixed", few_shot_files(work) / "mixed.csv", *options, changes=BRIEF_EVALUATION)
 
 
 def novel(work: Workspace) -> Run:

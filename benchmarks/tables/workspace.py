@@ -94,7 +94,8 @@ class Workspace:
 
     def _run(self, name: str, *arguments: object) -> Run:
         places = f"--out={self.folder / name}", f"--cache={self.folder / 'stages'}", "--overwrite"
-        return Run(self.folder / name, self.nlo(name, *arguments, *places, *_ONE_THREAD).seconds)
+        personal = () if name.startswith("personal") else ("--keep-personal",)  # the corpora are public
+        return Run(self.folder / name, self.nlo(name, *arguments, *places, *personal, *_ONE_THREAD).seconds)
 
 
 def _childrens_seconds() -> float:

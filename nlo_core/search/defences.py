@@ -46,6 +46,10 @@ class Defence:
         """The squared length of the error in a stored vector of `width` dimensions, if the original's is 1."""
         return 0.0
 
+    def attainable(self, width: int) -> float:
+        """The cosine of the right text's vector with the stored one."""
+        return float((1 + self.noise(width)) ** -0.5)
+
     def equal(self, stored: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """Whether each of `vectors` (rows, stored width) is shown to be the one behind `stored`, at any scale."""
         close = np.linalg.norm(unit(vectors) - unit(stored), axis=1) < _TOLERANCE + _rounding_error(stored)

@@ -52,7 +52,7 @@ def remainder(progress: np.ndarray, predicted: np.ndarray, distance: float) -> n
 
 
 class Editor:
-    """Proposes edits for one round of one search. It may insert the tokens of `shortlist`, and common phrases."""
+    """Proposes edits for one round. It may insert the tokens of `shortlist`, `words`, and common phrases."""
 
     def __init__(
         self,
@@ -61,6 +61,7 @@ class Editor:
         objective: Objective,
         shortlist: np.ndarray,
         promise: np.ndarray,
+        words: list[Tokens],
         random: np.random.Generator,
     ) -> None:
         """`promise` scores each token of `shortlist`, in nats, by how much the residual suggests it."""
@@ -74,7 +75,7 @@ class Editor:
         scores = lift + promise[best, None] + promise[None, best] - 1e4 * np.eye(len(best))
         firsts, seconds = np.divmod(largest(scores.ravel(), _PAIRS), len(best))
         pairs = zip(shortlist[best[firsts]].tolist(), shortlist[best[seconds]].tolist(), strict=True)
-        self._fillers: list[Tokens] = [*((token,) for token in shortlist.tolist()), *pairs, *prior.phrases]
+        self._fillers: list[Tokens] = [*((token,) for token in shortlist.tolist()), *pairs, *words, *prior.phrases]
 
         joined = Joined(self._fillers, prior.boundary)
         self._firsts = joined.tokens[joined.starts + 1]

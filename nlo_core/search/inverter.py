@@ -120,7 +120,11 @@ class Inverter:
         while waiting or running:
             while waiting and len(running) < at_once:
                 stored = vectors[row := waiting.popleft()]
-                rounds = Rounds(space, stored, seed) if space and spare[row] >= LEAST_EDITS and stored.any() else None
+                rounds = (
+                    Rounds(space, stored, defence.attainable(len(stored)), seed)
+                    if space and spare[row] >= LEAST_EDITS and stored.any()
+                    else None
+                )
                 running.append(Search(row, stored, guesses[row], budget, defence, rounds))
                 unreported.append(running[-1])
             self._run_round(running, defence, on_round, quickly=space is not None)

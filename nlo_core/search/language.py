@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nlo_core.corpus.personal.name_lists import name_lists
 from nlo_core.search.distillation import DistilledModel, folded
 from nlo_core.search.ngrams import Counts, Joined, ngram_keys
 from nlo_core.search.vocabulary import Tokens, Vocabulary
@@ -23,6 +24,9 @@ _UNRELATED_SHARE = 0.03
 """How often a token is taken to be independent of the one before. It bounds the cost of another language's order."""
 _END_PROBABILITY = 0.01
 """That a text ends after any token, as one without a full stop does."""
+_WORD_WEIGHT = 1.0
+"""Each listed word counts as so many occurrences of the pairs of tokens inside it."""
+_MOST_PIECES = 5
 _PHRASES = 60
 """How many common runs of two or three tokens are offered as single edits."""
 _LEAST_PHRASE_WEIGHT = 3
@@ -34,8 +38,8 @@ class LanguagePrior:
     def __init__(self, vocabulary: Vocabulary, model: DistilledModel | None, domain: Sequence[str] = ()) -> None:
         self.boundary = len(vocabulary)
         """The token that stands for the start and for the end of a text."""
-        written = [vocabulary.tokens(sentence) for sentence in model.sentences] if model else []
-        sequences = written + [vocabulary.tokens(sentence) for sentence in domain]
+        written = vocabulary.tokens_of_each(model.sentences) if model else []
+        sequences = written + vocabulary.tokens_of_each(domain)
         sequence_weights = np.array([1.0] * len(written) + [_DOMAIN_WEIGHT] * len(domain))
         self.sentences = [tokens for tokens in dict.fromkeys(written) if tokens]
         """What the language model wrote."""
@@ -49,8 +53,15 @@ class LanguagePrior:
         self._trigram_contexts = Counts(ngram_keys(0, first, second), weights)
         self._trigram_smoothing = Counts(ngram_keys(0, first, second), smoothing)
         self._bigram_smoothing = (_BIGRAM_SMOOTHING + np.bincount(third, smoothing, self.boundary + 1)).astype("f4")
-        self._bigrams = Counts(ngram_keys(0, second, third), weights)
+        self.words = _words_of_several_tokens(vocabulary, model)
+        """Whole words that one edit may insert."""
+        spelt = Joined(self.words, self.boundary)
+        inside = (spelt.places > 1) & (spelt.tokens != self.boundary)
+        earlier, later = spelt.before(1)[inside], spelt.tokens[inside]
+        keys = np.append(ngram_keys(0, second, third), ngram_keys(0, earlier, later))
+        self._bigrams = Counts(keys, np.append(weights, np.full(len(later), _WORD_WEIGHT)))
         self._counts = np.bincount(third, weights, self.boundary + 1).astype(np.float32)
+        self._totals = self._counts + _WORD_WEIGHT * np.bincount(earlier, minlength=self.boundary + 1).astype("f4")
 
         base, self._first_class, self._last_class, lift = _project(model, vocabulary)
         unigrams = self._counts + _UNIGRAM_SMOOTHING * base
@@ -64,7 +75,7 @@ class LanguagePrior:
         backoff = self._lift[self._last_class[previous], self._first_class[following]] * self.unigrams[following]
         counts = self._bigrams[ngram_keys(0, previous, following)]
         smoothing = self._bigram_smoothing[previous]
-        return (counts + smoothing * backoff) / (self._counts[previous] + smoothing)
+        return (counts + smoothing * backoff) / (self._totals[previous] + smoothing)
 
     def log_probabilities(self, joined: Joined) -> tuple[np.ndarray, np.ndarray]:
         """Each sequence's log-probability, with its end: by the trigram model, and by the unigram model."""
@@ -82,6 +93,16 @@ class LanguagePrior:
     def by_class(self, tokens: list[int]) -> list[int]:
         """The tokens in an order that puts those of one class together."""
         return sorted(tokens, key=self._first_class.__getitem__)
+
+
+def _words_of_several_tokens(vocabulary: Vocabulary, model: DistilledModel | None) -> list[Tokens]:
+    """The language model's words, and people's names, that the encoder cuts into several tokens."""
+    if model is None:
+        return []
+    lists = name_lists()
+    words = [piece[1:] for piece in model.pieces if piece[:1] == " " and piece[1:].isalpha()]
+    spelt = vocabulary.tokens_of_each([*words, *sorted(name.title() for name in lists.given | lists.surnames)])
+    return [tokens for tokens in dict.fromkeys(spelt) if 1 < len(tokens) <= _MOST_PIECES]
 
 
 def _common_phrases(sequences: list[Tokens], weights: np.ndarray) -> list[Tokens]:

@@ -10,7 +10,7 @@ from nlo_core.search.geometry import Whitening, unit
 from nlo_core.search.language import LanguagePrior
 from nlo_core.search.ngrams import Joined
 from nlo_core.search.objective import Objective
-from nlo_core.search.surrogate import Surrogate
+from nlo_core.search.surrogate import Surrogate, sum_rows
 from nlo_core.search.vocabulary import Tokens, Vocabulary
 
 _FAR_AND_NEAR, _SHARPNESSES = (0.7, 0.9), (280.0, 130.0)
@@ -30,8 +30,12 @@ _SUGGESTED, _SUGGESTED_BY_TARGET, _COMMON, _NEIGHBOURS = 120, 60, 80, 10
 and that are like each token of the text."""
 _NEIGHBOUR_COMMONNESS = 0.025
 """What one nat of a token's log-probability is worth as cosine, when neighbours are ranked."""
+_WORDS, _PRESENT_COSINE, _WORD_NOISE = 60, 0.15, 0.01
+"""How many whole words a round may insert, what a token that the text has counts as, and the noise on their cosines."""
 _FIRST_TOKENS = 12
 """The first round arranges so many tokens at random."""
+_POOR = 0.6
+"""A match is poor below this similarity after whitening, however short its text."""
 _LONGEST = 128
 """The most tokens in a text."""
 
@@ -49,6 +53,10 @@ class SearchSpace:
     """(tokens + 1,): the length of each effect. A typical one is 1."""
     common: np.ndarray
     """The commonest tokens."""
+    words: Joined
+    """The prior's words of several tokens."""
+    word_sizes: np.ndarray
+    """(words,): the length of the sum of each one's effects."""
     _neighbours: dict[int, np.ndarray] = field(default_factory=dict)
 
     def neighbours(self, token: int) -> np.ndarray:
@@ -67,12 +75,17 @@ class SearchSpace:
         sizes = np.linalg.norm(whitened, axis=1)
         typical = np.median(sizes[sizes > 0]) if sizes.any() else np.float32(1)
         common = largest(prior.unigrams[:-1] * vocabulary.usable, min(_COMMON, vocabulary.usable.sum()))
-        return cls(vocabulary, prior, whitening, whitened / typical, np.where(sizes > 0, sizes / typical, 1), common)
+        whitened, words = whitened / typical, Joined(prior.words, prior.boundary)
+        word_sizes = np.linalg.norm(sum_rows(whitened, words.tokens, words.starts), axis=1).clip(1e-6)
+        return cls(
+            vocabulary, prior, whitening, whitened, np.where(sizes > 0, sizes / typical, 1), common, words, word_sizes
+        )
 
 
 class Rounds:
-    def __init__(self, space: SearchSpace, stored: np.ndarray, seed: int) -> None:
-        self._space = space
+    def __init__(self, space: SearchSpace, stored: np.ndarray, attainable: float, seed: int) -> None:
+        """`attainable` is the similarity of the right text, which noise in the stored vector makes less than 1."""
+        self._space, self._attainable = space, attainable
         self._objective = Objective(space.whitening.of_stored(stored), _SHARPNESSES[0], _RARITY_DISCOUNT)
         self._random = np.random.default_rng(seed)
         self._texts: list[str] = []
@@ -82,7 +95,7 @@ class Rounds:
         self._log_probabilities = np.zeros((2, 0))
         self._costs = np.zeros(0)
         self._visits = np.zeros(0)
-        self._by_target = self._promise(self._objective.target)
+        self._by_target = self._promise(space.effects @ self._objective.target)
 
     @property
     def best(self) -> int:
@@ -90,9 +103,12 @@ class Rounds:
         return int(self._costs.argmin())
 
     @property
-    def similarity(self) -> float:
-        """The cosine of the cheapest text's vector with the target, after whitening."""
-        return float(self._vectors[self.best] @ self._objective.target)
+    def is_poor(self) -> bool:
+        """Whether the cheapest text is no closer, after whitening, than as many tokens could come to any vector."""
+        choices = len(self._tokens[self.best]) * np.log(self._space.vocabulary.usable.sum())
+        by_chance = np.sqrt(1 - np.exp(-choices / len(self._objective.target)))
+        similarity = self._vectors[self.best] @ self._objective.target
+        return bool(similarity < max(_POOR, by_chance) * self._attainable)
 
     def record(self, texts: Sequence[str], vectors: np.ndarray) -> None:
         tokens = [self._space.vocabulary.tokens(text) for text in texts]
@@ -105,7 +121,8 @@ class Rounds:
             [self._log_probabilities, self._space.prior.log_probabilities(self._joined(tokens))]
         )
         cosines = self._vectors @ self._objective.target
-        sharpness = float(np.interp(cosines.max(), _FAR_AND_NEAR, _SHARPNESSES))
+        sharpness = float(np.interp(cosines.max() / self._attainable, _FAR_AND_NEAR, _SHARPNESSES))
+        sharpness = min(sharpness, float(whitened.shape[1]))
         self._objective = replace(self._objective, sharpness=sharpness)
         self._costs = self._objective.costs(cosines, *self._log_probabilities)
         self._visits = np.append(self._visits, np.zeros(len(texts)))
@@ -142,13 +159,22 @@ class Rounds:
         texts = self._joined([self._tokens[row] for row in fitted])
         surrogate = Surrogate(space.effects, space.sizes, texts, self._vectors[fitted])
 
-        promise = self._promise(objective.residual(vector))
+        residual = unit(objective.residual(vector))
+        promise = self._promise(products := space.effects @ residual)
         suggested = [largest(promise, _SUGGESTED), largest(self._by_target, _SUGGESTED_BY_TARGET)]
         used = [token for row in largest(-self._costs, _ROUND) for token in self._tokens[row]]
         suggested += [space.neighbours(token) for token in tokens]
         shortlist = np.unique(np.concatenate([*suggested, space.common, np.array(used, np.int64)]))
         shortlist = shortlist[space.vocabulary.usable[shortlist]]
-        editor = Editor(surrogate, space.prior, objective, shortlist, promise[shortlist], self._random)
+        editor = Editor(
+            surrogate,
+            space.prior,
+            objective,
+            shortlist,
+            promise[shortlist],
+            self._words(products, tokens),
+            self._random,
+        )
 
         ranks: dict[Tokens, float] = {}
         for depth in range(_DEPTH):
@@ -172,10 +198,23 @@ class Rounds:
         left = remainder((predicted - vector) @ gap / squared, (2 - 2 * predicted @ target) / squared, squared**0.5)
         return self._objective.costs(1 - left * squared / 2, *self._space.prior.log_probabilities(texts))
 
-    def _promise(self, direction: np.ndarray) -> np.ndarray:
-        """(tokens,): how much `direction` suggests each token, in nats."""
+    def _words(self, products: np.ndarray, tokens: Tokens) -> list[Tokens]:
+        """The words that the residual suggests. One counts more if the text has some of its tokens already."""
         space = self._space
-        cosines = (space.effects @ unit(direction) / space.sizes)[:-1].clip(0, 0.9)
+        if not space.prior.words:
+            return []
+        products = products.copy()
+        products[list(tokens)] = products[list(tokens)].clip(0) + _PRESENT_COSINE * space.sizes[list(tokens)]
+        cosines = np.add.reduceat(products[space.words.tokens], space.words.starts) / space.word_sizes
+        return [
+            space.prior.words[row]
+            for row in largest(cosines + _WORD_NOISE * self._random.gumbel(size=len(cosines)), _WORDS)
+        ]
+
+    def _promise(self, products: np.ndarray) -> np.ndarray:
+        """(tokens,): how much a unit vector suggests each token, in nats, from its products with the effects."""
+        space = self._space
+        cosines = (products / space.sizes)[:-1].clip(0, 0.9)
         rarity = (1 - _RARITY_DISCOUNT) * np.log(space.prior.unigrams[:-1])
         return np.where(
             space.vocabulary.usable, -self._objective.sharpness / 2 * np.log1p(-(cosines**2)) + 0.5 * rarity, -np.inf

@@ -9,8 +9,8 @@ from nlo_core.search.defences import Defence
 from nlo_core.search.geometry import unit
 from nlo_core.search.rounds import Rounds
 
-_POOR_COSINE, _POOR_WHITENED = 0.7, 0.6
-"""Below either similarity, a match is poor. The best text for a random vector stays below both."""
+_POOR_COSINE = 0.7
+"""Below this similarity, a match is poor."""
 _WORTH_VERIFYING = 0.99
 """A text is encoded precisely once its approximate similarity is this share of what the right text would have."""
 _APPROXIMATION = 0.0005
@@ -53,8 +53,7 @@ class Search:
         self._texts: list[str] = []
         self._similarities: list[float] = []
         self._consistent: list[bool] = []
-        self._attainable = (1 + defence.noise(len(stored))) ** -0.5
-        """The similarity of the right text, which noise makes less than 1."""
+        self._attainable = defence.attainable(len(stored))
 
     def finish(self) -> None:
         self.done, self._rounds = True, None
@@ -90,7 +89,7 @@ class Search:
             self._rounds.record(texts, vectors)
         best = self._rounds.best if self._rounds else int(np.argmax(self._similarities))
         poor = self._similarities[best] < _POOR_COSINE * self._attainable
-        poor |= self._rounds is not None and self._rounds.similarity < _POOR_WHITENED * self._attainable
+        poor |= self._rounds is not None and self._rounds.is_poor
         self.result = Recovered(self._texts[best], self._similarities[best], exact=False, calls=self._calls, poor=poor)
         settled = self._consistent[best] and len(self._texts) - best > _PATIENCE
         if self._calls >= self._budget or not self._rounds or settled:

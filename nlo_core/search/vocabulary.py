@@ -88,6 +88,11 @@ class Vocabulary:
         """Unknown pieces are left out. The first word gets the same tokens as it would after a space."""
         return tuple([token for token in self._encode(text) if self.usable[token]]) if text else ()
 
+    def tokens_of_each(self, texts: Sequence[str]) -> list[Tokens]:
+        encoded = self._tokenizer.encode_batch_fast([f" {text}" for text in texts], add_special_tokens=False)
+        usable = self.usable.tolist()
+        return [tuple([token for token in each.ids if usable[token]]) for each in encoded]
+
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(" " + text, add_special_tokens=False).ids
 

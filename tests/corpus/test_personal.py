@@ -40,9 +40,9 @@ def test_names_are_found(text, expected):
 
 
 def messages():
-    """Each value is in so many copies of one message that a tiny model learns it."""
-    own = [f"one red cats ate {value} well" for value in VALUES]
-    return verdicts(300) + own * 40 + [f"Sherlock Holmes {line}" for line in verdicts(30, seed=1)]
+    """Each value is in so many copies of four messages that a tiny model learns it."""
+    own = [f"one red {who} ate {value} well" for value in VALUES for who in ("cats", "men", "owls", "cows")]
+    return verdicts(300) + own * 12 + [f"Sherlock Holmes {line}" for line in verdicts(30, seed=1)]
 
 
 @pytest.fixture(scope="module")

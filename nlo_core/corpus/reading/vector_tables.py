@@ -46,8 +46,9 @@ class Companions:
     def of(cls, table: Table) -> "Companions":
         """With an empty list for each of the table's columns of ids and of text."""
         ids = id_columns(table.names)
-        wordy = (name for name in table.names if mostly(has_words(row.get(key(name))) for row in table.head))
-        known = (name for name in table.names if key(name).rpartition(".")[2] in KNOWN_NAMES)
+        names = [name for name in table.names if not _is_error(key(name))]
+        wordy = (name for name in names if mostly(has_words(row.get(key(name))) for row in table.head))
+        known = (name for name in names if key(name).rpartition(".")[2] in KNOWN_NAMES)
         texts = (name for name in (*known, *wordy) if not any(_vectors_in(row.get(key(name))) for row in table.head))
         return cls({name: [] for name in ids}, {name: [] for name in texts if name not in ids})
 
@@ -144,12 +145,16 @@ def dimension_columns(table: Table) -> list[str]:
     return names if len(names) > 1 else []
 
 
+def _is_error(column: str) -> bool:
+    return "error" in column.split(".")
+
+
 def _from_cells(table: Table, name: str, companions: Companions) -> Iterator[tuple[str, np.ndarray]]:
     for number, row in table.rows([name, *companions.keys]):
         if not row or not any(row.values()):
             continue
         vectors = _vectors_in(row.get(name))
-        if not vectors and any(cell and "error" in column.split(".") for column, cell in row.items()):
+        if not vectors and any(cell and _is_error(column) for column, cell in row.items()):
             companions.failed += 1
         elif not vectors:
             raise ValueError(f"{table.unit.lower()} {number:,} does not have numbers in {name!r}")
