@@ -13,7 +13,8 @@ TABLES: dict[str, Callable[[Workspace], str]] = {
     make.__name__: make
     for make in (
         *(recovery.decoding, recovery.reach, recovery.defences),
-        *(results.demo, results.synthetic, results.paraphrase, results.shifts, results.novel),
+        *(results.demo, results.synthetic, results.personal, results.priors),
+        *(results.paraphrase, results.shifts, results.novel),
         *(results.compared, results.speed, results.scale),
         *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),
         *(paper.premises, paper.sentiment),

@@ -36,6 +36,45 @@ def synthetic(work: Workspace) -> str:
     return table(header, ([key, *(column[key] for column in columns)] for key in columns[1]))
 
 
+def personal(work: Workspace) -> str:
+    values, columns, gains = work.corpus("open_text/personal.jsonl"), [], []
+    for policy in ("keep", "replace"):
+        run = runs.with_personal_values(work, policy)
+        rows = run.folder.with_suffix(".csv")
+        options = "-n=20000", f"--out={rows}", "--seed=0", "--overwrite", "--no-evidence"
+        work.nlo(f"personal-{policy}-rows", "synthesize", run.folder, *options)
+        columns.append(
+            work.python(f"personal-{policy}-count", "benchmarks.personal", "count", values, run.folder, rows).json()
+        )
+        gains.append(work.python(f"personal-{policy}-gain", "benchmarks.personal", "gain", run.folder, rows).json())
+    kept, replaced = columns
+    rows_of_table = ([kind, *kept[kind], *replaced[kind][1:]] for kind in kept)
+    header = [
+        "values",
+        "in the corpus",
+        "`--keep-personal`: in rows",
+        "in the model",
+        "default: in rows",
+        "in the model",
+    ]
+    return f"{table(header, rows_of_table)}\n\nThe rows add {gains[0]:+.1f} and {gains[1]:+.1f} points to a TF-IDF classifier."
+
+
+def priors(work: Workspace) -> str:
+    found = work.python("priors", "benchmarks.priors", runs.bank_with_every_prior(work).folder).json()
+    names = {"prototype": "a full-covariance Gaussian for each label", "control": "a training vector and noise"}
+    rows = (
+        [
+            names.get(name, f"`{name}`"),
+            own["rppl"],
+            percent(own["copies"]),
+            percent(own["label"]) if "label" in own else None,
+        ]
+        for name, own in found.items()
+    )
+    return table(["vectors from", "RPPL", "copies", "has its label"], rows)
+
+
 def paraphrase(work: Workspace) -> str:
     arguments = runs.bank(work).folder, work.corpus("banking77/test.csv"), "sentence-transformers/all-mpnet-base-v2"
     return work.python("paraphrase", "benchmarks.paraphrase", *arguments).output.strip()

@@ -1,5 +1,6 @@
 """The trained models that the tables share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.tables.workspace import Run, Workspace
@@ -10,6 +11,13 @@ _FEW_ROWS = ("evaluation.samples=2000", "evaluation.temperatures=[0.7,1.0]", "ev
 _NO_STUDIES = ("evaluation.interpolations=0", "evaluation.neighbours=0")
 BRIEF_EVALUATION = (*_FEW_ROWS, *_NO_STUDIES)
 """For runs of which only one study is published."""
+_UNSCORED = (
+    "evaluation.samples=100",
+    "evaluation.reconstructions=100",
+    "evaluation.steered_samples=100",
+    "evaluation.neighbours=0",
+)
+"""For runs of which no part of the report is published."""
 
 # On one thread, the LSTM then trains for at least as long as the encoder, the decoder and the GAN together.
 _COMPARED = ("lstm.epochs=10", "evaluation.temperatures=[0.5,0.7,0.85,1.0]")
@@ -39,9 +47,24 @@ def senticap(work: Workspace) -> Run:
     return work.train("senticap", work.corpus("senticap"), "--preset=cpu", changes=changes)
 
 
+def _banking(work: Workspace, name: str, file: Path, *options: str, changes: Sequence[str] = ()) -> Run:
+    common = f"--reference={work.corpus('banking77/test.csv')}", "--label-column=category", "--preset=embeddings"
+    return work.train(name, file, *common, *options, changes=[*_UNSCORED, *changes])
+
+
 def bank(work: Workspace) -> Run:
-    files = work.corpus("banking77/train.csv"), f"--reference={work.corpus('banking77/test.csv')}"
-    return work.train("bank", *files, "--label-column=category", "--preset=embeddings")
+    return _banking(work, "bank", work.corpus("banking77/train.csv"))
+
+
+def bank_with_every_prior(work: Workspace) -> Run:
+    """It shares its decoder with `bank`."""
+    return _banking(work, "bank-priors", work.corpus("banking77/train.csv"), "--prior=ppca,wgan,gmm,flow")
+
+
+def with_personal_values(work: Workspace, policy: str) -> Run:
+    files = work.corpus("banking77/train.csv"), work.corpus("open_text/personal.jsonl"), work.folder / "personal.csv"
+    work.python("personal-corpus", "benchmarks.personal", "mix", *files)
+    return _banking(work, f"personal-{policy}", files[-1], changes=[f"corpus.personal={policy}"])
 
 
 def few_shot_files(work: Workspace) -> Path:
@@ -51,12 +74,14 @@ def few_shot_files(work: Workspace) -> Path:
 
 
 def few(work: Workspace) -> Run:
-    return work.train("few", few_shot_files(work) / "few.csv", "--label-column=label", "--preset=embeddings")
+    return work.train(
+        "few", few_shot_files(work) / "few.csv", "--label-column=label", "--preset=embeddings", changes=_UNSCORED
+    )
 
 
 def few_with_unlabelled(work: Workspace) -> Run:
     options = "--label-column=label", "--keep-unlabelled", "--preset=embeddings"
-    return work.train("mixed", few_shot_files(work) / "mixed.csv", *options, changes=BRIEF_EVALUATION)
+    return work.train("mixed", few_shot_files(work) / "mixed.csv", *options, changes=_UNSCORED)
 
 
 def novel(work: Workspace) -> Run:

@@ -73,7 +73,7 @@ class NoisyPrior:
 
     @classmethod
     def of(cls, prior: Prior, radius: float, parts: Parts) -> Self:
-        return cls(prior, radius, float(shrinkage(fitted_noise(parts) or 0)))
+        return cls(prior, radius, 1 if fitted_noise(parts) is None else float(shrinkage(radius)))
 
     @property
     def controls(self) -> Controls:

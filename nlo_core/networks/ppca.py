@@ -30,9 +30,9 @@ _ROWS_AT_ONCE = 1024
 class PpcaSettings(Section):
     section = "ppca"
 
-    rows: Annotated[int, Field(ge=2 * _LEAST_ROWS), Number] = 100
+    rows: Annotated[int, Field(ge=2 * _LEAST_ROWS), Number] = 40
     rank: Annotated[int, Field(ge=1, le=256), Number] = 32
-    residual: NonNegative = 0.5
+    residual: NonNegative = 1
     scale: Positive = 1
     sample: Count = 100_000
 

@@ -69,6 +69,7 @@ class Editor:
         self._prior = prior
         self._objective = objective
         self._random = random
+        self._breadth = 1
         best = largest(promise, _PAIRED_TOKENS)
         left, right = shortlist[best, None], shortlist[None, best]
         lift = np.log(prior.bigrams(left, right) / prior.unigrams[right])
@@ -86,10 +87,14 @@ class Editor:
         self._vectors = sum_rows(vectors, rows, joined.starts)
         self._energies = np.einsum("ij,ij->i", self._vectors, self._vectors)
         inside = (joined.places > 1) & (joined.tokens != prior.boundary)
-        self._inner = np.add.reduceat(self._fluency(joined.before(1), joined.tokens) * inside, joined.starts)
+        self._inner = np.add.reduceat(self._prior.fluency(joined.before(1), joined.tokens) * inside, joined.starts)
 
-    def propose(self, tokens: Tokens, vector: np.ndarray) -> list[Tokens]:
-        """Texts that are one edit from `tokens`. `vector` is that text's, measured or predicted, of length 1."""
+    def propose(self, tokens: Tokens, vector: np.ndarray, breadth: int) -> list[Tokens]:
+        """Texts that are one edit from `tokens`. `vector` is that text's, measured or predicted, of length 1.
+
+        `breadth` multiplies their number, for a text whose most promising edits have been tried already.
+        """
+        self._breadth = breadth
         residual = self._objective.residual(vector)
         squared = float(residual @ residual) + 1e-9
         along = self._surrogate.along(residual * (self._objective.sharpness / squared))
@@ -98,16 +103,12 @@ class Editor:
         edits = self._replacements(padded, vector, residual / squared**0.5, squared**0.5, links, along)
         return edits + self._moves(tokens, links) + self._swaps(tokens, links) + self._turns(tokens, links)
 
-    def _fluency(self, previous: np.ndarray, following: np.ndarray) -> np.ndarray:
-        prior = self._prior
-        return self._objective.fluency(np.log(prior.bigrams(previous, following)), np.log(prior.unigrams[following]))
-
     def _links(self, along: np.ndarray, previous: np.ndarray, following: np.ndarray) -> np.ndarray:
         """What it is worth for one token to follow another, by the prior and by the texts encoded so far."""
-        return self._fluency(previous, following) + self._surrogate.link_gains(along, previous, following)
+        return self._prior.fluency(previous, following) + self._surrogate.link_gains(along, previous, following)
 
     def _draw(self, scores: np.ndarray, count: int) -> np.ndarray:
-        return largest(scores + _TEMPERATURE * self._random.gumbel(size=len(scores)), count)
+        return largest(scores + _TEMPERATURE * self._random.gumbel(size=len(scores)), count * self._breadth)
 
     def _replacements(
         self,
@@ -145,7 +146,7 @@ class Editor:
         scores[repeated & (ends > starts)] = -np.inf
         scores += _TEMPERATURE * self._random.gumbel(size=len(starts)) / 2
         fillers, spans, best = np.arange(len(scores)), [], []
-        for _ in range(_PLACES_A_FILLER):
+        for _ in range(_PLACES_A_FILLER + self._breadth // 2):
             spans.append(scores.argmax(1))
             best.append(scores[fillers, spans[-1]])
             scores[fillers, spans[-1]] = -np.inf

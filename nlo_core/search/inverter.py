@@ -133,7 +133,7 @@ class Inverter:
                 yield unreported.popleft().result
 
     def _run_round(self, running: list[Search], defence: Defence, on_round: OnRound | None, quickly: bool) -> None:
-        proposals = [search.propose() for search in running]
+        proposals = [search.propose(int(self.encoder.approximates)) for search in running]
         if not (texts := [text for each in proposals for text in each]):
             return
         vectors, width = self.encoder.quickly(texts) if quickly else self.encoder(texts), len(running[0].stored)

@@ -24,7 +24,11 @@ _UNRELATED_SHARE = 0.03
 """How often a token is taken to be independent of the one before. It bounds the cost of another language's order."""
 _END_PROBABILITY = 0.01
 """That a text ends after any token, as one without a full stop does."""
-_WORD_WEIGHT = 1.0
+_RARITY_DISCOUNT = 0.55
+"""The share of each token's own rarity that is forgiven. Without it, long texts are cut short and names are dropped."""
+_LEAST_COST = 0.3
+"""No token costs fewer nats than this, or rare ones that often go together would pile up."""
+_WORD_WEIGHT = 0.3
 """Each listed word counts as so many occurrences of the pairs of tokens inside it."""
 _MOST_PIECES = 5
 _PHRASES = 60
@@ -77,18 +81,21 @@ class LanguagePrior:
         smoothing = self._bigram_smoothing[previous]
         return (counts + smoothing * backoff) / (self._totals[previous] + smoothing)
 
-    def log_probabilities(self, joined: Joined) -> tuple[np.ndarray, np.ndarray]:
-        """Each sequence's log-probability, with its end: by the trigram model, and by the unigram model."""
+    def fluency(self, previous: np.ndarray, following: np.ndarray) -> np.ndarray:
+        """What a token adds to the fluency of a text, in nats, by the bigram model."""
+        return self._discounted(self.bigrams(previous, following), following)
+
+    def _discounted(self, probabilities: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        return (np.log(probabilities) - _RARITY_DISCOUNT * np.log(self.unigrams[tokens])).clip(max=-_LEAST_COST)
+
+    def fluencies(self, joined: Joined) -> np.ndarray:
+        """Each sequence's fluency: its log-probability by the trigram model, with a share of its rarity forgiven."""
         first, second, third = joined.before(2), joined.before(1), joined.tokens
         contexts = ngram_keys(0, first, second)
         smoothing = _TRIGRAM_SMOOTHING + self._trigram_smoothing[contexts]
         counts = self._trigrams[ngram_keys(0, first, second, third)] + smoothing * self.bigrams(second, third)
         trigrams = counts / (self._trigram_contexts[contexts] + smoothing)
-        predicted = joined.places > 0
-        return (
-            np.add.reduceat(np.log(trigrams) * predicted, joined.starts),
-            np.add.reduceat(np.log(self.unigrams[third]) * predicted, joined.starts),
-        )
+        return np.add.reduceat(self._discounted(trigrams, third) * (joined.places > 0), joined.starts)
 
     def by_class(self, tokens: list[int]) -> list[int]:
         """The tokens in an order that puts those of one class together."""

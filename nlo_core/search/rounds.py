@@ -16,11 +16,14 @@ from nlo_core.search.vocabulary import Tokens, Vocabulary
 _FAR_AND_NEAR, _SHARPNESSES = (0.7, 0.9), (280.0, 130.0)
 """The objective's sharpness when the best similarity so far is far from 1, and when it is near. At first the vector
 counts most, so that all of a long text's words are gathered. Then the prior counts more, and puts them in order."""
-_RARITY_DISCOUNT = 0.55
+_PROMISE_OF_COMMONNESS = 0.22
+"""The weight of a token's log-probability in its promise."""
 _ROUND = 40
 """How many texts one round encodes."""
 _FITTED = 200
 """The surrogate is fitted to so many of the texts encoded so far."""
+_MOST_BREADTH = 6
+"""Each round that starts from the same text looks further down its list of edits, up to so many times as far."""
 _DEPTH = 3
 """How many edits in a row one round makes on the surrogate's word alone."""
 _REVISIT = 3.0
@@ -32,6 +35,8 @@ _NEIGHBOUR_COMMONNESS = 0.025
 """What one nat of a token's log-probability is worth as cosine, when neighbours are ranked."""
 _WORDS, _PRESENT_COSINE, _WORD_NOISE = 60, 0.15, 0.01
 """How many whole words a round may insert, what a token that the text has counts as, and the noise on their cosines."""
+_PATIENCE, _KEPT_AT_RESTART = 280, 0.85
+"""The search restarts after so many texts with none cheaper, from this share of the best text's rarer words."""
 _FIRST_TOKENS = 12
 """The first round arranges so many tokens at random."""
 _POOR = 0.6
@@ -86,15 +91,17 @@ class Rounds:
     def __init__(self, space: SearchSpace, stored: np.ndarray, attainable: float, seed: int) -> None:
         """`attainable` is the similarity of the right text, which noise in the stored vector makes less than 1."""
         self._space, self._attainable = space, attainable
-        self._objective = Objective(space.whitening.of_stored(stored), _SHARPNESSES[0], _RARITY_DISCOUNT)
+        self._objective = Objective(space.whitening.of_stored(stored), _SHARPNESSES[0])
         self._random = np.random.default_rng(seed)
         self._texts: list[str] = []
         self._tokens: list[Tokens] = []
         self._tried: set[Tokens] = {()}
         self._vectors = np.zeros((0, len(stored)), np.float32)
-        self._log_probabilities = np.zeros((2, 0))
+        self._fluencies = np.zeros(0)
         self._costs = np.zeros(0)
         self._visits = np.zeros(0)
+        self._attempt = 0
+        """The position of the first text since the last restart. Rounds start only from texts after it."""
         self._by_target = self._promise(space.effects @ self._objective.target)
 
     @property
@@ -117,20 +124,27 @@ class Rounds:
         self._tokens += tokens
         self._tried.update(tokens)
         self._vectors = np.vstack([self._vectors, whitened])
-        self._log_probabilities = np.hstack(
-            [self._log_probabilities, self._space.prior.log_probabilities(self._joined(tokens))]
-        )
+        self._fluencies = np.append(self._fluencies, self._space.prior.fluencies(self._joined(tokens)))
         cosines = self._vectors @ self._objective.target
         sharpness = float(np.interp(cosines.max() / self._attainable, _FAR_AND_NEAR, _SHARPNESSES))
         sharpness = min(sharpness, float(whitened.shape[1]))
         self._objective = replace(self._objective, sharpness=sharpness)
-        self._costs = self._objective.costs(cosines, *self._log_probabilities)
+        self._costs = self._objective.costs(cosines, self._fluencies)
         self._visits = np.append(self._visits, np.zeros(len(texts)))
 
     def propose(self, most: int) -> list[str]:
         """At most `most` texts to encode, none of which was proposed before."""
+        if not self._tokens:
+            return self._untried(self._first(), most)
+        stalled = len(self._tokens) - self._attempt - self._costs[self._attempt :].argmin() > _PATIENCE
+        if stalled and (texts := self._untried(self._restarted(), most)):
+            self._attempt = len(self._tokens)
+            return texts
+        return self._untried(self._edited(), most)
+
+    def _untried(self, proposals: Iterable[Tokens], most: int) -> list[str]:
         texts: list[str] = []
-        for tokens in self._edited() if self._tokens else self._first():
+        for tokens in proposals:
             if len(texts) == min(most, _ROUND):
                 break
             # The encoder may cut the text into other tokens than those that it was written with.
@@ -147,9 +161,21 @@ class Rounds:
         for _ in range(_ROUND // 2):
             yield tuple(self._random.permutation(tokens)[: self._random.integers(1, 6)].tolist())
 
+    def _restarted(self) -> Iterator[Tokens]:
+        """The best text's rarer words in new orders. Which common words join them is what a search gets stuck on."""
+        pieces, words = self._space.vocabulary.pieces, list[list[int]]()
+        for token in self._tokens[self.best]:
+            if not words or pieces[token].startswith(" "):
+                words.append([])
+            words[-1].append(token)
+        rare = [word for word in words if len(word) > 1 or word[0] not in self._space.common]
+        for _ in range(_ROUND // 2):
+            kept = [word for word in rare if self._random.random() < _KEPT_AT_RESTART]
+            yield tuple(token for place in self._random.permutation(len(kept)) for token in kept[place])
+
     def _edited(self) -> Iterable[Tokens]:
         space, objective = self._space, self._objective
-        start = int((self._costs + _REVISIT * self._visits).argmin())
+        start = self._attempt + int((self._costs + _REVISIT * self._visits)[self._attempt :].argmin())
         self._visits[start] += 1
         tokens, vector = self._tokens[start], self._vectors[start]
         closeness = self._vectors @ (vector + objective.target)
@@ -177,8 +203,13 @@ class Rounds:
         )
 
         ranks: dict[Tokens, float] = {}
+        breadth = min(int(self._visits[start]), _MOST_BREADTH)
         for depth in range(_DEPTH):
-            edits = [each for each in dict.fromkeys(editor.propose(tokens, vector)) if each not in self._tried]
+            edits = [
+                each
+                for each in dict.fromkeys(editor.propose(tokens, vector, 1 if depth else breadth))
+                if each not in self._tried
+            ]
             edits = [each for each in edits if each not in ranks]
             if not edits:
                 break
@@ -186,7 +217,7 @@ class Rounds:
             predicted = unit(surrogate.predict(joined))
             costs = self._expected_costs(joined, vector, predicted)
             order = costs.argsort()
-            ranks |= {edits[row]: rank * (1 + depth) for rank, row in enumerate(order)}
+            ranks |= {edits[row]: rank * (1 + depth * breadth) for rank, row in enumerate(order)}
             tokens, vector = edits[order[0]], predicted[order[0]]
         return sorted(ranks, key=ranks.__getitem__)
 
@@ -196,7 +227,7 @@ class Rounds:
         gap = target - vector
         squared = float(gap @ gap) + 1e-9
         left = remainder((predicted - vector) @ gap / squared, (2 - 2 * predicted @ target) / squared, squared**0.5)
-        return self._objective.costs(1 - left * squared / 2, *self._space.prior.log_probabilities(texts))
+        return self._objective.costs(1 - left * squared / 2, self._space.prior.fluencies(texts))
 
     def _words(self, products: np.ndarray, tokens: Tokens) -> list[Tokens]:
         """The words that the residual suggests. One counts more if the text has some of its tokens already."""
@@ -215,9 +246,9 @@ class Rounds:
         """(tokens,): how much a unit vector suggests each token, in nats, from its products with the effects."""
         space = self._space
         cosines = (products / space.sizes)[:-1].clip(0, 0.9)
-        rarity = (1 - _RARITY_DISCOUNT) * np.log(space.prior.unigrams[:-1])
+        rarity = _PROMISE_OF_COMMONNESS * np.log(space.prior.unigrams[:-1])
         return np.where(
-            space.vocabulary.usable, -self._objective.sharpness / 2 * np.log1p(-(cosines**2)) + 0.5 * rarity, -np.inf
+            space.vocabulary.usable, -self._objective.sharpness / 2 * np.log1p(-(cosines**2)) + rarity, -np.inf
         )
 
     def _joined(self, sequences: Sequence[Tokens]) -> Joined:

@@ -58,11 +58,12 @@ class Search:
     def finish(self) -> None:
         self.done, self._rounds = True, None
 
-    def propose(self) -> list[str]:
+    def propose(self, reserve: int) -> list[str]:
+        """The texts to encode next. `reserve` calls are kept back, for verifying one of them."""
         texts, self._guesses = self._guesses, []
         for _ in range(_EMPTY_ROUNDS):
             if not texts and self._rounds:
-                texts = self._rounds.propose(self._budget - self._calls)
+                texts = self._rounds.propose(max(0, self._budget - self._calls - reserve))
         if not texts:
             self.finish()
         return texts

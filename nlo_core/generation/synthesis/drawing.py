@@ -11,9 +11,10 @@ from torch import Tensor
 
 from nlo_core.corpus.personal.census import Withheld
 from nlo_core.corpus.text import wording
+from nlo_core.decoders.denoising import shrinkage
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.examples import Examples
-from nlo_core.generation.systems import Outlines
+from nlo_core.generation.systems import Outlines, fitted_noise
 from nlo_core.metrics.classifier import Classifier, VectorClassifier
 from nlo_core.networks.conditions import Steering
 from nlo_core.settings.seeds import derive_seed
@@ -123,4 +124,5 @@ class ChunkSampler:
         borrowed = self._deviations[torch.randint(len(self._deviations), [len(labels)], generator=generator)]
         noise = _NOISE * self._vectors.std() * torch.randn(first.shape, generator=generator)
         vectors: Tensor = first.lerp(second, draws[:, 2:]) + _SPREAD * borrowed + noise
-        return vectors * self._outlines.prior.scale
+        # Such a point is no real sentence's vector, so the decoder is told to put fluency first.
+        return vectors * shrinkage(fitted_noise(self._request.model) or 0)
