@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import secrets
 import socket
 import threading
 from typing import Annotated
@@ -33,11 +34,12 @@ def explore(
     from ray_jobs.explorer.session import Session
 
     session, port = Session(run, device), free_port([port] if port else list(_PORTS))
+    token = secrets.token_urlsafe(24)
     with socket.create_server((LOOPBACK, port)) as listener:
         threading.Thread(target=session.build_map, daemon=True).start()
-        print(f"The explorer is at http://{LOOPBACK}:{port}/ (Ctrl-C stops it)", flush=True)
+        print(f"The explorer is at http://{LOOPBACK}:{port}/?token={token} (Ctrl-C stops it)", flush=True)
         config = uvicorn.Config(
-            build_app(session), log_level="critical", proxy_headers=False, ws="none", lifespan="off"
+            build_app(session, token), log_level="critical", proxy_headers=False, ws="none", lifespan="off"
         )
         try:
             uvicorn.Server(config).run([listener])

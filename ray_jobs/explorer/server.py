@@ -1,6 +1,6 @@
-"""The explorer's routes, and the checks that keep other sites from calling them."""
+"""The explorer's routes, and the checks that keep other sites and other users from calling them."""
 
-import io
+import secrets
 from collections.abc import Awaitable, Callable
 from importlib import resources
 from pathlib import Path
@@ -10,10 +10,9 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from nlo_core.errors import NloError, last_line
-from nlo_core.generation.synthesis.saving import save_csv
 from ray_jobs.explorer.session import Json, Session
 
 MAX_BYTES, MAX_CHARACTERS = 2_000_000, 1000
@@ -25,11 +24,19 @@ _HEADERS = {
         "img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
 
-Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+
+def _short_enough(text: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise NloError(f"That text has {len(text):,} characters, and this page takes {MAX_CHARACTERS:,}. Shorten it.")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_short_enough)]
 Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
 
 
@@ -54,13 +61,19 @@ class Sampling(BaseModel):
     label: Text | None = None
 
 
-class Kept(BaseModel):
-    text: Annotated[str, Field(max_length=10 * MAX_CHARACTERS)]
+class Search(BaseModel):
+    query: Text
     label: Text | None = None
+    training: bool = False
+    generated: bool = False
 
 
-def refusal(request: Request) -> Response | None:
-    """A page elsewhere can make a browser call loopback, or point its own name there. The port is free, for tunnels."""
+def refusal(request: Request, token: str) -> Response | None:
+    """A page elsewhere can make a browser call loopback, or point its own name there. The port is free, for tunnels.
+
+    Other users of the machine can reach the port too, so all that comes from the run needs the token. It travels in
+    a header, because a browser would send a cookie to every port of the host.
+    """
     headers, host = request.headers, request.headers.get("host", "")
     name, _, port = host.rpartition(":")
     if (name if port.isdecimal() else host) not in _OWN_HOSTS:
@@ -68,6 +81,9 @@ def refusal(request: Request) -> Response | None:
     foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and request.url.path != "/"
     if foreign or headers.get("origin", f"http://{host}") != f"http://{host}":
         return _error("Another site may not call this page.", 403)
+    offered = headers.get("authorization", "").encode()
+    if request.url.path.startswith("/api/") and not secrets.compare_digest(offered, f"Bearer {token}".encode()):
+        return _error("This address lacks the server's token. Open the one that nlo explore printed.", 403)
     if request.method == "POST":
         if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BYTES:
             return _error(f"A request must state its length, and may hold {MAX_BYTES:,} bytes at most.", 413)
@@ -76,13 +92,13 @@ def refusal(request: Request) -> Response | None:
     return None
 
 
-def build_app(session: Session) -> FastAPI:
+def build_app(session: Session, token: str) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         try:
-            response = refusal(request) or await answer(request)
+            response = refusal(request, token) or await answer(request)
         except NloError as error:
             response = _error(str(error), 400)
         except Exception as error:  # the page shows it in place, and the server goes on
@@ -119,15 +135,9 @@ def build_app(session: Session) -> FastAPI:
     def sample(asked: Sampling) -> Json:
         return session.sample(asked.count, asked.label, asked.temperature)
 
-    @app.post("/api/csv")
-    def csv(kept: list[Kept]) -> Response:
-        columns = ["text", "label"] if any(row.label for row in kept) else ["text"]
-        save_csv(
-            stream := io.BytesIO(),
-            dict.fromkeys(columns, ""),
-            [[{"text": row.text, "label": row.label or ""} for row in kept]],
-        )
-        return Response(stream.getvalue(), media_type="text/csv")
+    @app.post("/api/find")
+    def find(asked: Search) -> Response:
+        return JSONResponse(session.find(asked.query, asked.label, asked.training, asked.generated))
 
     @app.get("/plotly.js")
     def plotly() -> Response:

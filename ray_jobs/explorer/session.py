@@ -3,52 +3,55 @@
 import secrets
 import threading
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from nlo_core import OutlineModel
-from nlo_core.corpus.shards import sample_column, sample_rows, vector_matrix
 from nlo_core.corpus.text import clean
 from nlo_core.decoders.loading import stored_kind
 from nlo_core.errors import NloError, last_line
 from nlo_core.evaluation.projection import Projection, missed, vector_at
+from nlo_core.generation.readability import Readability
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.metrics.moments import cosines
 from nlo_core.networks.conditions import Steering, draw_labels
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
+from ray_jobs.explorer.training_text import COLUMNS, Filter, TrainingText
 
-REAL_POINTS, GENERATED_POINTS, _SLOW_GENERATED_POINTS = 18_000, 2000, 500
-_AT_ONCE, _NEAREST, _PATH_STEPS = 100, 5, 11
+REAL_POINTS, GENERATED_POINTS, _SLOW_GENERATED_POINTS = 30_000, 2000, 500
+_AT_ONCE, _NEAREST, _LISTED, _PATH_STEPS = 100, 5, 5, 11
 
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Map:
-    """The training sentences come first, and then the generated ones."""
+    """A sample of the training sentences comes first, and then the generated ones."""
 
-    texts: list[str]
-    labels: list[str | None]
+    sentences: pa.Table
     real: int
+    """How many are training sentences."""
     vectors: Tensor
-    """The training sentences' vectors, in the decoder's units."""
+    """In the decoder's units."""
     projection: Projection
     places: np.ndarray
-    directions: Tensor
-    """Of the training sentences' vectors as the encoder gives them, for looking up the nearest."""
 
 
 class Session:
     def __init__(self, run: str, device: str) -> None:
-        self._model, self._name = OutlineModel.load(run, device=device), Location.parse(run).name
-        self._outlines, self._plan = self._model._outlines, RunFolder(Location.parse(run)).plan_with_text()
+        self._model, self._run = OutlineModel.load(run, device=device), Location.parse(run)
+        self._outlines = self._model._outlines
         self._can_encode = self._outlines.can_encode
+        self._readability = Readability(self._model._folder, self._outlines)
+        plan = RunFolder(self._run).plan_with_text()
+        self._training = TrainingText(plan.corpus.folder, plan.vectors.folder) if plan else None
         self._turn = threading.Lock()
         self._map: Map | None = None
         self._progress: Json = {"doing": "Reading the training sentences", "share": 0}
@@ -62,12 +65,14 @@ class Session:
             lacks["encoder"] = (
                 "This model was trained on ready-made vectors, so it cannot read a sentence that you type."
             )
-        if self._plan is None:
+        if self._training is None:
             lacks["text"] = (
                 "This is a bare model folder with no training text, so the map has generated sentences only."
             )
         return {
-            "name": self._name,
+            "name": self._run.name,
+            "folder": str(self._run),
+            "training": self._training.size if self._training else 0,
             "labels": self._model.labels,
             "lacks": lacks,
             "ready": self._map is not None,
@@ -78,7 +83,7 @@ class Session:
         try:
             self._map = self._built_map()
         except Exception as error:  # on a thread, nobody would see it; the page shows it in the map's place
-            self._progress = {"error": f"Cannot make the map: {last_line(error)}"}
+            self._progress = {"failure": f"Cannot make the map: {last_line(error)}"}
 
     def points(self) -> Json:
         whole = self._ready()
@@ -87,11 +92,27 @@ class Session:
         return {
             "x": x,
             "y": y,
-            "texts": whole.texts,
-            "labels": whole.labels,
+            "texts": whole.sentences["text"].to_pylist(),
+            "labels": whole.sentences["label"].to_pylist(),
             "real": whole.real,
             "missed": np.flatnonzero(lost).tolist(),
         }
+
+    def find(self, query: str, label: str | None, training: bool, generated: bool) -> Json:
+        """Search the kinds of sentence that are asked for.
+
+        `rows` are the matches on the map. The counts and the `listed` matches are from all training sentences.
+        """
+        whole, wanted = self._ready(), Filter(clean(query), label)
+        rows, listed = wanted.rows(whole.sentences), _LISTED if wanted.query else 0
+        rows = rows[np.where(rows < whole.real, training, generated)]
+        count, first = self._training.matches(wanted, listed) if self._training and training else (0, [])
+        for row in first:
+            row |= {"kind": "training", "place": self._places(row.pop("vector")[None].numpy())[0]}
+        written = rows[rows >= whole.real]
+        for at, row in zip(written, whole.sentences.take(written[:listed]).to_pylist(), strict=False):
+            first.append(row | {"kind": "generated", "place": whole.places[at].tolist()})
+        return {"rows": rows.tolist(), "training": count, "generated": len(written), "listed": first[:_LISTED]}
 
     def decode_at(self, x: float, y: float) -> Json:
         whole = self._ready()
@@ -101,20 +122,20 @@ class Session:
         return {"text": text, "nearest": self._nearest(self._outlines.transform.undo(vector))}
 
     def read(self, sentence: str, distance: float) -> Json:
-        if not clean(sentence):
-            raise NloError("Type a sentence first.")
+        warning = self._checked(sentence)
         with self._turn:
             vector = self._model.encode([sentence])
             (text,) = self._model.decode(vector)
             (similarity,) = cosines(vector, self._model.encode([text])).tolist()
             (variants,) = self._model.paraphrase([sentence], 5, distance=distance, candidates=5)
         found = {"text": text, "similarity": similarity, "paraphrases": variants, "place": self._places(vector)[0]}
-        return found | {"nearest": self._nearest(torch.from_numpy(vector))}
+        return found | {"nearest": self._nearest(torch.from_numpy(vector)), "warning": warning}
 
     def between(self, start: str, end: str) -> Json:
+        warning = self._checked(start, end)
         with self._turn:
             texts = self._model.interpolate(start, end, method="linear", steps=_PATH_STEPS)
-            return {"texts": texts, "places": self._places(self._model.encode(texts))}
+            return {"texts": texts, "places": self._places(self._model.encode(texts)), "warning": warning}
 
     def sample(self, count: int, label: str | None, temperature: float) -> Json:
         """With no label asked for, one is drawn for each sentence, so that every row can be saved with its own."""
@@ -124,6 +145,12 @@ class Session:
             texts = self._outlines.sample(count, Strategy(temperature), seed, Steering(labels))
         return {"rows": [{"text": text, "label": labels[row] if labels else None} for row, text in enumerate(texts)]}
 
+    def _checked(self, *sentences: str) -> str | None:
+        """Refuse an empty sentence, and return a warning if the model cannot read one."""
+        if not all(map(clean, sentences)):
+            raise NloError("Type a sentence first.")
+        return self._readability.warning(sentences)
+
     def _drawn_labels(self, count: int, seed: int) -> list[str]:
         """Draw labels in their shares of the training text."""
         if not (labels := self._model.labels):
@@ -132,13 +159,9 @@ class Session:
         return [labels[at] for at in draw_labels(counts, count, torch.Generator().manual_seed(seed), None).tolist()]
 
     def _built_map(self) -> Map:
-        outlines, texts, labels, raw = self._outlines, [], [], torch.empty(0, self._model.width)
-        if plan := self._plan:
-            rows = sample_rows(plan.corpus.folder, "train", ["text", "label"], REAL_POINTS, 0)
-            texts, labels = rows["text"].to_pylist(), rows["label"].to_pylist()
-            raw = torch.from_numpy(
-                vector_matrix(sample_column(plan.vectors.folder, "train", "vector", REAL_POINTS, 0))
-            ).float()
+        outlines, sentences, raw = self._outlines, COLUMNS.empty_table(), torch.empty(0, self._model.width)
+        if self._training:
+            sentences, raw = self._training.sample(REAL_POINTS)
         slow = stored_kind(Part.open(self._model._folder.part("decoder"))).outside_data
         wanted, blocks = _SLOW_GENERATED_POINTS if slow else GENERATED_POINTS, [outlines.transform(raw)]
         for seed, done in enumerate(range(0, wanted, _AT_ONCE)):
@@ -152,15 +175,15 @@ class Session:
                     if self._can_encode
                     else outlines.draw(_AT_ONCE, seed, Steering(asked)).cpu()
                 )
-            texts += written
-            labels += asked if asked else [None for _ in written]
+            rows = [{"text": text, "label": label} for text, label in zip_longest(written, asked)]
+            sentences = pa.concat_tables([sentences, pa.Table.from_pylist(rows, COLUMNS)])
         self._progress = {"doing": "Laying out the map", "share": 0.6}
         projection = Projection(vectors := torch.cat(blocks))
-        return Map(texts, labels, len(raw), vectors, projection, projection.place(vectors), F.normalize(raw))
+        return Map(sentences.combine_chunks(), len(raw), vectors, projection, projection.place(vectors))
 
     def _ready(self) -> Map:
         if self._map is None:
-            raise NloError(self._progress.get("error", "The map is not ready yet."))
+            raise NloError(self._progress.get("failure", "The map is not ready yet."))
         return self._map
 
     def _places(self, vectors: np.ndarray) -> list[Any]:
@@ -169,12 +192,4 @@ class Session:
         return list(self._map.projection.place(self._outlines.transform(torch.from_numpy(vectors))).tolist())
 
     def _nearest(self, vector: Tensor) -> list[Json]:
-        """Among the training sentences on the map."""
-        if (whole := self._map) is None:
-            return []
-        best = (whole.directions @ F.normalize(vector)[0]).topk(min(10 * _NEAREST, whole.real))
-        found = {
-            whole.texts[row]: {"label": whole.labels[row], "similarity": value}
-            for value, row in zip(*(each.tolist() for each in best), strict=True)
-        }
-        return [{"text": text} | rest for text, rest in found.items()][:_NEAREST]
+        return self._training.nearest(vector[0], _NEAREST) if self._training else []

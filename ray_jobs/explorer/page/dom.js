@@ -1,6 +1,11 @@
 // Building elements and calling the server. Text always goes in as text nodes, never as markup.
 
+const TOKEN = new URLSearchParams(location.search).get("token") ?? "";
+const NO_ANSWER = "The server does not answer. Is nlo explore still running?";
+
 export const byId = (id) => document.getElementById(id);
+export const counted = (number) => number.toLocaleString("en");
+export const aside = (...parts) => element("small", {}, ` ${parts.filter(Boolean).join(", ")}`);
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -8,31 +13,59 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-export async function call(path, body) {
-  const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`api/${path}`, options).catch(() => {
-    throw new Error("The server does not answer. Is nlo explore still running?");
-  });
-  if (!response.ok) throw new Error((await response.json()).error);
-  return path === "csv" ? response.blob() : response.json();
+// Yields the server's answers as they arrive. Each is a line of JSON, and only a search by edits has more than one.
+async function* answers(path, body, signal) {
+  const headers = { Authorization: `Bearer ${encodeURIComponent(TOKEN)}`, "Content-Type": "application/json" };
+  const lost = () => Promise.reject(new Error(NO_ANSWER));
+  const response = await fetch(`api/${path}`, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal }).catch(lost);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", done = false, value; !done; ) {
+    ({ done, value = "\n" } = await reader.read().catch(lost));
+    const lines = (rest + value).split("\n");
+    rest = lines.pop();
+    for (const answer of lines.filter(Boolean).map((line) => JSON.parse(line))) {
+      if (answer.error) throw new Error(answer.error);
+      yield answer;
+    }
+  }
 }
 
-const latest = new WeakMap();
+export const call = async (path) => (await answers(path).next()).value;
 
-// Shows progress and any error in the panel. An answer that a newer request has overtaken is dropped.
-export async function inPanel(panel, request, show) {
-  const status = panel.querySelector(".status");
-  latest.set(panel, request);
-  status.classList.remove("error");
-  status.replaceChildren(element("progress", { ariaLabel: "Working" }));
+const requests = new WeakMap();
+
+// Ends the panel's request, and leaves the result that it has so far.
+export function stop(panel) {
+  requests.get(panel)?.abort();
+  panel.querySelector(".status").replaceChildren();
+}
+
+export function clear(panel) {
+  stop(panel);
+  panel.querySelector(".result").replaceChildren();
+}
+
+// Calls the server in place of the panel's earlier request. `render` gives the elements that show an answer.
+// The panel only ever holds this request's progress, result or error, and is scrolled into view for it.
+export async function ask(panel, path, body, render) {
+  const [status, result] = [".status", ".result"].map((part) => panel.querySelector(part));
+  const request = new AbortController();
+  clear(panel);
+  requests.set(panel, request);
+  status.append(element("progress", { ariaLabel: "Working" }));
   try {
-    const answer = await request;
-    if (latest.get(panel) !== request) return;
-    status.replaceChildren();
-    show(answer);
+    for await (const answer of answers(path, body, request.signal)) {
+      if (request.signal.aborted) return;
+      const first = !result.hasChildNodes();
+      const warning = answer.warning ? [element("p", { className: "warning" }, answer.warning)] : [];
+      result.replaceChildren(...warning, ...render(answer));
+      if (first) panel.scrollIntoView({ block: "nearest" });
+    }
+    if (!request.signal.aborted) status.replaceChildren();
   } catch (error) {
-    if (latest.get(panel) !== request) return;
-    status.classList.add("error");
-    status.replaceChildren(error.message);
+    if (request.signal.aborted) return;
+    result.replaceChildren();
+    status.replaceChildren(element("span", { className: "error" }, error.message));
+    status.scrollIntoView({ block: "nearest" });
   }
 }

@@ -1,13 +1,17 @@
-// The panels beside the map, and the start of the page.
+// The panels around the map, and the start of the page. A panel's id is the name of its call to the server.
 
-import { byId, call, element, inPanel } from "./dom.js";
+import { ask, aside, byId, call, clear, counted, element } from "./dom.js";
+import { keepable, restoreKept } from "./kept.js";
 import { SentenceMap } from "./map.js";
+
+const TYPING_PAUSE_MS = 150;
+const POLL_MS = 400;
 
 let map = null;
 
 const written = (text) => element("p", { className: "written", dir: "auto" }, text);
-const aside = (...parts) => element("small", {}, ` ${parts.filter(Boolean).join(", ")}`);
-const show = (panel, ...parts) => panel.querySelector(".result").replaceChildren(...parts);
+const note = (text) => element("p", { className: "note" }, text);
+const values = (panel) => Object.fromEntries(new FormData(panel.querySelector("form")));
 
 function list(title, items) {
   const rows = items.map((parts) => element("li", { dir: "auto" }, ...parts));
@@ -18,67 +22,76 @@ function nearest(rows) {
   return list("Nearest training sentences", rows.map((row) => [row.text, aside(row.similarity.toFixed(2), row.label)]));
 }
 
-function decodeAt([x, y]) {
-  const panel = byId("clicked");
-  inPanel(panel, call("decode", { x, y }), (answer) => show(panel, written(answer.text), ...nearest(answer.nearest)));
-}
-
-function onSubmit(id, more, respond) {
-  const form = byId(id);
-  form.addEventListener("submit", (event) => {
+// `render` is given each answer and the form's values when it was asked for. Editing a sentence ends its result.
+function onSubmit(id, render) {
+  const panel = byId(id);
+  panel.addEventListener("input", ({ target }) => target.type === "text" && clear(panel));
+  panel.addEventListener("submit", (event) => {
     event.preventDefault();
-    inPanel(form, call(id, { ...Object.fromEntries(new FormData(form)), ...more }), (answer) => respond(form, answer));
+    const asked = values(panel);
+    ask(panel, id, asked, (answer) => render(answer, asked));
   });
 }
 
-onSubmit("read", {}, (form, answer) => {
-  const similarity = element("p", { className: "note" }, `Its reconstruction, with a similarity of ${answer.similarity.toFixed(2)} (1 is the same vector).`);
-  const variants = answer.paraphrases.length ? answer.paraphrases : ["None was found. Raise the distance."];
-  show(form, written(answer.text), similarity, ...list("Paraphrases", variants.map((text) => [text])), ...nearest(answer.nearest.slice(0, 3)));
+// The paraphrases of the latest sentence, by their distance.
+let paraphrased = {};
+
+onSubmit("read", (answer, { sentence, distance }) => {
+  if (paraphrased.sentence !== sentence) paraphrased = { sentence, found: new Map() };
+  const { found } = paraphrased;
+  found.set(distance, new Set([...(found.get(distance) ?? []), ...answer.paraphrases]));
+  const lists = [...found].sort(([near], [far]) => near - far).flatMap(([at, texts]) =>
+    list(`Paraphrases at distance ${at}`, texts.size ? [...texts].map((text) => [text]) : [["None was found. Raise the distance."]]));
+  const similarity = answer.warning ? "" : `, with a similarity of ${answer.similarity.toFixed(2)} (1 is the same vector)`;
   if (answer.place) map?.mark(answer.place);
+  return [written(answer.text), note(`Its reconstruction${similarity}.`), ...lists, ...nearest(answer.nearest.slice(0, 3))];
 });
 
-onSubmit("between", {}, (form, { texts, places }) => {
-  const slide = Object.assign(byId("slide"), { disabled: false, max: texts.length - 1 });
-  slide.oninput = () => {
-    show(form, written(texts[slide.value]));
-    if (places[0]) map?.mark(places[slide.value], places);
+onSubmit("between", ({ texts, places }) => {
+  const slider = element("input", { type: "range", max: texts.length - 1, value: 0, ariaLabel: "Place between the two" });
+  const sentence = written("");
+  slider.oninput = () => {
+    sentence.textContent = texts[slider.value];
+    if (places[0]) map?.mark(places[slider.value], places);
   };
-  slide.oninput();
-  slide.focus();
-});
-
-const kept = new Set();
-
-function keepable(row) {
-  const box = element("input", { type: "checkbox", checked: kept.has(row) });
-  box.onchange = () => {
-    kept[box.checked ? "add" : "delete"](row);
-    countKept();
-  };
-  return element("label", { dir: "auto" }, box, ` ${row.text}`, aside(row.label));
-}
-
-function countKept() {
-  byId("kept").firstElementChild.textContent = `${kept.size} kept. Tick the good ones; earlier ones are listed here.`;
-  byId("download").disabled = !kept.size;
-}
-
-onSubmit("sample", { count: 10 }, (form, { rows }) => {
-  byId("kept").lastElementChild.replaceChildren(...[...kept].map(keepable));
-  show(form, ...rows.map(keepable));
-});
-
-byId("download").onclick = () =>
-  inPanel(byId("sample"), call("csv", [...kept]), (file) => {
-    element("a", { href: URL.createObjectURL(file), download: "samples.csv" }).click();
-  });
-
-for (const output of document.querySelectorAll("output")) {
-  const slider = output.previousElementSibling;
-  slider.oninput = () => (output.value = slider.value);
   slider.oninput();
+  queueMicrotask(() => slider.focus());
+  return [slider, sentence];
+});
+
+onSubmit("sample", ({ rows }, { temperature, label }) => [
+  element("h3", {}, `At temperature ${temperature}${label ? `, for ${label}` : ""}. Tick the ones to keep.`),
+  ...rows.map(keepable),
+]);
+
+function decodeAt([x, y]) {
+  ask(byId("decode"), "decode", { x, y }, (answer) => [written(answer.text), ...nearest(answer.nearest)]);
 }
+
+// Searches the sentences, and shows the matches on the map. `total` is the number of training sentences.
+function find(total) {
+  const asked = values(byId("find"));
+  const filtered = Boolean(asked.query.trim() || asked.label);
+  ask(byId("find"), "find", asked, (found) => {
+    const { real, x } = map.points;
+    const drawn = map.draw(found.rows, filtered, Boolean(asked.missed));
+    const counts = Object.entries({ training: total, generated: x.length - real })
+      .filter(([kind, all]) => all && asked[kind])
+      .map(([kind, all]) => `${filtered ? `${counted(found[kind])} of ` : ""}${counted(all)} ${kind}`);
+    let summary = counts.length ? `${counts.join(" and ")} sentences${filtered ? " match" : ""}.` : "No kind of sentence is ticked.";
+    if (drawn.real < found.training) summary += ` The map has ${counted(drawn.real)} of those training sentences.`;
+    if (drawn.real) summary += ` ${Math.round((100 * drawn.missed) / drawn.real)}% of the training points lie where none was generated.`;
+    const link = ({ text, given, kind, label, place }) =>
+      element("li", {}, element("button", { dir: "auto", onclick: () => map.choose(place) }, text), aside(kind, label, given && `for "${given}"`));
+    return [note(summary), element("ul", {}, ...found.listed.map(link))];
+  });
+}
+
+// After Back, the browser restores a slider's value without an input event.
+function showSliders() {
+  for (const output of document.querySelectorAll("output")) output.value = output.previousElementSibling.value;
+}
+for (const event of ["input", "pageshow"]) addEventListener(event, showSliders);
 
 function describe(about) {
   byId("name").textContent = about.name;
@@ -93,18 +106,26 @@ function describe(about) {
 
 async function start() {
   const [bar, status] = byId("building").children;
+  byId("find").addEventListener("submit", (event) => event.preventDefault());
   try {
     let about = await call("about");
     describe(about);
+    restoreKept(about.folder);
     while (!about.ready) {
-      if (about.error) throw new Error(about.error);
+      if (about.failure) throw new Error(about.failure);
       [bar.value, status.textContent] = [about.share, `${about.doing}. The panels work already.`];
-      await new Promise((resolve) => setTimeout(resolve, 400));
+      await new Promise((resolve) => setTimeout(resolve, POLL_MS));
       about = await call("about");
     }
     const built = new SentenceMap(await call("points"), about.labels, decodeAt);
     await built.start();
     map = built;
+    let pause = null;
+    byId("find").addEventListener("input", () => {
+      clearTimeout(pause);
+      pause = setTimeout(find, TYPING_PAUSE_MS, about.training);
+    });
+    find(about.training);
     byId("building").hidden = true;
   } catch (error) {
     bar.hidden = true;
@@ -112,5 +133,5 @@ async function start() {
   }
 }
 
-countKept();
+showSliders();
 start();

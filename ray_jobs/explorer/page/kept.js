@@ -1,0 +1,63 @@
+// The samples that the user has ticked. They stay in the browser's storage, so they outlast the page and the server.
+
+import { aside, byId, element } from "./dom.js";
+
+// As in nlo_core/corpus/spreadsheets.py, an apostrophe keeps a spreadsheet from running a cell as a formula.
+const FORMULA = /^[=+\-@\uff1d\uff0b\uff0d\uff20]/;
+const NUMBER = /^[+-]\d+(\.\d+)?$/;
+const inert = (text) => (FORMULA.test(text) ? `'${text}` : text);
+const quoted = (cell) => (/[",\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
+
+let storageKey = null;
+// Each sample is held as its JSON, so that equal samples are one.
+let kept = new Set();
+const rows = () => [...kept].map((sample) => JSON.parse(sample));
+
+export function keepable({ text, label }) {
+  const value = JSON.stringify({ text, label });
+  const box = element("input", { type: "checkbox", className: "keep", value, checked: kept.has(value) });
+  box.onchange = () => {
+    kept[box.checked ? "add" : "delete"](value);
+    // A row that is unticked in the list itself stays there for now, so that a slip can be undone.
+    show({ relist: !byId("kept").contains(box) });
+    withStorage(() => localStorage.setItem(storageKey, JSON.stringify([...kept])));
+  };
+  return element("label", { dir: "auto" }, box, ` ${text}`, aside(label));
+}
+
+// Shows what was kept for this run, now and whenever another tab changes it.
+export function restoreKept(folder) {
+  storageKey = `kept from ${folder}`;
+  const restore = () => {
+    withStorage(() => (kept = new Set(JSON.parse(localStorage.getItem(storageKey)))));
+    show({ relist: true });
+  };
+  for (const event of ["storage", "pageshow"]) addEventListener(event, restore);
+  restore();
+  byId("keeping").hidden = false;
+}
+
+function withStorage(use) {
+  try {
+    use();
+  } catch {
+    byId("unsaved").hidden = false;
+  }
+}
+
+function show({ relist }) {
+  const [summary, list] = byId("kept").children;
+  summary.textContent = `${kept.size} kept`;
+  if (relist) list.replaceChildren(...rows().map(keepable));
+  for (const box of document.querySelectorAll(".keep")) box.checked = kept.has(box.value);
+  byId("download").disabled = !kept.size;
+}
+
+byId("download").onclick = () => {
+  const columns = rows().some((row) => row.label) ? ["text", "label"] : ["text"];
+  const cells = ({ text, label }) => [inert(text), NUMBER.test(label) ? label : inert(label ?? "")].slice(0, columns.length);
+  const lines = [columns, ...rows().map(cells)].map((line) => `${line.map(quoted).join(",")}\r\n`);
+  // Without the byte-order mark, Excel takes another encoding.
+  const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
+  element("a", { href, download: "samples.csv" }).click();
+};

@@ -1,0 +1,81 @@
+"""Searching all of a run's training sentences. Shards are read one at a time, so the corpus may exceed memory."""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from nlo_core.corpus.shards import read_shard, sample_column, sample_rows, shard_names, shard_sizes, vector_matrix
+from nlo_core.storage.location import Location
+
+COLUMNS = pa.schema([(name, pa.string()) for name in ("text", "label", "given")])
+_REPEATS = 10
+"""A corpus may repeat a sentence, so this many rows are looked at for each distinct sentence that is wanted."""
+
+Row = dict[str, Any]
+
+
+class Filter(NamedTuple):
+    query: str
+    label: str | None
+
+    def rows(self, table: pa.Table) -> np.ndarray:
+        """The numbers of the rows that have the label, and have the query in any column, whatever its case."""
+        found = (pc.match_substring(column.fill_null(""), self.query, ignore_case=True) for column in table.columns)
+        mask = reduce(pc.or_, found)
+        if self.label:
+            mask = pc.and_(mask, pc.equal(table["label"].fill_null(""), self.label))
+        return np.flatnonzero(mask.to_numpy())
+
+
+class TrainingText:
+    """Its vectors are as the encoder gave them."""
+
+    def __init__(self, corpus: Location, vectors: Location) -> None:
+        self._corpus, self._vectors = corpus, vectors
+        self._shards = shard_names(corpus, "train")
+        self.size = sum(shard_sizes(corpus, self._shards))
+
+    def sample(self, count: int) -> tuple[pa.Table, Tensor]:
+        """At most `count` rows, and their vectors."""
+        rows = sample_rows(self._corpus, "train", COLUMNS.names, count, 0).cast(COLUMNS)
+        return rows, _as_tensor(sample_column(self._vectors, "train", "vector", count, 0))
+
+    def matches(self, wanted: Filter, listed: int) -> tuple[int, list[Row]]:
+        """How many rows pass the filter, and the first `listed` of them, each with its `vector`."""
+        if not (wanted.query or wanted.label or listed):
+            return self.size, []
+        count, first = 0, list[Row]()
+        for name in self._shards:
+            table = read_shard(self._corpus / name, COLUMNS.names)
+            rows = wanted.rows(table)
+            count += len(rows)
+            if len(rows := rows[: listed - len(first)]):
+                pairs = zip(table.take(rows).to_pylist(), self._shard_vectors(name)[rows], strict=True)
+                first += [row | {"vector": vector} for row, vector in pairs]
+        return count, first
+
+    def nearest(self, vector: Tensor, count: int) -> list[Row]:
+        """The `count` distinct sentences nearest to a vector, each with its `label` and its cosine as `similarity`."""
+        found: list[Row] = []
+        for name in self._shards:
+            cosines = F.normalize(self._shard_vectors(name)) @ F.normalize(vector, dim=0)
+            best = cosines.topk(min(_REPEATS * count, len(cosines)))
+            rows = read_shard(self._corpus / name, ["text", "label"]).take(best.indices.numpy()).to_pylist()
+            found += [row | {"similarity": value} for row, value in zip(rows, best.values.tolist(), strict=True)]
+        distinct: dict[str, Row] = {}
+        for row in sorted(found, key=lambda row: -row["similarity"]):
+            distinct.setdefault(row["text"], row)
+        return list(distinct.values())[:count]
+
+    def _shard_vectors(self, name: str) -> Tensor:
+        return _as_tensor(read_shard(self._vectors / name, ["vector"])["vector"])
+
+
+def _as_tensor(column: pa.ChunkedArray) -> Tensor:
+    return torch.from_numpy(vector_matrix(column)).float()
