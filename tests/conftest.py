@@ -3,16 +3,18 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
-from harness import EVERYTHING, Outcome, demo_lines, train_here, verdicts, write_lines, write_pairs
+from harness import EVERYTHING, MARKUP, Outcome, demo_lines, train_here, verdicts, write_lines, write_pairs
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.reading import Record
 from nlo_core.corpus.reading.source import Source
+from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.storage import memo
 from ray_jobs.cli import main
 from ray_jobs.tracking import store
@@ -75,6 +77,20 @@ def _train_labelled(folder):
     changes |= {"tokeniser.kind": "word", "encoder.learning_rate": 0.02, "decoder.learning_rate": 0.02}
     changes |= {"gan.generator_learning_rate": 0.003, "evaluation.shifts": 40, "evaluation.candidates": 9}
     train_here(source, folder / "run", changes | {"evaluation.interpolations": 0, "evaluation.beam": None})
+
+
+@pytest.fixture(scope="session")
+def without_encoder(once):
+    """A run on ready-made vectors, with no labels, and with markup in its text. To be read and not changed."""
+    return once("without-encoder", _train_without_encoder) / "run"
+
+
+def _train_without_encoder(folder):
+    lines = [f"{MARKUP} {text}" for text in verdicts(400)]
+    np.save(folder / "vectors.npy", np.random.default_rng(0).normal(size=(len(lines), 8)))
+    changes = {"encoder.name": "external", "tokeniser.kind": "tokenized", "decoder.learning_rate": 0.03}
+    vectors = Vectors.open(str(folder / "vectors.npy"))
+    train_here(write_lines(folder / "text.txt", lines), folder / "run", changes, vectors=vectors)
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from nlo_core.corpus.arguments import corpus_arguments
 from nlo_core.corpus.survey import Corpus
 from nlo_core.events import Event, Listener, ignore
 from nlo_core.pipeline.builder import Builder
@@ -28,6 +29,8 @@ class Job:
         self.plan, self.folder, self.corpus, self.overwrite = plan, folder, corpus, overwrite
         self.overwrite_option = "--overwrite"
         """How the user can allow a finished model to be replaced."""
+        self.corpus_arguments = corpus_arguments(corpus) if corpus else None
+        """How a later command can name the corpus. With `None`, the run keeps what it has on record."""
 
     def check(self) -> None:
         """Read the folder, and refuse to replace what the user has not allowed to be replaced."""
@@ -105,6 +108,8 @@ def drive(job: Job, open_runner: OpenRunner, show: Listener = ignore, tracker: T
             plan = job.choose(builder)
             builder.build(plan.training_stages())
             folder.publish_model(plan)
+            if job.corpus_arguments is not None:
+                folder.update(corpus_arguments=job.corpus_arguments)
             builder.build([plan.evaluation])
         metrics = folder.publish_report(plan)
         tracker.finish(metrics)

@@ -41,7 +41,9 @@ def train_on_sentences(
         corpus = Corpus(Source(str(file), options=options, listener=terminal))
         job = TrainingRequest(folder, corpus, preset, settings, overwrite=overwrite).job(terminal)
         job.overwrite_option = "overwrite=True"
+        job.corpus_arguments = []  # its file is about to be deleted
         metrics = drive(job, in_this_process, terminal)
+        terminal(Notice(metrics["verdict"]["summary"]))
         for finding in metrics["verdict"]["findings"]:
             terminal(Notice("{question} {answer}. {reason}".format(**finding)))
         terminal(Notice(f"Report: {folder.report / 'report.html'}"))

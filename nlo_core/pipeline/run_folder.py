@@ -43,6 +43,8 @@ class RunRecord(BaseModel):
     pretrained: dict[str, str] | None = None
     cache: str | None = None
     """`None` for the run's own `stages` folder, so that the run can be moved."""
+    corpus_arguments: list[str] = []
+    """How the latest command named the corpus, for the command that the report suggests."""
     tracking: Tracking | None = None
     stages: dict[str, StoredStage] = {}
     settings: Flat = {}
@@ -234,11 +236,13 @@ class RunFolder:
         self.describe(plan)
 
     def publish_report(self, plan: Plan) -> dict[str, Any]:
+        from nlo_core.evaluation.report.advice import RunPaths
         from nlo_core.evaluation.report.run import StageResult, write_report  # which imports Matplotlib
 
         stages = plan.stages.values()
         results = {stage.name: StageResult(stage.summary(), stage.curve(), stage.kind.component) for stage in stages}
-        return write_report(plan.trained_run(), results, self.report, self.root.name)
+        paths = RunPaths(self.root, self.config, plan.cache, self.record().corpus_arguments)
+        return write_report(plan.trained_run(), results, self.report, paths)
 
     def plan(self, overrides: Flat) -> Plan:
         """The plan that this run was trained by, with some settings changed."""

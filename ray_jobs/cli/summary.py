@@ -15,9 +15,9 @@ from tune_spaces.journal import Journal
 def print_results(metrics: Metrics, folder: RunFolder, tracking: Tracking | None) -> None:
     outlines, verdict = [sample for sample in metrics["samples"] if sample["system"] == "outlines"], metrics["verdict"]
     decoding, run = verdict["decoding"], shlex.quote(str(folder.root))
-    print("\nVerdict:")
+    print(f"\nVerdict: {verdict['summary']}")
     print_table([list(finding.values()) for finding in verdict["findings"]], text_columns=3)
-    print(f"Try next: {verdict['command'].replace(' RUN', f' {run}')}\n  {verdict['why']}")
+    print(f"Try next: {verdict['command']}\n  {verdict['why']}")
     synthetic = metrics["corpus"]["synthetic"]
     print(f"\nSamples at {decoding}, unpicked{' (the demo corpus is synthetic)' if synthetic else ''}:")
     for sample in outlines:

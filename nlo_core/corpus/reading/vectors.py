@@ -46,7 +46,7 @@ class Facts(NamedTuple):
 class Vectors:
     def __init__(self, name: str, matrix: np.ndarray | None = None, column: str | None = None) -> None:
         """With no `matrix`, `name` is a file's address."""
-        self.name, self._in_memory, self._column = name, matrix, column
+        self.name, self._in_memory, self.column = name, matrix, column
 
     @classmethod
     def open(cls, address: str, column: str | None = None) -> Self:
@@ -72,7 +72,7 @@ class Vectors:
         if self._in_memory is not None:
             return self._in_memory, Companions()
         try:
-            matrix, companions = _read(Location.parse(self.name), self._column)
+            matrix, companions = _read(Location.parse(self.name), self.column)
         except (
             ValueError,
             EOFError,

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nlo_core.corpus.reading.source import describe_dropped
-from nlo_core.evaluation.report import plots
+from nlo_core.evaluation.report import plots, verdict
+from nlo_core.evaluation.report.advice import Adviser, RunPaths
 from nlo_core.evaluation.report.comparison import compare_systems
 from nlo_core.evaluation.report.page import embed, render
-from nlo_core.evaluation.report.verdict import verdict
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Point, Summary
 from nlo_core.priors import PRIORS
@@ -78,9 +78,19 @@ def _decoding_rows(evaluation: Summary) -> list[Summary]:
     return [{"method": name, "bleu": own["bleu"], "cosine": own["cosine"]} for name, own in ways.items()]
 
 
-def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, title: str) -> Metrics:
+def _verdict(run: TrainedRun, paths: RunPaths, metrics: Metrics, decoder_curve: list[Point]) -> Summary:
+    found = verdict.findings(metrics)
+    return {
+        "summary": verdict.summary(found),
+        "decoding": verdict.usual_row(metrics)["decoding"],
+        "findings": [{"question": each.question, "answer": each.answer, "reason": each.reason} for each in found],
+        **Adviser(run, paths, metrics, decoder_curve).advice()._asdict(),
+    }
+
+
+def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, paths: RunPaths) -> Metrics:
     metrics, panels = collect_metrics(run, stages), []
-    metrics["verdict"] = verdict(run, metrics, stages["decoder"].curve)
+    metrics["verdict"] = _verdict(run, paths, metrics, stages["decoder"].curve)
     for _, curve, kind in stages.values():
         if curve and kind:
             own = kind.panels or [Panel(kind.title, "nats a token", ("loss", "valid_loss"))]
@@ -90,7 +100,7 @@ def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Loc
     trade_off = plots.fppl_rppl(metrics["rows"])
     page = render(
         "report.html.jinja",
-        title=title,
+        title=paths.root.name,
         metrics=metrics,
         named=partial(system_name, metrics),
         about=about,

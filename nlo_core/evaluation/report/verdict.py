@@ -1,119 +1,171 @@
-"""A run's scores in plain words: what is good, what is not, and what to try next."""
+"""A run's scores in plain words: whether the model is good, and what is wrong with it. Only its figures decide."""
 
-import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
-from nlo_core.decoders.loading import decoder_kind
-from nlo_core.encoders.kind import PretrainedKind
-from nlo_core.evaluation.trained_run import TrainedRun
-from nlo_core.events import Point
-from nlo_core.generation.strategy import DEFAULT_TEMPERATURE
+from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 
 _HARD_TEXT = 100
 """Real text with an FPPL above this is too varied for a small decoder that learns from the corpus alone."""
-_SMALL_CORPUS = 50_000
 _FEW_REFERENCES = 500
 """An n-gram model of fewer sentences finds any text of common words likely."""
+_BLAND, _VERY_BLAND = 0.3, 0.15
+"""Shares of real text's FPPL. A sound model at the default temperature has a half or more."""
 _CLEAR_LEAD = 1.1
+"""The factor by which a decoder's BLEU has to beat that of looking up the nearest training sentence."""
+_TIE = 1.05
+"""Two perplexities within this factor count as level."""
+_LEAST_SIGNAL = 0.1
+"""A classifier whose accuracy on real text is less than this above chance cannot judge samples."""
 
 Row = Mapping[str, Any]
+Answer = Literal["Yes", "Partly", "No"]
+ANSWERS: tuple[Answer, ...] = ("Yes", "Partly", "No")
+"""From the best to the worst."""
+Fault = Literal["garbled", "bland", "unproven", "narrow", "copies", "vector", "labels", "prior"]
+
+_FAULTS: dict[Fault, tuple[str, str]] = {
+    "garbled": ("some samples are garbled", "its samples are garbled"),
+    "bland": ("its samples are rather bland", "its samples are very bland"),
+    "unproven": ("these scores cannot vouch for all of it", ""),
+    "narrow": ("its samples vary less than real text", "its samples vary far less than real text"),
+    "copies": ("some samples are copies", "many samples are copies"),
+    "vector": ("it follows its vectors only loosely", "it does not follow its vectors well enough"),
+    "labels": ("it often misses the label asked for", "it mostly misses the label asked for"),
+    "prior": ("a plain Gaussian covers the text better than its prior", "a plain Gaussian beats its prior"),
+}
+"""How the opening sentence puts each fault, for the answers Partly and No."""
 
 
 class Finding(NamedTuple):
     question: str
-    answer: str
-    """Yes, Partly or No."""
+    answer: Answer
     reason: str
+    fault: Fault
+    """What is wrong, unless the answer is Yes."""
 
 
-def verdict(run: TrainedRun, metrics: Mapping[str, Any], decoder_curve: Sequence[Point]) -> dict[str, Any]:
-    """`findings`; the `decoding` that they are for; and the `command` to try next, with `why`."""
-    real = next(row for row in metrics["rows"] if row["system"] == "real")
+def usual_row(metrics: Row) -> Row:
+    """The model's row of scores that is nearest to the default temperature."""
     sampled = [row for row in metrics["rows"] if row["system"] == "outlines" and row["decoding"].startswith("T=")]
-    usual = min(sampled, key=lambda row: abs(float(row["decoding"][2:]) - DEFAULT_TEMPERATURE))
-    findings = {
-        "fluent": _fluent(usual, real, metrics["protocol"]["reference_sentences"]),
-        "varied": _varied(usual, real),
-        "new": _new(usual),
-        "follows": _follows(metrics),
-    }
-    losses = [point["valid_loss"] for point in decoder_curve if "valid_loss" in point]
-    overfits = bool(losses) and losses[-1] > min(losses)
-    why, command = _advice(run, {name: finding.answer for name, finding in findings.items()}, overfits)
-    rows = [finding._asdict() for finding in findings.values()]
-    return {"decoding": usual["decoding"], "findings": rows, "why": why, "command": command}
+    nearest: Row = min(sampled, key=lambda row: abs(temperature_of(row) - DEFAULT_TEMPERATURE))
+    return nearest
 
 
-def _graded(value: float, yes: float, partly: float) -> str:
+def temperature_of(row: Row) -> float:
+    return float(row["decoding"].removeprefix("T="))
+
+
+def findings(metrics: Row) -> list[Finding]:
+    """An answer to each question that the content of `metrics.json` has the figures for."""
+    real, usual = next(row for row in metrics["rows"] if row["system"] == "real"), usual_row(metrics)
+    found = [
+        _fluent(usual, real, metrics["protocol"]["reference_sentences"]),
+        _varied(usual, real),
+        _new(usual),
+        _follows(metrics),
+        _labelled(metrics),
+        _against_gaussian(metrics, real),
+    ]
+    return [finding for finding in found if finding]
+
+
+def faults(found: list[Finding]) -> list[Finding]:
+    """The findings whose answer is not Yes, the worst first."""
+    return sorted((each for each in found if each.answer != "Yes"), key=lambda each: each.answer != "No")
+
+
+def summary(found: list[Finding]) -> str:
+    """One sentence on whether the model is good. It names the faults that have the worst answer."""
+    if not (wrong := faults(found)):
+        return "This model is good: its samples are fluent, varied and new, and they follow their vectors."
+    bad = wrong[0].answer == "No"
+    *others, last = dict.fromkeys(_FAULTS[each.fault][bad] for each in wrong if each.answer == wrong[0].answer)
+    listed = f"{', '.join(others)}, and {last}" if others else last
+    return f"This model is not good yet: {listed}." if bad else f"This model is usable, but {listed}."
+
+
+def _graded(value: float, yes: float, partly: float) -> Answer:
     """The answer for a figure of which less is better."""
     return "Yes" if value <= yes else "Partly" if value <= partly else "No"
 
 
 def _fluent(usual: Row, real: Row, references: int) -> Finding:
-    question = "Are the samples fluent?"
+    question, ratio = "Are the samples fluent?", usual["fppl"] / real["fppl"]
+    reason = f"Their FPPL is {ratio:.2f} times real text's."
+    if ratio < _BLAND:
+        answer: Answer = "No" if ratio < _VERY_BLAND else "Partly"
+        return Finding(question, answer, f"{reason} Text that is so predictable is made of stock phrases.", "bland")
     if "grammatical" in usual:
         reason = f"The demo grammar's parser accepts {usual['grammatical']:.0%} of them."
-        return Finding(question, _graded(1 - usual["grammatical"], 0.15, 0.5), reason)
-    ratio = usual["fppl"] / real["fppl"]
-    answer = _graded(ratio, 1.15, 2)
-    reason = f"A model of real text finds them {ratio:.1f} times as surprising as real text."
-    if answer == "Yes" and references < _FEW_REFERENCES:
-        return Finding(question, "Partly", f"{reason} But it knows only {references} sentences, so read the samples.")
-    if answer == "Yes" and real["fppl"] > _HARD_TEXT:
-        return Finding(question, "Partly", f"{reason} But it sees only five words at a time, and this text is hard.")
-    return Finding(question, answer, reason)
+        return Finding(question, _graded(1 - usual["grammatical"], 0.15, 0.5), reason, "garbled")
+    if (answer := _graded(ratio, 1.15, 2)) != "Yes":
+        return Finding(question, answer, f"{reason} They surprise a model of real text.", "garbled")
+    if references < _FEW_REFERENCES:
+        doubt = f"But the model that measures it knows only {references} sentences, so read the samples."
+        return Finding(question, "Partly", f"{reason} {doubt}", "unproven")
+    if real["fppl"] > _HARD_TEXT:
+        doubt = "But the model that measures it sees only five words at a time, and this text is hard."
+        return Finding(question, "Partly", f"{reason} {doubt}", "unproven")
+    return Finding(question, "Yes", reason, "garbled")
 
 
 def _varied(usual: Row, real: Row) -> Finding:
     ratio, distinct = usual["rppl"] / real["rppl"], usual["distinct_sentences"]
     repeating = 1 - distinct / real["distinct_sentences"]
-    answer = max(_graded(ratio, 1.5, 2.5), _graded(repeating, 0.15, 0.5), key=["Yes", "Partly", "No"].index)
-    reason = f"{distinct:.0%} are distinct. They predict held-out text {ratio:.1f} times worse than real text does."
-    return Finding("Are they varied?", answer, reason)
+    answer = max(_graded(ratio, 1.5, 2.5), _graded(repeating, 0.15, 0.5), key=ANSWERS.index)
+    how = "worse than" if ratio > _TIE else "better than" if ratio < 1 / _TIE else "as well as"
+    reason = f"{distinct:.0%} are distinct. They cover held-out text {how} real text does: {ratio:.2f} times its RPPL."
+    return Finding("Are they varied?", answer, reason, "narrow")
 
 
 def _new(usual: Row) -> Finding:
     reason = f"{usual['copy_rate']:.1%} are copies of a training sentence."
-    return Finding("Are they new?", _graded(usual["copy_rate"], 0.05, 0.25), reason)
+    return Finding("Are they new?", _graded(usual["copy_rate"], 0.05, 0.25), reason, "copies")
 
 
-def _follows(metrics: Mapping[str, Any]) -> Finding:
+def _follows(metrics: Row) -> Finding:
     bleu = metrics["reconstruction_bleu"]
     answer = _graded(-bleu, -20, -7)
     reason = f"Held-out sentences come back through their vectors with a BLEU of {bleu:.1f}, where 100 is exact."
     if nearest := next((row for row in metrics["decoding"] if row["method"].startswith("nearest")), None):
-        reason += f" Looking up the nearest training sentence gives {nearest['bleu']:.1f}."
-        answer = "Partly" if answer == "Yes" and bleu <= _CLEAR_LEAD * nearest["bleu"] else answer
-    return Finding("Do they follow their vectors?", answer, reason)
+        lookup = nearest["bleu"]
+        answer = max(answer, _graded(-bleu, -_CLEAR_LEAD * lookup, -lookup), key=ANSWERS.index)
+        outcome = "does better, with" if lookup > bleu else "gives"
+        reason += f" Looking up the nearest training sentence {outcome} {lookup:.1f}."
+    return Finding("Do they follow their vectors?", answer, reason, "vector")
 
 
-def _advice(run: TrainedRun, answers: Mapping[str, str], overfits: bool) -> tuple[str, str]:
-    """The first that applies. CORPUS and RUN stand for the user's own."""
-    settings, sentences = run.settings, run.corpus_summary["sentences"]["train"]
-    pretrained = decoder_kind(settings.decoder.name).outside_data
+def _labelled(metrics: Row) -> Finding | None:
+    """It grades the share that the samples reach of the classifier's own lead over chance."""
+    rows = {row["decoding"]: row for row in metrics.get("labels", {}).get("rows", [])}
+    if not (usual := rows.get(Strategy(DEFAULT_TEMPERATURE).label)):
+        return None
+    question, chance = "Do they follow their labels?", 1 / len(usual["labels"])
+    found, real = usual["accuracy"], rows["none"]["accuracy"]
+    reason = f"A classifier finds the label in {found:.0%} of them, and in {real:.0%} of real text."
+    reason += f" Chance is {chance:.0%}."
+    if real - chance < _LEAST_SIGNAL:
+        return Finding(question, "Partly", f"{reason} So it cannot tell these labels apart.", "unproven")
+    return Finding(question, _graded((real - found) / (real - chance), 0.2, 0.5), reason, "labels")
 
-    def again(options: str) -> str:
-        return f"nlo train CORPUS {options} --out NEW_RUN"
 
-    if run.survey.synthetic:
-        return "This corpus is synthetic, so try your own text.", "nlo train my.txt --out runs/mine"
-    if settings.preset == "demo":
-        return "The demo preset is only a quick look.", again("--preset cpu")
-    if settings.decoder.lexical and settings.augmentation.copies and run.encoder.can_encode:
-        return "Search gets vectors back to text more exactly.", "nlo decode RUN VECTORS --candidates 32"
-    if answers["fluent"] != "Yes" and not pretrained and run.encoder.can_encode and sentences < _SMALL_CORPUS:
-        return "A pretrained decoder knows the language already.", again("--preset pretrained")
-    if answers["new"] != "Yes" or answers["varied"] != "Yes":
-        return "A higher temperature gives more variety and fewer copies.", "nlo sample RUN --temperature 0.9"
-    if answers["follows"] != "Yes" and not pretrained and run.encoder.can_encode:
-        hub = f" --encoder {shlex.quote(settings.encoder.name)}" * isinstance(run.encoder, PretrainedKind)
-        return "This preset trains the decoder to follow its vector.", again(f"--preset embeddings{hub}")
-    if answers["fluent"] != "Yes" or answers["follows"] != "Yes":
-        if overfits:
-            more = f"nlo train CORPUS MORE_TEXT --preset {settings.preset} --out NEW_RUN"
-            return "The decoder has learnt all that this much text can teach it, so give it more.", more
-        longer = f"--preset {settings.preset} --set decoder.epochs={2 * settings.decoder.epochs:g}"
-        return "The decoder is the limit, and gains from training for longer.", again(longer)
-    sweep = f"nlo sweep CORPUS --preset {settings.preset} --space noise --out NEW_RUN"
-    return "Nothing is plainly wrong. The noise radius trades fluency against control.", sweep
+def _against_gaussian(metrics: Row, real: Row) -> Finding | None:
+    """Noisier vectors can lower RPPL too, so the Gaussian wins outright only if it is no less fluent."""
+    rows = {(row["system"], row["decoding"]): row for row in metrics["rows"]}
+    decodings = (Strategy(1.0).label, Strategy().label)
+    if not (shared := [how for how in decodings if ("outlines", how) in rows and ("gaussian", how) in rows]):
+        return None
+    ours, theirs = rows["outlines", shared[0]], rows["gaussian", shared[0]]
+    # An FPPL below real text's is no better than real text's.
+    our_fppl, their_fppl = (max(row["fppl"], real["fppl"]) for row in (ours, theirs))
+    answer: Answer = "Yes"
+    if ours["rppl"] > _TIE * theirs["rppl"]:
+        answer = "Partly" if their_fppl > _TIE * our_fppl else "No"
+    elif our_fppl > _TIE * their_fppl and theirs["rppl"] <= _TIE * ours["rppl"]:
+        answer = "No"
+    reason = (
+        f"Its FPPL and RPPL ({shared[0]}) are {ours['fppl']:.1f} and {ours['rppl']:.1f}, and a fitted Gaussian's are "
+        f"{theirs['fppl']:.1f} and {theirs['rppl']:.1f}. Gaps under {_TIE - 1:.0%} count as level."
+    )
+    return Finding("Is the prior as good as a Gaussian?", answer, reason, "prior")

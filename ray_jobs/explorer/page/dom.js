@@ -47,7 +47,7 @@ export function clear(panel) {
 
 // Calls the server in place of the panel's earlier request. `render` gives the elements that show an answer.
 // The panel only ever holds this request's progress, result or error, and is scrolled into view for it.
-export async function ask(panel, path, body, render) {
+export async function ask(panel, path, body, render, { scroll = true } = {}) {
   const [status, result] = [".status", ".result"].map((part) => panel.querySelector(part));
   const request = new AbortController();
   clear(panel);
@@ -59,13 +59,13 @@ export async function ask(panel, path, body, render) {
       const first = !result.hasChildNodes();
       const warning = answer.warning ? [element("p", { className: "warning" }, answer.warning)] : [];
       result.replaceChildren(...warning, ...render(answer));
-      if (first) panel.scrollIntoView({ block: "nearest" });
+      if (first && scroll) panel.scrollIntoView({ block: "nearest" });
     }
     if (!request.signal.aborted) status.replaceChildren();
   } catch (error) {
     if (request.signal.aborted) return;
     result.replaceChildren();
     status.replaceChildren(element("span", { className: "error" }, error.message));
-    status.scrollIntoView({ block: "nearest" });
+    if (scroll) status.scrollIntoView({ block: "nearest" });
   }
 }

@@ -84,7 +84,7 @@ function find(total) {
     const link = ({ text, given, kind, label, place }) =>
       element("li", {}, element("button", { dir: "auto", onclick: () => map.choose(place) }, text), aside(kind, label, given && `for "${given}"`));
     return [note(summary), element("ul", {}, ...found.listed.map(link))];
-  });
+  }, { scroll: false });
 }
 
 // After Back, the browser restores a slider's value without an input event.
