@@ -8,6 +8,7 @@ from typer import Argument, Option
 from nlo_core.baselines import outside_data_notices
 from nlo_core.errors import NloError
 from ray_jobs.cli import options
+from ray_jobs.cli.rewrite import warn_of_unreadable
 
 Label = Annotated[str | None, Option(metavar="L", help="One of the labels that the model was trained with.")]
 Given = Annotated[str | None, Option(metavar="TEXT", help="The sentence to write for, if it was trained on pairs.")]
@@ -75,6 +76,7 @@ def interpolate(
     from nlo_core import OutlineModel
 
     model = OutlineModel.load(run, device=device, prior=prior)
+    warn_of_unreadable(model, [text for text in (start, end) if text])
     for line in model.interpolate(
         start, end, method=method, steps=steps, beam=beam, seed=seed, label=label, given=given, code=code
     ):

@@ -3,14 +3,26 @@
 import json
 import os
 import sys
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from nlo_core.errors import NloError
 from ray_jobs.cli import options
 
+if TYPE_CHECKING:
+    from nlo_core import OutlineModel
+
 _SENTENCES_AT_ONCE = 8192
+
+
+def warn_of_unreadable(model: "OutlineModel", sentences: Sequence[str]) -> None:
+    from nlo_core.generation.readability import Readability
+
+    can_read = sentences and model._outlines.can_encode
+    if can_read and (warning := Readability(model._folder, model._outlines).warning(sentences)):
+        print(f"Warning: {warning}", file=sys.stderr)
 
 
 def reconstruct(
@@ -34,6 +46,7 @@ def reconstruct(
     from nlo_core.corpus.vector_output import encode_filled
 
     model, candidates = OutlineModel.load(run, device=device), 1 if candidates is None else candidates
+    warn_of_unreadable(model, [line for lines in blocks for line in lines if line])
     for lines in blocks:
         vectors = encode_filled(lines, model.encode, model.width)
         print(*model.decode(vectors, beam=beam, candidates=candidates, budget=budget, seed=seed), sep="\n")
@@ -70,7 +83,9 @@ def paraphrase(
         source.require_columns()
     from nlo_core import OutlineModel
 
-    found = OutlineModel.load(run, device=device).paraphrase(
+    model = OutlineModel.load(run, device=device)
+    warn_of_unreadable(model, sentences)
+    found = model.paraphrase(
         sentences,
         count,
         distance=distance,

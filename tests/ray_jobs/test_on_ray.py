@@ -39,9 +39,10 @@ def test_the_demo_writes_new_grammatical_sentences_with_two_workers(tmp_path):
     samples = OutlineModel.load(folder / "run").sample(1000, seed=1)
     corpus = RunFolder(Location.parse(folder / "run")).plan({}).corpus.folder
     trained = {text for name in shard_names(corpus, "train") for text in read_shard(corpus / name)["text"].to_pylist()}
-    assert sum(demo.parse(sample) is not None for sample in samples) >= 850
+    assert sum(demo.parse(sample) is not None for sample in samples) >= 930
     assert len(set(samples) - trained) >= 500
-    assert json.loads((folder / "run/report/metrics.json").read_text())["reconstruction_bleu"] > 3
+    greedy, lookup = json.loads((folder / "run/report/metrics.json").read_text())["decoding"]
+    assert greedy["bleu"] >= 1.5 * lookup["bleu"]
 
 
 def test_the_private_ray_keeps_to_loopback_and_leaves_nothing_behind(private_run):

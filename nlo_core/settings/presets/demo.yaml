@@ -4,29 +4,30 @@ tokeniser:
   size: 1500
   sample: 50000
 encoder:
-  steps: 500
+  steps: 750
+  batch_size: 32
   learning_rate: 0.012
   warmup_steps: 50
   fit_width: false
   embedding: 64
-  hidden: 128
-  bottleneck: 32
+  hidden: 64
+  bidirectional: true  # in so few steps, one direction forgets how a sentence began
+  token_drop: 0
+  noise: 0.2
+  label_weight: 1
 decoder:
   epochs: 10
   min_steps: 1
   max_steps: null
-  steps: 1200
+  steps: 800
   batch_size: 48
-  learning_rate: 0.008
+  learning_rate: 0.012
   warmup_steps: 50
-  noise: 0.9
+  noise: 1.4  # less raises BLEU, and more makes samples more grammatical
   keep_bleu: null
   embedding: 64
   hidden: 128
   dropout: 0
-  direct: false
-  gated: false
-  vector_scale: 1
 sampling:
   noise: 0
 evaluation:
