@@ -39,7 +39,12 @@ def explore(
         threading.Thread(target=session.build_map, daemon=True).start()
         print(f"The explorer is at http://{LOOPBACK}:{port}/?token={token} (Ctrl-C stops it)", flush=True)
         config = uvicorn.Config(
-            build_app(session, token), log_level="critical", proxy_headers=False, ws="none", lifespan="off"
+            build_app(session, token),
+            log_level="critical",
+            proxy_headers=False,
+            ws="none",
+            lifespan="off",
+            timeout_graceful_shutdown=1,
         )
         try:
             uvicorn.Server(config).run([listener])

@@ -1,14 +1,18 @@
 """The explorer's routes, and the checks that keep other sites and other users from calling them."""
 
+import asyncio
+import json
 import secrets
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.responses import FileResponse, JSONResponse, Response, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -55,6 +59,12 @@ class Ends(BaseModel):
     end: Text
 
 
+class Recovering(BaseModel):
+    sentence: Text
+    budget: int
+    guesses: bool = False
+
+
 class Sampling(BaseModel):
     count: Annotated[int, Field(ge=1, le=100)]
     temperature: Annotated[float, Field(ge=0, le=2)]
@@ -99,10 +109,8 @@ def build_app(session: Session, token: str) -> FastAPI:
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         try:
             response = refusal(request, token) or await answer(request)
-        except NloError as error:
-            response = _error(str(error), 400)
         except Exception as error:  # the page shows it in place, and the server goes on
-            response = _error(f"That failed: {last_line(error)}", 500)
+            response = _error(_explained(error), 400 if isinstance(error, NloError) else 500)
         response.headers.update(_HEADERS)
         return response
 
@@ -131,6 +139,11 @@ def build_app(session: Session, token: str) -> FastAPI:
     def between(ends: Ends) -> Json:
         return session.between(ends.start, ends.end)
 
+    @app.post("/api/recover")
+    def recover(asked: Recovering) -> Response:
+        work = partial(session.recover, asked.sentence, asked.budget, asked.guesses)
+        return StreamingResponse(_json_lines(work), media_type="application/x-ndjson")
+
     @app.post("/api/sample")
     def sample(asked: Sampling) -> Json:
         return session.sample(asked.count, asked.label, asked.temperature)
@@ -145,6 +158,34 @@ def build_app(session: Session, token: str) -> FastAPI:
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
     return app
+
+
+async def _json_lines(work: Callable[[Callable[[Json], bool]], None]) -> AsyncIterator[str]:
+    """Run `work` on a thread, and yield each answer that it tells. Telling returns true once the page has hung up."""
+    loop, answers, hung_up = asyncio.get_running_loop(), asyncio.Queue[Json | None](), threading.Event()
+
+    def tell(answer: Json | None) -> bool:
+        if not hung_up.is_set():
+            loop.call_soon_threadsafe(answers.put_nowait, answer)
+        return hung_up.is_set()
+
+    def run() -> None:
+        try:
+            work(tell)
+        except Exception as error:  # the response has begun, so the error is its last line
+            tell({"error": _explained(error)})
+        tell(None)
+
+    threading.Thread(target=run, name="search by edits", daemon=True).start()
+    try:
+        while answer := await answers.get():
+            yield json.dumps(answer) + "\n"
+    finally:
+        hung_up.set()
+
+
+def _explained(error: Exception) -> str:
+    return str(error) if isinstance(error, NloError) else f"That failed: {last_line(error)}"
 
 
 def _error(message: str, status: int) -> Response:

@@ -2,7 +2,9 @@
 
 import secrets
 import threading
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from typing import Any
 
@@ -21,6 +23,7 @@ from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.metrics.moments import cosines
 from nlo_core.networks.conditions import Steering, draw_labels
 from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.search.search import Recovered
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
 from ray_jobs.explorer.training_text import COLUMNS, Filter, TrainingText
@@ -136,6 +139,28 @@ class Session:
         with self._turn:
             texts = self._model.interpolate(start, end, method="linear", steps=_PATH_STEPS)
             return {"texts": texts, "places": self._places(self._model.encode(texts)), "warning": warning}
+
+    def recover(self, sentence: str, budget: int, guesses: bool, tell: Callable[[Json], bool]) -> None:
+        """Search by edits for the text of a sentence's vector. The search is given only the vector.
+
+        `tell` gets the best text after each round, with the `earlier` best ones, and ends the search by returning true.
+        """
+        warning, improvements = self._checked(sentence), list[Json]()
+
+        def report(best: Recovered, done: bool) -> bool:
+            if not improvements or improvements[-1]["text"] != best.text:
+                improvements.append(asdict(best))
+            return tell(asdict(best) | {"earlier": improvements[:-1], "done": done, "warning": warning})
+
+        def after_round(row: int, best: Recovered) -> bool:
+            self._turn.release()  # a search may take minutes, so other calls get a turn between its rounds
+            time.sleep(0.001)
+            self._turn.acquire()
+            return report(best, done=False)
+
+        with self._turn:
+            (found,) = self._model.search(self._model.encode([sentence]), budget, guesses=guesses, on_round=after_round)
+        report(found, done=True)
 
     def sample(self, count: int, label: str | None, temperature: float) -> Json:
         """With no label asked for, one is drawn for each sentence, so that every row can be saved with its own."""

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import torch
 import uvicorn
-from harness import MARKUP
+from harness import MARKUP, verdicts
 from playwright.sync_api import expect, sync_playwright
 from processes import watched_nlo
 
@@ -246,6 +246,32 @@ def test_text_that_cannot_be_read_is_not_passed_off_as_read(page):
     expect(page.locator("#between .warning")).to_contain_text("longer than any sentence")
 
 
+def test_a_sentence_is_recovered_from_its_vector_and_a_search_can_be_stopped(page):
+    def searching():
+        return [thread for thread in threading.enumerate() if thread.name == "search by edits"]
+
+    page.uncheck("[name=guesses]")
+    submit(page, "recover", sentence=SENTENCE, budget=20_000)
+    expect(page.locator("#recover .result")).to_contain_text("Exact after")
+    expect(page.locator("#recover .written")).to_have_text(SENTENCE)
+    expect(page.locator("#recover li").first).to_be_visible()
+
+    too_long = " ".join(verdicts(12))
+    submit(page, "recover", sentence=too_long, budget=100)
+    expect(page.locator("#recover .result")).to_contain_text(re.compile(r"Not exact.* of 100 encoder calls"))
+    submit(page, "recover", budget=100_000)
+    expect(page.locator("#recover .result")).to_contain_text("The closest so far")
+    submit(page, "sample")
+    expect(page.locator("#sample .result input")).to_have_count(10)
+    (thread,) = searching()
+    page.click("#stop")
+    thread.join(10)
+    assert not searching()
+    expect(page.locator("#recover .result")).to_contain_text("The closest so far")
+    submit(page, "recover", sentence=" ")
+    expect(page.locator("#recover .error")).to_have_text("Type a sentence first.")
+
+
 def downloaded(page):
     with page.expect_download() as download:
         page.click("#download")
@@ -254,7 +280,7 @@ def downloaded(page):
 
 def as_nlo_saves(rows):
     columns = ["text", "label"] if rows[0]["label"] else ["text"]
-    save_csv(stream := io.BytesIO(), columns, [rows])
+    save_csv(stream := io.BytesIO(), dict.fromkeys(columns, ""), [rows])
     return stream.getvalue()
 
 
@@ -285,7 +311,7 @@ def test_kept_samples_outlast_the_page_and_the_server(browser, labelled):
 
 
 def test_the_pages_csv_is_the_one_that_nlo_writes(page):
-    texts = ["-1", "+x", "@a", "\uff1dA1", 'say "no", twice', "é 猫", MARKUP]
+    texts = ["-1", "+x", "'@a", "\uff1dA1", 'say "no", twice', "é 猫", MARKUP]
     rows = [{"text": text, "label": label} for text, label in zip(texts, ["-1", "-x", "+2.5", *texts[3:]], strict=True)]
     page.route("**/api/sample", lambda route: route.fulfill(json={"rows": rows}), times=1)
     submit(page, "sample")
@@ -301,7 +327,7 @@ def test_a_model_with_no_labels_no_encoder_and_markup_in_its_text(browser, witho
     with served(without_encoder) as address, opened(browser, address) as page:
         page.set_viewport_size(NARROW)
         expect(page.locator("#lacks")).to_contain_text(re.compile("without labels.*ready-made vectors"))
-        for hidden in ("#sample [name=label]", "#read", "#between"):
+        for hidden in ("#sample [name=label]", "#read", "#recover", "#between"):
             expect(page.locator(hidden)).to_be_hidden()
         page.fill("[name=query]", "<img")
         page.locator("#find li button").first.click()

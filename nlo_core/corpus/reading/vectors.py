@@ -87,7 +87,8 @@ class Vectors:
 
     def take(self, rows: np.ndarray) -> "Vectors":
         """These rows, in this order."""
-        return self if np.array_equal(rows, np.arange(len(self))) else Vectors(self.name, _taken(self.matrix, rows))
+        in_order = np.array_equal(rows, np.arange(len(self)))
+        return self if in_order else Vectors(self.name, _taken(self.matrix, rows), self.column)
 
     def for_encoder(self, width: int) -> "Vectors":
         """These vectors, once they are known to suit an encoder of this width. Packed bits become 1 and -1."""

@@ -3,9 +3,9 @@
 import { aside, byId, element } from "./dom.js";
 
 // As in nlo_core/corpus/spreadsheets.py, an apostrophe keeps a spreadsheet from running a cell as a formula.
-const FORMULA = /^[=+\-@\uff1d\uff0b\uff0d\uff20]/;
+const FORMULA = /^'*[=+\-@\uff1d\uff0b\uff0d\uff20]/;
 const NUMBER = /^[+-]\d+(\.\d+)?$/;
-const inert = (text) => (FORMULA.test(text) ? `'${text}` : text);
+const inert = (text) => (FORMULA.test(text) && !NUMBER.test(text) ? `'${text}` : text);
 const quoted = (cell) => (/[",\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
 
 let storageKey = null;
@@ -55,8 +55,8 @@ function show({ relist }) {
 
 byId("download").onclick = () => {
   const columns = rows().some((row) => row.label) ? ["text", "label"] : ["text"];
-  const cells = ({ text, label }) => [inert(text), NUMBER.test(label) ? label : inert(label ?? "")].slice(0, columns.length);
-  const lines = [columns, ...rows().map(cells)].map((line) => `${line.map(quoted).join(",")}\r\n`);
+  const table = [columns, ...rows().map((row) => columns.map((column) => inert(row[column] ?? "")))];
+  const lines = table.map((cells) => `${cells.map(quoted).join(",")}\r\n`);
   // Without the byte-order mark, Excel takes another encoding.
   const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
   element("a", { href, download: "samples.csv" }).click();

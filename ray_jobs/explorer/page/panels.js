@@ -1,6 +1,6 @@
 // The panels around the map, and the start of the page. A panel's id is the name of its call to the server.
 
-import { ask, aside, byId, call, clear, counted, element } from "./dom.js";
+import { ask, aside, byId, call, clear, counted, element, stop } from "./dom.js";
 import { keepable, restoreKept } from "./kept.js";
 import { SentenceMap } from "./map.js";
 
@@ -46,6 +46,18 @@ onSubmit("read", (answer, { sentence, distance }) => {
   if (answer.place) map?.mark(answer.place);
   return [written(answer.text), note(`Its reconstruction${similarity}.`), ...lists, ...nearest(answer.nearest.slice(0, 3))];
 });
+
+onSubmit("recover", (best, { budget }) => {
+  const progress = `${counted(best.calls)} of ${counted(Number(budget))} encoder calls`;
+  // It is rounded down, so that only an exact text reads 1.
+  const similarity = (found) => (Math.min(0.9999, Math.floor(1e4 * found.similarity) / 1e4)).toFixed(4);
+  const outcome = best.exact
+    ? `Exact after ${progress}: this text has the sentence's vector.`
+    : `${best.done ? "Not exact. The closest" : "The closest so far,"} after ${progress}, with a similarity of ${similarity(best)}.`;
+  const earlier = best.earlier.reverse().map((found) => [found.text, aside(similarity(found), `${counted(found.calls)} calls`)]);
+  return [written(best.text), note(outcome), ...list("On the way, the latest first", earlier)];
+});
+byId("stop").onclick = () => stop(byId("recover"));
 
 onSubmit("between", ({ texts, places }) => {
   const slider = element("input", { type: "range", max: texts.length - 1, value: 0, ariaLabel: "Place between the two" });
