@@ -230,6 +230,7 @@ def test_a_result_belongs_to_what_was_asked(page):
     expect(page.locator("#between .written")).to_contain_text("badly")
     page.fill("[name=end]", "  ")
     expect(page.locator("#between [type=range]")).to_have_count(0)
+    assert not page.evaluate("document.getElementById('map').layout.shapes?.length")
     submit(page, "between")
     expect(page.locator("#between .error")).to_have_text("Type a sentence first.")
 

@@ -140,6 +140,10 @@ export class SentenceMap {
     this.mark(place);
   }
 
+  erasePath() {
+    if (this.plot.layout.shapes?.length > 1) Plotly.relayout(this.plot, { shapes: [] });
+  }
+
   // Moves the cursor, and draws the line through `path`. If the cursor would be out of view, the view is centred on it.
   mark(place, path = []) {
     this.cursor = place;

@@ -49,8 +49,8 @@ onSubmit("read", (answer, { sentence, distance }) => {
 
 onSubmit("recover", (best, { budget }) => {
   const progress = `${counted(best.calls)} of ${counted(Number(budget))} encoder calls`;
-  // It is rounded down, so that only an exact text reads 1.
-  const similarity = (found) => (Math.min(0.9999, Math.floor(1e4 * found.similarity) / 1e4)).toFixed(4);
+  // A text that is not exact is never rounded up to 1.
+  const similarity = (found) => Math.min(0.9999, found.similarity).toFixed(4);
   const outcome = best.exact
     ? `Exact after ${progress}: this text has the sentence's vector.`
     : `${best.done ? "Not exact. The closest" : "The closest so far,"} after ${progress}, with a similarity of ${similarity(best)}.`;
@@ -70,6 +70,8 @@ onSubmit("between", ({ texts, places }) => {
   queueMicrotask(() => slider.focus());
   return [slider, sentence];
 });
+
+byId("between").addEventListener("input", ({ target }) => target.type === "text" && map?.erasePath());
 
 onSubmit("sample", ({ rows }, { temperature, label }) => [
   element("h3", {}, `At temperature ${temperature}${label ? `, for ${label}` : ""}. Tick the ones to keep.`),
