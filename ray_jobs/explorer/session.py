@@ -3,7 +3,8 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from typing import Any
@@ -164,11 +165,14 @@ class Session:
 
     def sample(self, count: int, label: str | None, temperature: float) -> Json:
         """With no label asked for, one is drawn for each sentence, so that every row can be saved with its own."""
-        seed = secrets.randbits(32)
-        labels = [label] * count if label else self._drawn_labels(count, seed)
-        with self._turn:
-            texts = self._outlines.sample(count, Strategy(temperature), seed, Steering(labels))
-        return {"rows": [{"text": text, "label": labels[row] if labels else None} for row, text in enumerate(texts)]}
+        labels: Sequence[str | None] = [] if label else self._drawn_labels(count, secrets.randbits(32))
+        labels = labels or [label or None] * count
+        with self._turn:  # through the model's own method, which withholds personal values
+            texts = {
+                each: self._model.sample(number, temperature=temperature, label=each)
+                for each, number in Counter(labels).items()
+            }
+        return {"rows": [{"text": texts[each].pop(), "label": each} for each in labels]}
 
     def _checked(self, *sentences: str) -> str | None:
         """Refuse an empty sentence, and return a warning if the model cannot read one."""

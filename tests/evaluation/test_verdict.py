@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import pytest
 import yaml
-from harness import TINY, flags, run_nlo, verdicts, write_lines
+from harness import TINY, TINY_FILE, train_here, verdicts, write_lines
 
 from nlo_core import OutlineModel
+from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.source import Source
 from nlo_core.evaluation.report.advice import Adviser, RunPaths
 from nlo_core.evaluation.report.verdict import findings, summary
 from nlo_core.pipeline.run_folder import RunFolder
@@ -91,8 +93,10 @@ def own_table(once):
     def fill(folder):
         rows = [f"x,{text},{text.split()[-1]}" for text in verdicts(600)]
         write_lines(folder / "my rows.csv", ["note,the text,mood", *rows])
-        options = ["--column", "the text", "--label-column", "mood", "--limit", 500, "--no-ray", "--out", "my run"]
-        run_nlo("train", "my rows.csv", *options, *flags({"evaluation.interpolations": 0}), cwd=folder).ok()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder)
+            source = Source("my rows.csv", options=ReadOptions(("the text",), "mood"))
+            train_here(source, "my run", {"corpus.limit": 500, "evaluation.interpolations": 0})
 
     return RunFolder(Location.parse(once("own-table", fill) / "my run"))
 
@@ -142,6 +146,7 @@ def test_the_advice_is_for_the_worst_fault_and_can_be_pasted(own_table, nlo, pre
         assert "# encoder: finished" in planned or command.startswith("nlo sweep")
 
 
+@pytest.mark.slow
 def test_the_reports_own_command_trains_on_the_same_sentences(own_table, nlo):
     verdict = (own_table.report / "metrics.json").read_json()["verdict"]
     assert verdict["summary"].startswith("This model is not good yet")
@@ -152,11 +157,19 @@ def test_the_reports_own_command_trains_on_the_same_sentences(own_table, nlo):
     assert RunFolder(Location.parse(f"{own_table.root}-cpu")).record().survey == own_table.record().survey
 
 
+def test_a_run_that_does_not_know_its_files_names_its_own_shards(own_table, nlo):
+    plan = own_table.plan({})
+    adviser = Adviser(plan.trained_run(), RunPaths(own_table.root, own_table.config, plan.cache, []), scores(), [])
+    command = adviser.advice().command
+    assert shlex.quote(str(plan.corpus.folder / "train")) in command
+    paste(nlo, command, "--dry-run")
+
+
+@pytest.mark.slow
 def test_a_run_from_python_is_trained_again_from_its_own_copy_of_the_sentences(nlo, tmp_path):
     texts = verdicts(500)
     labels = [text.split()[-1] for text in texts]
-    config = TINY | {"evaluation.interpolations": 0}
-    OutlineModel.train(texts, labels=labels, out=tmp_path / "run", preset="demo", config=config)
+    OutlineModel.train(texts, labels=labels, out=tmp_path / "run", preset="demo", config=TINY_FILE)
     paste(nlo, advice_for(RunFolder(Location.parse(tmp_path / "run")), scores(labels=(0.5, 0.9))).command, "--no-ray")
     first, second = (
         json.loads((tmp_path / name / "report/metrics.json").read_text()) for name in ("run", "run-less-noise")
