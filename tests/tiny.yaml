@@ -5,7 +5,7 @@ tokeniser: {size: 400}
 encoder: {embedding: 16, hidden: 24, bottleneck: 8, steps: 50, batch_size: 16,
   bidirectional: false, token_drop: 0.1, noise: 0.4, label_weight: 3}
 decoder: {embedding: 16, hidden: 24, dropout: 0.1, steps: 75, batch_size: 16,
-  learning_rate: 0.008, noise: 0.9, direct: false, gated: false, vector_scale: 1}
+  noise: 0.9, direct: false, gated: false, vector_scale: 1}
 gan: {hidden: 16, noise_size: 8, batch_size: 16, steps: 50}
 evaluation: {samples: 100, temperatures: [0.7, 1.0], reconstructions: 50, interpolations: 2, neighbours: 10, steered_samples: 60, pairs: 30}
 arae: {width: 8, embedding: 16, hidden: 24, steps: 50, batch_size: 16}

@@ -26,7 +26,7 @@ def scores(bleu=30, lookup=20, gaussian=(60, 50), labels=(0.9, 0.95), real_fppl=
     good = {"fppl": 30, "rppl": 50, "distinct_sentences": 1, "copy_rate": 0.01}
     rows = [
         {"system": "real", "decoding": "none", "fppl": real_fppl, "rppl": 40, "distinct_sentences": 1},
-        {"system": "training vector + noise", "decoding": "T=0.7", "fppl": 1, "rppl": 1},
+        {"system": "a control that it does not know", "decoding": "T=0.7", "fppl": 1, "rppl": 1},
         {"system": "outlines", "decoding": "T=0.7"} | good | usual,
         {"system": "outlines", "decoding": "T=1.0", "fppl": 50, "rppl": 45},
         {"system": "gaussian", "decoding": "T=1.0", "fppl": gaussian[0], "rppl": gaussian[1]},

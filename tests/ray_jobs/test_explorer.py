@@ -252,9 +252,9 @@ def test_a_sentence_is_recovered_from_its_vector_and_a_search_can_be_stopped(pag
         return [thread for thread in threading.enumerate() if thread.name == "search by edits"]
 
     page.uncheck("[name=guesses]")
-    submit(page, "recover", sentence=SENTENCE, budget=20_000)
+    submit(page, "recover", sentence="swam here well", budget=1000)
     expect(page.locator("#recover .result")).to_contain_text("Exact after")
-    expect(page.locator("#recover .written")).to_have_text(SENTENCE)
+    expect(page.locator("#recover .written")).to_have_text("swam here well")
     expect(page.locator("#recover li").first).to_be_visible()
 
     too_long = " ".join(verdicts(12))

@@ -171,7 +171,7 @@ def demo_values():
         (["--set", "decoder.layers=2"], "the gru decoder has no use for it"),
         (["--set", "decoder.max_steps=9"], "decoder.steps is 75"),
         (["--set", "decoder.steps=9", "--set", "decoder.epochs=2"], "decoder.steps is 9"),
-        (["--set", "decoder.gated=true"], "decoder.direct is off"),
+        (["--preset", "paper", "--set", "decoder.gated=true"], "decoder.direct is off"),
         (["--set", "lstm.hidden=9"], "--systems does not name lstm"),
         (["--set", "gan.steps=9", "--prior", "flow"], "--prior does not name wgan"),
         (["--set", "encoder.hidden=9", "--encoder", "lsa"], "the lsa encoder has no use for it"),

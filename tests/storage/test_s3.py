@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import TINY, demo_lines
+from harness import TINY_FILE, demo_lines
 from relay import relay_to
 from servers import s3_server
 
@@ -167,7 +167,7 @@ def test_reads_writes_and_a_lease_outlast_an_outage_of_20_seconds(network, bucke
 @pytest.mark.fault
 def test_a_run_on_s3_outlasts_an_outage_of_20_seconds(network, bucket, tmp_path):
     def train(out):
-        return OutlineModel.train(demo_lines(800), out=out, preset="demo", config=TINY)
+        return OutlineModel.train(demo_lines(800), out=out, preset="demo", config=TINY_FILE)
 
     network.reset()
     with ThreadPoolExecutor(1) as threads:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from nlo_core.baselines import BASELINES
+from nlo_core.evaluation.remembering import REMEMBERING
 from nlo_core.events import Point
 from nlo_core.priors import PRIORS
 from nlo_core.training.component import Panel
@@ -20,6 +21,7 @@ _CONTROLS = {
     "real": ("real text (the goal)", "black", "*", 15),
     "real_vectors": ("decoder on real vectors", GREEN, "s", 6),
     "gaussian": ("decoder on a Gaussian", ORANGE, "^", 6),
+    REMEMBERING: ("decoder on training vectors with noise", PINK, "v", 6),
 }
 _COLOURS, _MARKERS = ("black", GREY, PINK, GREEN, ORANGE, YELLOW), "+x<>Dphv8dXP"
 _PANELS_ACROSS = 4

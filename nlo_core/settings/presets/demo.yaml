@@ -21,7 +21,7 @@ decoder:
   max_steps: null
   steps: 800
   batch_size: 48
-  learning_rate: 0.012
+  learning_rate: 0.008
   warmup_steps: 50
   noise: 1.4  # less raises BLEU, and more makes samples more grammatical
   keep_bleu: null
