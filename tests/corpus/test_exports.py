@@ -43,7 +43,8 @@ def test_a_labelling_tools_export_gives_its_accepted_rows(nlo, arguments, droppe
 
 
 def test_rasas_yaml_loses_its_entity_markup_and_its_synonyms(read):
-    more = '- synonym: lamp\n  examples: |\n    - light\n- intent: no\n  examples:\n  - text: |\n      Not [it]{"entity": "x"}.\n'
+    more = "- synonym: lamp\n  examples: |\n    - light\n"
+    more += '- intent: no\n  examples:\n  - text: |\n      Not [it]{"entity": "x"}.\n'
     records = read("nlu.yml", (INPUTS / "labelled/nlu.yml").read_text() + more)
     assert [record[:2] for record in records[1::3]] == [
         ("Has the lamp left the depot?", "trackparcel"),
