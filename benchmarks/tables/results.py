@@ -57,7 +57,8 @@ def personal(work: Workspace) -> str:
         "default: in rows",
         "in the model",
     ]
-    return f"{table(header, rows_of_table)}\n\nThe rows add {gains[0]:+.1f} and {gains[1]:+.1f} points to a TF-IDF classifier."
+    added = "The rows add {:+.1f} and {:+.1f} points to a TF-IDF classifier.".format(*gains)
+    return f"{table(header, rows_of_table)}\n\n{added}"
 
 
 def priors(work: Workspace) -> str:

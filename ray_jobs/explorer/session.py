@@ -123,7 +123,11 @@ class Session:
         vector = vector_at((x, y), whole.places, whole.vectors)[None]
         with self._turn:
             (text,) = self._outlines.sampler.write(vector, Strategy(), torch.Generator())
-        return {"text": text, "nearest": self._nearest(self._outlines.transform.undo(vector))}
+        return {"text": self._shown(text), "nearest": self._nearest(self._outlines.transform.undo(vector))}
+
+    def _shown(self, text: str) -> str:
+        withheld = self._model._withheld
+        return "(Withheld: it repeats a personal value.)" if withheld and withheld.occur_in(text) else text
 
     def read(self, sentence: str, distance: float) -> Json:
         warning = self._checked(sentence)
@@ -198,6 +202,7 @@ class Session:
             asked = self._drawn_labels(_AT_ONCE, seed)
             with self._turn:
                 written = outlines.sample(_AT_ONCE, Strategy(DEFAULT_TEMPERATURE), seed, Steering(asked))
+                written = [*map(self._shown, written)]
                 # Encoded from their text where that can be done, so that the map shows what was really written.
                 blocks.append(
                     outlines.vectors(written)

@@ -132,3 +132,15 @@ def test_a_file_with_texts_and_vectors_trains_alone_and_as_its_parts_do(nlo, tmp
         *flags(),
     ]
     assert "would run" not in nlo("train", write_lines(tmp_path / "a.txt", texts), *again).ok().out
+
+
+def test_a_column_that_may_or_may_not_be_a_dimension_is_asked_about(tmp_path):
+    frame = pd.read_csv(FILES / "wide.csv")
+    frame.assign(stars=4).to_csv(file := tmp_path / "a.csv", index=False)
+    np.testing.assert_array_equal(paired(file), RIGHT)
+    frame.assign(score=0.25).to_csv(file, index=False)
+    with pytest.raises(NloError, match="'score' has fractions"):
+        paired(file)
+    frame.assign(**{"2": "(0.5)"}).to_csv(file, index=False)
+    with pytest.raises(NloError, match=r"line 2 has '\(0.5\)' in column '2'"):
+        paired(file)

@@ -85,6 +85,8 @@ def read_vector_table(file: File, column: str | None) -> tuple[Iterator[np.ndarr
     if places or column:
         raise ValueError(f"name its column of vectors with --vector-column, one of: {', '.join(paths) or '(none)'}")
     if not (found := [(table, names) for table in tables if (names := dimension_columns(table))]):
+        if not any(table.head for table in tables):
+            raise ValueError("it is empty")
         cells = (cell for table in tables for row in table.head for cell in row.values())
         if any(isinstance(cell, str) and re.search(r"[\d.,]\s+\.\.\.,?\s+-?\d", cell) for cell in cells):
             raise ValueError("its vectors were cut short with '...' when they were printed. Save them with numpy.save")
@@ -132,17 +134,38 @@ def _vector_columns(table: Table) -> list[str]:
 
 
 def dimension_columns(table: Table) -> list[str]:
-    """The keys of the columns that hold a dimension each. Where those are numbered, no other column is one."""
+    """The keys of the columns that hold a dimension each. Where those are numbered, a column of counts is none."""
     others = {*map(key, id_columns(table.names)), *LABEL_NAMES}
     names = [
         name
         for name in map(key, table.names)
         if name not in others and mostly(bool(_NUMBER.fullmatch(str(row.get(name)))) for row in table.head[:20] if row)
     ]
-    stems = Counter(match[1] for name in names if (match := _NUMBERED.fullmatch(name)))
-    if stems and (commonest := stems.most_common(1)[0])[1] > 1:
-        names = [name for name in names if (match := _NUMBERED.fullmatch(name)) and match[1] == commonest[0]]
-    return names if len(names) > 1 else []
+    stems = Counter(map(_stem, names))
+    stem = max(stems, key=lambda each: stems[each] * (each is not None), default=None)
+    if stem is None or stems[stem] < 2:
+        return names if len(names) > 1 else []
+    for name in names:
+        if _stem(name) != stem and not all(
+            str(row.get(name)).lstrip("-").isdecimal() for row in table.head[:20] if row
+        ):
+            raise ValueError(
+                f"its column {name!r} has fractions, but is not numbered as the others are. Remove or rename it"
+            )
+    return [
+        name
+        for name in dict.fromkeys(map(key, table.names))
+        if _stem(name) == stem and (stem or name in names or not _is_text(table, name))
+    ]
+
+
+def _stem(name: str) -> str | None:
+    """What stands before the number in a numbered column's name."""
+    return match[1] if (match := _NUMBERED.fullmatch(name)) else None
+
+
+def _is_text(table: Table, name: str) -> bool:
+    return not any(re.fullmatch(r"[\W\deE]*\d[\W\deE]*", str(row.get(name))) for row in table.head[:20])
 
 
 def _is_error(column: str) -> bool:
