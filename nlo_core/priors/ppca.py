@@ -15,7 +15,7 @@ from nlo_core.training.data import TrainingData
 
 
 class PpcaKind(PriorKind):
-    title, settings, takes_labels = "low-rank mixture", PpcaSettings, True
+    title, settings, takes_labels = "PPCA mixture", PpcaSettings, True
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
         mixture = fit_low_rank_mixture(settings, data)

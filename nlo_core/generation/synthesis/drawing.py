@@ -12,6 +12,7 @@ from torch import Tensor
 from nlo_core.corpus.personal.census import Withheld
 from nlo_core.corpus.text import wording
 from nlo_core.decoders.denoising import shrinkage
+from nlo_core.encoders.pretrained import HubEncoder
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.examples import Examples
 from nlo_core.generation.systems import Outlines, fitted_noise
@@ -53,7 +54,11 @@ class LabelCheck:
 
     def doubtful(self, texts: list[str], labels: list[str], outlines: Outlines) -> list[bool]:
         if isinstance(self._classifier, VectorClassifier):
-            margins = self._classifier.margins(outlines.encoder.encode(texts), labels)
+            encoder = outlines.encoder
+            encode = (
+                encoder.approximate if isinstance(encoder, HubEncoder) and encoder.can_approximate else encoder.encode
+            )
+            margins = self._classifier.margins(encode(texts), labels)
         else:
             margins = self._classifier.margins(texts, labels)
         return list((margins <= _LEAST_MARGIN).tolist())

@@ -51,6 +51,9 @@ class NoiseStage(StageKind):
         )
         return {"noise": noise, "bleu": kept, "levels": levels, "scores": scores, "notice": notice}
 
+    def notice(self, stage: Stage) -> str | None:
+        return super().notice(stage) if stage.settings.sampling.noise else None
+
 
 def largest_keeping(levels: list[float], scores: list[float], share: float) -> float:
     """Where the scores, joined by straight lines, first fall below `share` of the first one; or else the last level."""
