@@ -35,4 +35,6 @@ class RunSpec:
     @property
     def augmented(self) -> bool:
         """Whether the decoder also learns from generated sentences, which need an encoder to call."""
-        return self.encoder.can_encode and self.settings.augmentation.copies > 0
+        own, limit = self.settings.augmentation, self.settings.corpus.limit
+        small = own.max_corpus is None or min(self.survey.sentences, limit or self.survey.sentences) <= own.max_corpus
+        return self.encoder.can_encode and own.copies > 0 and small

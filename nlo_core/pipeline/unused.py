@@ -21,6 +21,7 @@ def refuse_unused(
     usual = resolve_settings(plan.settings.preset, {}).flat(), folder.stored_settings() or {}
     for key in chosen:
         works = (key in used and key not in overruled) or "." not in key or key.startswith("compute.")
+        works |= key == "augmentation.max_corpus" and plan.settings.augmentation.copies > 0  # which chooses the stages
         if not works and values[key] and not any(each.get(key) == values[key] for each in usual):
             reason = overruled.get(key) or why_unused(key, plan)
             raise NloError(f"{key}={values[key]} would have no effect, because {reason}. Change that, or leave it out.")
@@ -40,7 +41,9 @@ def why_unused(key: str, plan: Plan) -> str:
     if not spec.encoder.can_encode and (section in ("encoder", "augmentation", "corrector") or name == "lexical"):
         return "--vectors leaves no encoder to call"
     if section == "augmentation":
-        return "augmentation.copies is 0"
+        return (
+            "the corpus is over augmentation.max_corpus" if settings.augmentation.copies else "augmentation.copies is 0"
+        )
     if section == "corrector":
         return "the corrector needs corrector.enabled, decoder.lexical and augmentation.copies"
     if section == "decoder":

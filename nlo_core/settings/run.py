@@ -95,6 +95,7 @@ class AugmentationSettings(Section):
     section = "augmentation"
 
     copies: NonNegative = 0
+    max_corpus: Count | None = None
     max_sentences: Count = 200_000
     real_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     draft_epochs: Positive = 6

@@ -47,7 +47,11 @@ def settings(values: Flat, file: Location) -> Flat:
     if version_of(values, file) < 4:
         # Such a run has learnt its personal values already, so all that can be done is to withhold them.
         personal = "keep" if values.get("preset") == "paper" else "withhold"
-        values = {"corpus.personal": personal, "gan.mixture": False} | _with_every_key_3(values)
+        values = {
+            "corpus.personal": personal,
+            "gan.mixture": False,
+            "augmentation.max_corpus": None,
+        } | _with_every_key_3(values)
     return {key: value for key, value in values.items() if key not in ("resolved", "version", "preset_revision")}
 
 

@@ -17,7 +17,6 @@ SMALL = {
     "decoder.steps": 150,
     "decoder.learning_rate": 0.02,
     "augmentation.copies": 4,
-    "augmentation.draft_steps": 750,
     "corrector.enabled": True,
     "corrector.steps": 75,
     "evaluation.samples": 50,
@@ -46,6 +45,11 @@ def test_the_decoder_learns_mostly_from_new_sentences_that_the_draft_wrote(train
     ]
     assert 0.6 < sum(text in written - real for text in seen) / len(seen) < 0.9
     assert 0.1 < sum(text in real for text in seen) / len(seen) < 0.4
+
+
+def test_a_large_corpus_is_not_augmented(trained_preset):
+    plan, _ = trained_preset
+    assert "augmentation" not in plan.with_changes({"augmentation.max_corpus": 499}).stages
 
 
 def test_the_corrector_makes_a_sentence_likelier_from_a_guess_that_lacks_a_word(trained_preset):

@@ -17,6 +17,12 @@ decoder:
   max_steps: 4000
   batch_size: 64
   learning_rate: 0.004
+augmentation:  # which helps synthetic rows from a few examples, and adds little to a larger corpus
+  copies: 20
+  max_corpus: 2000
+  max_sentences: 15000
+  draft_epochs: 5
+  draft_steps: 750
 sampling:
   noise: 0
 gan:
