@@ -124,16 +124,11 @@ def _page_file(out: str | None) -> "Location":
 
 def _stored_vectors(sentences: str, file: str | None, column: str | None, width: int) -> "Vectors | None":
     """The vectors of their own file, or else those that the sentences' file has beside them."""
-    from nlo_core.corpus.reading.vectors import Vectors
+    from nlo_core.corpus.reading.vectors import Vectors, holds_vectors
 
-    if file or column:
+    if file or column or holds_vectors(sentences, min(width, _LEAST_WIDTH)):
         return Vectors.open(file or sentences, column)
-    try:
-        vectors = Vectors.open(sentences)
-    except NloError:  # reading it as sentences will say what is wrong with it, if anything is
-        return None
-    # A few columns of numbers beside the sentences are ratings or counts.
-    return vectors if vectors.width >= min(width, _LEAST_WIDTH) else None
+    return None
 
 
 def _search(

@@ -163,6 +163,9 @@ def test_encode_decode_and_audit_need_no_run(nlo, tiny, tmp_path, monkeypatch):
     nlo("audit", *encoder, lines, "--out", lines).refused("is not an audit's page")
     np.save("shuffled.npy", np.stack(pd.read_parquet("shards")["vector"])[::-1])
     nlo("audit", *encoder, lines, "shuffled.npy", *how).refused("do not match")
+    frame = pd.read_parquet("shards")
+    frame.assign(vector=frame["vector"][::-1].to_numpy()).to_json("both.jsonl", orient="records", lines=True)
+    nlo("audit", *encoder, "both.jsonl", *how).refused("do not match")
     nlo("decode", *encoder, "a.npy", "b.npy").refused("--encoder NAME VECTORS")
 
 

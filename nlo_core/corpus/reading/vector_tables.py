@@ -1,4 +1,4 @@
-"""Vectors in a table: CSV, JSON, YAML or a workbook. A `ValueError` says what is wrong, to follow the file's name."""
+"""Vectors in a table: CSV, JSON or YAML. A `ValueError` says what is wrong, to follow the file's name."""
 
 import base64
 import binascii
@@ -15,11 +15,10 @@ from nlo_core.corpus.reading.columns import KNOWN_NAMES, LABEL_NAMES, has_words,
 from nlo_core.corpus.reading.delimited import read_delimited
 from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.reading.options import ReadOptions
-from nlo_core.corpus.reading.sheets import SHEETS, read_sheet
 from nlo_core.corpus.reading.table import Row, Table, has_path, key
 from nlo_core.corpus.text import clean
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".yaml", ".yml", *SHEETS)
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".yaml", ".yml")
 _MAX_JSON_CHARACTERS = 10**9
 _ROWS_AT_ONCE, _HEAD_LINES = 4096, 50
 _LIST = re.compile(r"\s*(?:\w+\()?[\[({]+([^\[\]]*?)[\])}]+(?:, *dtype=[\w.]+)?\)?\s*")
@@ -71,9 +70,17 @@ class Companions:
             column.append("" if cell is None else clean(str(cell)))
 
 
+def widths_in(tables: Iterable[Table]) -> Iterator[int]:
+    """The widths of whatever the tables' first rows hold that could be vectors."""
+    for table in tables:
+        for name in _vector_columns(table):
+            yield max(len(vector) for row in table.head[:20] for vector in _vectors_in(row.get(key(name))))
+        yield len(dimension_columns(table))
+
+
 def read_vector_table(file: File, column: str | None) -> tuple[Iterator[np.ndarray], Companions]:
     """Blocks of the file's vectors, and their companions, which are complete once the blocks have been read."""
-    tables = _tables(file)
+    tables = tables_of(file)
     places = [(table, name) for table in tables for name in _vector_columns(table)]
     paths = [".".join(filter(None, (table.path, name))) for table, name in places]
     chosen = [at for at, path in enumerate(paths) if column is None or key(path) == key(column)]
@@ -96,9 +103,7 @@ def read_vector_table(file: File, column: str | None) -> tuple[Iterator[np.ndarr
     return _blocks(_from_columns(table, names, companions)), companions
 
 
-def _tables(file: File) -> list[Table]:
-    if file.suffix in SHEETS:
-        return [read_sheet(file, ReadOptions())]
+def tables_of(file: File) -> list[Table]:
     lines = file.lines(None, _MAX_JSON_CHARACTERS)
     head = list(itertools.islice(lines, _HEAD_LINES))
     lines = itertools.chain(head, lines)
@@ -119,7 +124,7 @@ def _tables(file: File) -> list[Table]:
         " " in line and all(map(_NUMBER.fullmatch, line.split())) and ", " not in line for line in bare
     ):
         separator, lines = "\t", ("\t".join(line.split()) + "\n" for line in lines if not line.startswith("#"))
-    return [read_delimited(file, lines, ReadOptions(), separator)]
+    return [read_delimited(file, lines, ReadOptions(columns=("1",)), separator)]  # a lone column needs no name
 
 
 def _vector_columns(table: Table) -> list[str]:

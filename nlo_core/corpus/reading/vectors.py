@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from tokenize import TokenError
 from typing import IO, NamedTuple, Self
@@ -21,7 +22,14 @@ from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.reading.parquet import read_parquet
 from nlo_core.corpus.reading.table import key
 from nlo_core.corpus.reading.tensor_files import TENSORS, read_tensors
-from nlo_core.corpus.reading.vector_tables import SUFFIXES, Companions, dimension_columns, read_vector_table
+from nlo_core.corpus.reading.vector_tables import (
+    SUFFIXES,
+    Companions,
+    dimension_columns,
+    read_vector_table,
+    tables_of,
+    widths_in,
+)
 from nlo_core.corpus.text import clean
 from nlo_core.errors import NloError, naming
 from nlo_core.settings.table import one_of
@@ -136,6 +144,17 @@ class Vectors:
             largest = max(largest, float(sizes.max()))
             digest.update(block.data)
         return Facts(rows, width, largest, digest.hexdigest())
+
+
+def holds_vectors(address: str, least_width: int) -> bool:
+    """Whether a file of sentences has vectors beside them. Fewer numbers than `least_width` are ratings or counts."""
+    for file in _files(Location.parse(address))[:1]:
+        named = File(file, address, file.size())
+        with suppress(NloError, ValueError, pa.ArrowException), file.reading() as stream:  # then it is no table
+            if named.suffix == ".parquet":
+                return max(widths_in([read_parquet(stream, _HEAD_ROWS)])) >= least_width
+            return named.suffix in SUFFIXES and max(widths_in(tables_of(named))) >= least_width
+    return False
 
 
 def _files(place: Location) -> list[Location]:
