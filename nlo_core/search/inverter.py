@@ -23,7 +23,7 @@ from nlo_core.search.rounds import Rounds, SearchSpace
 from nlo_core.search.search import Recovered, Search
 from nlo_core.search.vocabulary import Vocabulary
 
-DEFAULT_BUDGET, MAX_BUDGET = 1000, 1_000_000
+DEFAULT_BUDGET, MAX_BUDGET = 3000, 1_000_000
 LEAST_EDITS = 32
 """With fewer calls than this to spare after the guesses, the best guess is returned and no one-time work is done."""
 _ONE_TIME_SHARE = 0.5

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ray_jobs.searcher import Searcher
 
 _SAMPLE, _SAMPLE_WITH_DEFENCES = 100, 30
+_BUDGET_WITH_DEFENCES = 1000
 _LEAST_WIDTH = 32
 
 
@@ -38,7 +39,8 @@ def audit(
         int | None, Option(metavar="N", min=1, help="Audit a seeded N sentences. Default: 100, or 30 with --defences.")
     ] = None,
     budget: Annotated[
-        int | None, Option(metavar="N", help="The most encoder calls for a vector. Default: 1000.")
+        int | None,
+        Option(metavar="N", help="The most encoder calls for a vector. Default: 3000, or 1000 with --defences."),
     ] = None,
     candidates: options.Candidates = None,
     defences: Annotated[
@@ -74,7 +76,7 @@ def audit(
         if not searcher.can_encode and stored is None:
             raise NloError("This model has no encoder to call, so give the sentences' vectors after them.")
         if searcher.can_encode and budget is None and candidates is None:
-            searcher.request = request = replace(request, budget=DEFAULT_BUDGET)
+            searcher.request = request = replace(request, budget=_BUDGET_WITH_DEFENCES if defences else DEFAULT_BUDGET)
         size = sample or ((_SAMPLE_WITH_DEFENCES if defences else _SAMPLE) if request.edits else None)
         encode = searcher.encode if searcher.can_encode else None
         drawn = AuditSample.draw(source, stored and stored.for_encoder(searcher.width), encode, size, seed, defences)

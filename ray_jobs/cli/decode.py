@@ -24,7 +24,7 @@ def decode(
     encoder: options.HubEncoder = None,
     prefix: options.Prefix = "",
     budget: Annotated[
-        int | None, Option(metavar="N", help="The most encoder calls for a vector. Default: 1000, or 1 with a run.")
+        int | None, Option(metavar="N", help="The most encoder calls for a vector. Default: 3000, or 1 with a run.")
     ] = None,
     candidates: options.Candidates = None,
     beam: options.Beam = None,
@@ -90,7 +90,8 @@ def decode(
     if target and wants_ray(address) and not kept.children():
         kept.delete()
     if request.edits:
-        print(f"{exact:,} of {len(vectors):,} came back exactly. A larger --budget recovers more.", file=sys.stderr)
+        more = " A larger --budget recovers more." * (exact < len(vectors))
+        print(f"{exact:,} of {len(vectors):,} came back exactly.{more}", file=sys.stderr)
     if poor and request.edits:
         causes = "They may be another encoder's, or those of long texts"
         print(
