@@ -50,11 +50,15 @@ class Gpt(LanguageModelKind):
         return Key({"gpt.name": settings.model_identity("gpt.name")})
 
     def download(self, settings: Settings, folder: Location) -> None:
-        CausalLm(hub_name_or_path(settings.of(GptSettings).name), CausalLmShape(0), "gpt.name").save(folder)
+        name = settings.of(GptSettings).name
+        decoder = CausalLm(hub_name_or_path(name), CausalLmShape(0), "gpt.name")
+        decoder.match_library(f"gpt.name {name!r} cannot serve as a baseline. Choose a GPT-style model.")
+        decoder.save(folder)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
-        shape = CausalLmShape(2 * data.longest)  # its tokens may be shorter than the run's
-        decoder = CausalLm.load(data.part("gpt_weights"), shape)
+        fetched = Part.open(data.part("gpt_weights"))
+        longest = 2 * data.longest  # its tokens may be shorter than the run's
+        decoder = CausalLm.load(fetched.folder, CausalLmShape(**fetched.config | {"max_tokens": longest}))
         return LanguageModelling(decoder, settings.of(GptSettings), settings.seed, data, workers)
 
     def load_decoder(self, part: Part, tokeniser: Tokeniser) -> Decoder:

@@ -8,7 +8,7 @@ import importlib.util
 import warnings
 from collections.abc import Sequence, Set
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,11 +19,11 @@ from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import START, SubwordTokeniser, Tokeniser
 from nlo_core.decoders.kind import DecoderKind
 from nlo_core.errors import NloError
-from nlo_core.kernels.cross_entropy import sampled_cross_entropy, without_padding
+from nlo_core.kernels.cross_entropy import sampled_cross_entropy, soft_capped, without_padding
 from nlo_core.kernels.products import mixed_precision
-from nlo_core.networks.causal_lm import CausalLm, CausalLmShape, plain_pieces
-from nlo_core.networks.decoder import Decoder, NeuralDecoder, State, previous_tokens, zero_loss
-from nlo_core.networks.hub import hub_name_or_path, loading, saving_to
+from nlo_core.networks.causal_lm import NEVER, CausalLm, CausalLmShape, plain_pieces
+from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens, zero_loss
+from nlo_core.networks.hub import hub_name_or_path, saving_to
 from nlo_core.settings.fields import Count
 from nlo_core.settings.key import Key
 from nlo_core.settings.run import DecoderSettings, Settings
@@ -35,7 +35,6 @@ from nlo_core.training.workers import Draws
 
 _COMMON_TOKENS, _OTHER_TOKENS = 2000, 2000
 """About how many tokens a training step's softmax sees: drawn by their frequency, and drawn evenly."""
-_NEVER = -1e4
 
 
 class PretrainedSettings(DecoderSettings):
@@ -69,7 +68,7 @@ class PretrainedDecoder(CausalLm):
         self.projection = nn.Linear(shape.width, len(self._layers) * config.hidden_size, bias=False)
         nn.init.zeros_(self.projection.weight)
         weight, bias = (each.detach()[self.native] for each in super().output_layer)
-        bias[[START, *(START + 2 + token for token in self._pieces.all_special_ids)]] = _NEVER
+        bias[[*self._unwritten, *(START + 2 + token for token in self._pieces.all_special_ids)]] = NEVER
         self.output_weight, self.output_bias = nn.Buffer(weight, persistent=False), nn.Buffer(bias, persistent=False)
         self.chances = nn.Buffer(torch.ones(len(bias)), persistent=False)
         """Each token's chance of being in a training step's softmax."""
@@ -100,7 +99,9 @@ class PretrainedDecoder(CausalLm):
         return self.output_weight, self.output_bias
 
     def predict(self, features: Tensor) -> Tensor:
-        return NeuralDecoder.predict(self, features)
+        if self.soft_cap is None:
+            return NeuralDecoder.predict(self, features)
+        return soft_capped(features @ self.output_weight.T, self.soft_cap) + self.output_bias
 
     def read(self, vectors: Tensor, tokens: Tensor, draws: Draws | None = None) -> Tensor:
         with ExitStack() as stack:
@@ -122,7 +123,7 @@ class PretrainedDecoder(CausalLm):
             return super().cross_entropy(features, targets, draws, frozen)
         weights = [self.output_weight] if frozen is None else [self.output_weight, frozen]
         scales = draws.common_dropout(1 - self.chances, len(self.chances))
-        return sampled_cross_entropy(features, weights, self.output_bias, targets, scales)
+        return sampled_cross_entropy(features, weights, self.output_bias, targets, scales, self.soft_cap)
 
     def start(self, vectors: Tensor) -> State:
         return super().start(vectors), self._shifts(vectors)
@@ -211,15 +212,7 @@ class Pretrained(DecoderKind):
         """
         name = settings.decoder.name
         decoder = PretrainedDecoder(hub_name_or_path(name), PretrainedShape(0, 1), "--decoder")
-        with loading(f"--decoder {name!r} cannot write with a key-value cache. Choose a GPT-style model."):
-            tokens, vectors = torch.tensor(decoder.tokeniser.encode(["a b c"])), torch.zeros(1, 1)
-            with torch.no_grad():
-                stepped, whole = Decoder.logits(decoder, vectors, tokens), decoder.logits(vectors, tokens)
-                other = decoder.logits(vectors, tokens.flip(1))
-            torch.testing.assert_close(
-                stepped, whole, atol=0.05, rtol=0.01, msg="its steps differ from reading at once"
-            )
-            torch.testing.assert_close(other[0], whole[0], msg="it reads ahead")
+        decoder.match_library(f"--decoder {name!r} cannot serve as a decoder. Choose a GPT-style model.")
         decoder.save(folder)
         decoder.tokeniser.save(folder / "tokeniser")
 
@@ -227,7 +220,9 @@ class Pretrained(DecoderKind):
         return SpacedTokeniser.load(Part.open(data.part("decoder_weights") / "tokeniser"))
 
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
-        return _open(data.part("decoder_weights"), PretrainedShape(2 * data.longest, width))
+        fetched = Part.open(data.part("decoder_weights"))
+        shape = replace(PretrainedShape(**fetched.config), max_tokens=2 * data.longest, width=width)
+        return _open(fetched.folder, shape)
 
     def prepare_to_train(self, network: NeuralDecoder, settings: Settings, data: TrainingData) -> None:
         assert isinstance(network, PretrainedDecoder)
@@ -235,7 +230,7 @@ class Pretrained(DecoderKind):
         (rows,) = train.sample(16_384, 2 * train.rows)
         (tokens,) = without_padding(rows.lengths, rows.tokens.T)
         network.max_tokens = int(rows.lengths.max()) + 1  # of its own, which may be shorter or longer than the run's
-        network.shape = PretrainedShape(network.max_tokens, network.shape.width)
+        network.shape = replace(network.shape, max_tokens=network.max_tokens)
         counts = tokens.bincount(minlength=network.tokeniser.size)
         network.prepare_to_train(settings.of(PretrainedSettings).lora_rank, counts)
 

@@ -15,6 +15,9 @@ from nlo_core.settings.seeds import derive_seed
 # A batch's last steps serve only its few longest sentences, so batches are as large as these bounds on memory allow.
 _CPU_LOGITS, _GPU_LOGITS = 2**23, 2**27
 _LEAST_ROWS, _MOST_CPU_ROWS = 256, 2048
+_CPU_CACHE_BYTES = 2**31
+_GPU_CACHE_SHARE = 0.25
+"""The share of a GPU's free memory for the attention cache, which is copied whenever it grows or loses a row."""
 _OUTLINES_AT_ONCE = 16_384
 
 
@@ -67,9 +70,7 @@ class Writer:
     def write(self, vectors: Tensor, strategy: Strategy, generator: torch.Generator) -> list[str]:
         """Write one non-empty line for each of `vectors`, which are in the decoder's units."""
         decoder, device = self._decoder, self._decoder.device
-        vocabulary = decoder.tokeniser.size
-        rows = min(_MOST_CPU_ROWS, _CPU_LOGITS // vocabulary) if device.type == "cpu" else _GPU_LOGITS // vocabulary
-        size = max(1, max(_LEAST_ROWS, rows) // (strategy.beam or 1))
+        size = max(1, _rows_at_once(decoder) // (strategy.beam or 1))
         lines: list[str] = []
         for start in range(0, len(vectors), size):
             batch = vectors[start : start + size].to(device)
@@ -80,3 +81,15 @@ class Writer:
                 tokens = sample_tokens(decoder, batch, strategy, uniform)
             lines += decoder.tokeniser.decode(tokens)
         return lines
+
+
+def _rows_at_once(decoder: Decoder) -> int:
+    """How many open sentences there is room for, by the size of their logits and of their attention cache."""
+    vocabulary, device = decoder.tokeniser.size, decoder.device
+    if device.type == "cpu":
+        rows, room = min(_MOST_CPU_ROWS, _CPU_LOGITS // vocabulary), _CPU_CACHE_BYTES
+    else:
+        # The driver counts what PyTorch's allocator keeps for later use as taken.
+        kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        rows, room = _GPU_LOGITS // vocabulary, int(_GPU_CACHE_SHARE * (torch.cuda.mem_get_info(device)[0] + kept))
+    return min(max(_LEAST_ROWS, rows), room // max(1, decoder.cache_bytes))

@@ -36,21 +36,26 @@ def linear_cross_entropy(
     return loss
 
 
+def soft_capped(scores: Tensor, cap: float | None) -> Tensor:
+    """`cap * tanh(scores / cap)`, which is how Gemma 2 bounds its logits. With no cap, the scores as they are."""
+    return scores if cap is None else cap * torch.tanh(scores / cap)
+
+
 def sampled_cross_entropy(
-    features: Tensor, weights: Sequence[Tensor], bias: Tensor, targets: Tensor, scales: Tensor
+    features: Tensor, weights: Sequence[Tensor], bias: Tensor, targets: Tensor, scales: Tensor, cap: float | None = None
 ) -> Tensor:
     """The same loss, with the softmax's denominator estimated from a sample of the vocabulary (Jean et al. 2015).
 
     `weights` are the output layer's columns, in blocks. `scales` [V] is 0 for a token that is not in the sample, and
-    otherwise 1 over its chance of being there. A row's own target always counts, once.
+    otherwise 1 over its chance of being there. A row's own target always counts, once. `cap` soft-caps the products.
     """
 
     def rows(tokens: Tensor) -> Tensor:
         return torch.cat([block[tokens] for block in weights], 1)
 
     sample = scales.nonzero().squeeze(1)
-    others = torch.addmm(bias[sample] + scales[sample].log(), features, rows(sample).T)
-    own = (features * rows(targets)).sum(1) + bias[targets]
+    others = soft_capped(features @ rows(sample).T, cap) + (bias[sample] + scales[sample].log())
+    own = soft_capped((features * rows(targets)).sum(1), cap) + bias[targets]
     return (torch.logaddexp(own, others.masked_fill(sample == targets[:, None], -1e9).logsumexp(1)) - own).sum()
 
 

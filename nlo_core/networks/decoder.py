@@ -36,6 +36,11 @@ class Decoder(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(itertools.chain(self.parameters(), self.buffers())).device
 
+    @property
+    def cache_bytes(self) -> int:
+        """The size of one sentence's attention cache at `max_tokens`. A decoder that wraps another has that one's."""
+        return sum(inner.cache_bytes for inner in self.children() if isinstance(inner, Decoder))
+
     @abstractmethod
     def start(self, vectors: Tensor) -> State:
         """The state before any token, for `vectors` [B, width]."""
@@ -70,6 +75,8 @@ class NeuralDecoder(Decoder):
 
     kind: ClassVar[str]
     """What a stored part calls it."""
+    soft_cap: float | None = None
+    """The bound that the output layer's products are squashed to before its bias is added, if they are."""
 
     def __init__(self, shape: Any, tokeniser: Tokeniser) -> None:
         """`shape` is a dataclass with `max_tokens`, from which the network can be built again."""

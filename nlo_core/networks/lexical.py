@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nlo_core.kernels.cross_entropy import without_padding
+from nlo_core.kernels.cross_entropy import soft_capped, without_padding
 from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens, zero_loss
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
@@ -62,6 +62,9 @@ class Lexical(NeuralDecoder):
 
     def predict(self, features: Tensor) -> Tensor:
         own, query = features.split(self._sizes, -1)
+        if cap := self.network.soft_cap:
+            weight, bias = self.output_layer
+            return soft_capped(F.linear(own, weight) + F.linear(query, self.token_vectors), cap) + bias
         logits = F.linear(own, *self.output_layer)
         return logits.flatten(0, -2).addmm_(query.flatten(0, -2), self.token_vectors.T).view_as(logits)
 

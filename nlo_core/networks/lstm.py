@@ -1,7 +1,7 @@
 """The weight-dropped LSTM (Merity et al. 2018), on one sentence at a time."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +55,15 @@ class LstmDecoder(NeuralDecoder):
         )
         self.readout = nn.Linear(shape.hidden, shape.embedding) if shape.layers == 1 else nn.Identity()
         self.output_bias = nn.Parameter(torch.zeros(shape.vocabulary))
+
+    def train(self, mode: bool = True) -> Self:
+        """The LSTMs stay in training mode, outside which cuDNN has no backward pass, and interpolation takes one.
+
+        Their outputs are the same in both modes, as they have no dropout of their own.
+        """
+        super().train(mode)
+        self.lstms.train()
+        return self
 
     @property
     def output_layer(self) -> tuple[Tensor, Tensor]:

@@ -69,6 +69,10 @@ class TransformerDecoder(NeuralDecoder):
     def output_layer(self) -> tuple[Tensor, Tensor]:
         return self.embedding.weight, self.output_bias
 
+    @property
+    def cache_bytes(self) -> int:
+        return int(self.max_tokens * self.shape.layers * 2 * self.shape.width * self.output_bias.element_size())
+
     def head(self, features: Tensor) -> Tensor:
         return self.norm.forward(features)
 
