@@ -1,5 +1,5 @@
 # A cluster on AWS for Ray's launcher: a CPU head, and GPU workers that come and go with the work.
-# docs/clusters.md says what to change first. This file has not been launched on a cloud.
+# docs/clusters.md says what to do first; cluster-iam.yaml makes the two profiles. This file has not been launched on a cloud.
 cluster_name: nlo
 auth_mode: token
 max_workers: 4
@@ -19,6 +19,7 @@ available_node_types:
     # Reads the corpus, drives jobs, runs the light Ray Data tasks and serves MLflow.
     node_config:
       InstanceType: m6i.2xlarge
+      IamInstanceProfile: {Name: nlo-head}
       # Ubuntu 24.04 with NVIDIA's driver. Ray's default image is Ubuntu 18.04, which is too old for PyTorch.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       BlockDeviceMappings:
@@ -28,8 +29,7 @@ available_node_types:
     node_config:
       InstanceType: g5.2xlarge
       ImageId: *image
-      # The profile that the launcher makes for the head. It gives workers the shared storage, S3.
-      IamInstanceProfile: {Name: ray-autoscaler-v1}
+      IamInstanceProfile: {Name: nlo-worker}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
     resources: {CPU: 8, GPU: 1}
