@@ -93,10 +93,10 @@ class ModelActor:
         if self._model is None:  # not in the constructor, whose errors Ray Data reports as a dead actor
             import torch
 
-            from nlo_core.kernels.devices import pick_device
+            from nlo_core.kernels.devices import assigned_device
 
             torch.set_num_threads(self._layout.threads)
-            self._model = self._set_up(pick_device("auto" if self._layout.gpus else "cpu"))
+            self._model = self._set_up(assigned_device(self._layout.gpus))
         return self._step(self._model, position, rows)
 
 

@@ -74,5 +74,6 @@ def _join(place: str | tuple[str, int], backend: str, rank: int, size: int) -> N
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == own for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")  # without the sign, NCCL takes a prefix
     store = dist.FileStore(place, size) if isinstance(place, str) else dist.TCPStore(*place)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nlo_core.events import Listener, Notice, Started
-from nlo_core.kernels.devices import gpu_count
+from nlo_core.kernels.devices import pick_device
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.memory import check_memory
 from nlo_core.pipeline.runner import Runner
@@ -16,7 +16,7 @@ from ray_jobs.destination import Destination
 def on_ray(destination: Destination, job: Job, listener: Listener) -> Iterator[Runner]:
     """Start or join Ray, and yield a runner on it. With `destination` bound, this is the driver's `OpenRunner`."""
     address, compute = destination.address, job.plan.settings.compute
-    if address is None and (compute.device == "cpu" or not gpu_count()):
+    if address is None and pick_device(compute.device).type == "cpu":
         check_memory(job.networks())
     listener(Started("Start Ray"))
     with connected(address):

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlo_core.errors import NloError, last_line
 from nlo_core.events import Event, Listener, Notice, ignore
-from nlo_core.kernels.devices import gpu_count
+from nlo_core.kernels.devices import assigned_device
 from nlo_core.kernels.memory import collect_garbage_less_often
 from nlo_core.pipeline.runner import TrainingWork
 from nlo_core.storage.lease import Lease, guarded_by, held_leases
@@ -48,7 +48,7 @@ def fit(stage: str, work: TrainingWork, layout: Layout, wait_seconds: float, lis
     # The loop writes its own checkpoints, so Ray Train's storage holds only its bookkeeping.
     with scratch_folder() as scratch:
         trainer = ray.train.torch.TorchTrainer(
-            lambda: _on_worker(stage, work, layout, inbox, leases),
+            lambda: _on_worker(work, layout, inbox, leases),
             torch_config=Rendezvous(folder=scratch if ray.util.get_node_ip_address() == LOOPBACK else None),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=layout.bundle
@@ -89,7 +89,7 @@ class _ReportFailures(ray.train.UserCallback):
         self._inbox.put.remote(Notice(f"A worker failed ({reason}). Going on from the last checkpoint.", warning=True))
 
 
-def _on_worker(stage: str, work: TrainingWork, layout: Layout, inbox: Any, leases: list[Lease]) -> None:
+def _on_worker(work: TrainingWork, layout: Layout, inbox: Any, leases: list[Lease]) -> None:
     if ray.get(inbox.error.remote()):  # Ray Train has started the workers again after an error that would recur
         return
     collect_garbage_less_often()
@@ -98,17 +98,15 @@ def _on_worker(stage: str, work: TrainingWork, layout: Layout, inbox: Any, lease
     def send(event: Event) -> None:
         inbox.put.remote(event)
 
-    device = ray.train.torch.get_device() if layout.gpus and gpu_count() else torch.device("cpu")
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    elif layout.gpus:
-        send(Notice(f"PyTorch cannot use the GPU that Ray gave it, so the {stage} trains on a CPU.", warning=True))
-    workers = WorkerGroup(ray.train.get_context().get_world_rank(), layout.workers, device)
     try:
+        if (device := assigned_device(layout.gpus)).type == "cuda":
+            device = ray.train.torch.get_device()  # workers on one node see one another's GPUs
+            torch.cuda.set_device(device)
+        workers = WorkerGroup(ray.train.get_context().get_world_rank(), layout.workers, device)
         with guarded_by(leases):
             work(workers, send if workers.is_leader else ignore)
     except (NloError, OSError) as error:
         ray.get(inbox.fail.remote(error))
-        if workers.size > 1:  # the others are waiting for this one, and Ray Train ends them only if it raises
+        if layout.workers > 1:  # the others are waiting for this one, and Ray Train ends them only if it raises
             raise
     ray.get(inbox.error.remote())  # an actor's calls run in order, so every event has arrived once this returns

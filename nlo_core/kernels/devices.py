@@ -2,10 +2,12 @@
 
 import os
 import re
+import socket
 
 import torch
 
-from nlo_core.errors import NloError
+from nlo_core.errors import NloError, RunFailedError
+from nlo_core.kernels.nvidia_smi import query_gpus
 
 
 def gpu_count() -> int:
@@ -30,8 +32,28 @@ def pick_device(name: str) -> torch.device:
     if not (match := re.fullmatch(r"cpu|cuda(?::(0|[1-9]\d*))?", name)):
         raise NloError(f"Unknown device {name!r}. Choose auto, cpu, cuda or cuda:N.")
     if name != "cpu" and int(match[1] or 0) >= gpu_count():
-        raise NloError(f"There is no device {name!r}: PyTorch finds {gpu_count()} GPUs here. Use cpu or auto.")
+        raise NloError(
+            f"There is no device {name!r}: PyTorch finds {gpu_count()} GPUs here. {_describe_cuda()} Use cpu or auto."
+        )
     return torch.device(name)
+
+
+def assigned_device(gpus: float) -> torch.device:
+    """The device of a worker to which a scheduler has given this many GPUs. One that has a GPU never uses its CPU."""
+    if gpus and not gpu_count():
+        raise RunFailedError(
+            f"A worker was given a GPU that PyTorch cannot use. {_describe_cuda()} Install a PyTorch that suits that "
+            "driver and card, or a newer driver. To work on CPUs instead, ask for the device cpu."
+        )
+    return torch.device("cuda" if gpus else "cpu")
+
+
+def _describe_cuda() -> str:
+    """A sentence that names this node, its driver and the CUDA version that PyTorch was built for."""
+    cards = query_gpus("driver_version", "name")
+    driver = "NVIDIA driver {} for its {}".format(*cards[0]) if cards else "no NVIDIA driver that answers"
+    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+    return f"Node {socket.gethostname()} has {driver}, and torch {torch.__version__} was built {build}."
 
 
 def cpu_count() -> int:

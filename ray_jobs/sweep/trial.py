@@ -15,7 +15,7 @@ from ray import tune
 
 from nlo_core.errors import DivergedError, NloError, explain
 from nlo_core.events import ignore
-from nlo_core.kernels.devices import pick_device
+from nlo_core.kernels.devices import assigned_device
 from nlo_core.networks.prior import collapse_evidence
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.plan import Plan
@@ -78,7 +78,7 @@ class TrialActor(tune.Trainable):
         plan = shared.target.after(plan, steps)
         stage, began = shared.target.stage(plan), time.monotonic()
         alone = layout.workers == 1
-        runner = LocalRunner(_device(layout)) if alone else RayRunner(shared.capacity, ignore, layout)
+        runner = LocalRunner(assigned_device(layout.gpus)) if alone else RayRunner(shared.capacity, ignore, layout)
         Builder(runner).build([stage])
         last = stage.summary().get("last", {"step": 0})
         rung = Rung(steps=last["step"], **self._score(plan, stage).model_dump(), seconds=time.monotonic() - began)
@@ -94,13 +94,9 @@ class TrialActor(tune.Trainable):
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from None
             return score
-        self._scorer = self._scorer or TrialScorer(plan, objective, _device(layout))
+        self._scorer = self._scorer or TrialScorer(plan, objective, assigned_device(layout.gpus))
         return self._scorer.score(plan, stage)
 
 
 def _score_in_task(plan: Plan, stage: Stage, objective: Objective, layout: Layout) -> Score:
-    return TrialScorer(plan, objective, _device(layout)).score(plan, stage)
-
-
-def _device(layout: Layout) -> torch.device:
-    return pick_device("auto" if layout.gpus else "cpu")
+    return TrialScorer(plan, objective, assigned_device(layout.gpus)).score(plan, stage)

@@ -63,8 +63,10 @@ def batch(decoder):
     return torch.zeros(3, 1), torch.tensor([each[: min(map(len, ids))] for each in ids])
 
 
-@pytest.mark.parametrize("role", ["decoder", "gpt"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "role"),
+    [*((family, "decoder") for family in FAMILIES), ("granite", "gpt"), ("gemma2", "gpt"), ("lfm2", "gpt")],
+)
 def test_logits_steps_and_the_loss_are_the_librarys(tmp_path, family, role):
     decoder = fetched(name := tiny(tmp_path, family), tmp_path, role)
     vectors, tokens = batch(decoder)

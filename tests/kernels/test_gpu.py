@@ -1,4 +1,4 @@
-"""These need a CUDA device, and neither Ray, MLflow nor KenLM."""
+"""These need a CUDA device, and neither Ray, MLflow nor KenLM. `test_pretend_gpu.py` runs them without one."""
 
 import itertools
 
@@ -9,6 +9,7 @@ from harness import (
     BASELINES,
     EVERYTHING,
     NETWORKS,
+    TINY,
     build_through,
     builder_for,
     demo_lines,
@@ -21,7 +22,13 @@ from torch.testing import assert_close
 
 from nlo_core import OutlineModel
 from nlo_core.corpus.shards import shard_names
+from nlo_core.decoders import DECODERS
+from nlo_core.encoders import ENCODERS
+from nlo_core.encoders.loading import load_encoder
 from nlo_core.evaluation.search import NearestSearch, Search
+from nlo_core.priors import PRIORS
+from nlo_core.storage.location import Location
+from nlo_core.storage.model_folder import write_model
 from nlo_core.training import batching
 from nlo_core.training.prefetch import prefetched
 from nlo_core.training.workers import WorkerGroup
@@ -29,11 +36,16 @@ from nlo_core.training.workers import WorkerGroup
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 GPU = WorkerGroup(device=torch.device("cuda"))
+BRIEF = {key: 5 for key in TINY if key.endswith(".steps")}
+"""Enough steps for a CUDA graph to be recorded and replayed."""
 
 
 @pytest.fixture(scope="module")
 def plan(pairs, tmp_path_factory):
-    return build_through(builder_for(pairs, tmp_path_factory.mktemp("stages"), EVERYTHING, device="cuda"), "transform")
+    return build_through(
+        builder_for(pairs, tmp_path_factory.mktemp("stages"), EVERYTHING | {"encoder.steps": 10}, device="cuda"),
+        "transform",
+    )
 
 
 def steps(objective):
@@ -72,6 +84,7 @@ def test_no_step_waits_for_the_gpu(plan, name):
     assert all(loss.isfinite() for loss in losses.values())
 
 
+@pytest.mark.slow
 def test_a_model_trained_on_a_gpu_works_on_both_devices(corpus, tmp_path):
     plan = train_here(corpus, tmp_path, {"encoder.bidirectional": True}, device="cuda")
     assert plan.decoder.summary()["last"]["valid_loss"] < np.log(plan.tokens.summary()["vocabulary"])
@@ -82,6 +95,7 @@ def test_a_model_trained_on_a_gpu_works_on_both_devices(corpus, tmp_path):
         assert sum(left == right for left, right in pairs) >= 40
 
 
+@pytest.mark.slow
 def test_steering_baselines_and_interpolation_work_on_a_gpu(pairs, tmp_path):
     train_here(pairs, tmp_path, EVERYTHING, device="cuda")
     gpu, cpu = (OutlineModel.load(tmp_path, device=device) for device in ("cuda", "cpu"))
@@ -93,6 +107,7 @@ def test_steering_baselines_and_interpolation_work_on_a_gpu(pairs, tmp_path):
     assert gpu.interpolate(first, second)[0] == gpu.decode(gpu.encode([first]))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gru", "lstm", "transformer", "gpt2", "llama"])
 def test_every_decoder_trains_and_searches_on_a_gpu(corpus, tmp_path, kind):
     changes = {"decoder.lexical": True, "decoder.keep_bleu": 0.65, "augmentation.copies": 0.5, "decoder.name": kind}
@@ -107,6 +122,49 @@ def test_every_decoder_trains_and_searches_on_a_gpu(corpus, tmp_path, kind):
     vectors = cpu.encode(demo_lines(30))
     assert sum(left == right for left, right in zip(gpu.decode(vectors), cpu.decode(vectors), strict=True)) >= 24
     assert len(gpu.decode(vectors, candidates=5, seed=0)) == len(gpu.sample(30, seed=0)) == 30
+
+
+def brief_model(corpus, folder, changes):
+    """A model whose every network has taken a few steps on the GPU, and which has not been scored."""
+    builder = builder_for(corpus, folder.parent / "brief-stages", BRIEF | changes, device="cuda")
+    plan = builder.plan
+    builder.builder.build(plan.training_stages())
+    parts = {name: (stage.key, stage.part) for name, stage in plan.parts().items()}
+    write_model(Location.parse(folder), parts, plan.settings.prior, plan.trained_run().sampling_radius)
+    return OutlineModel.load(folder, device="cuda")
+
+
+@pytest.mark.parametrize("name", [*ENCODERS, "bert"])
+def test_every_encoder_learns_and_encodes_on_a_gpu(corpus, tmp_path, name):
+    name = name if name in ENCODERS else save_tiny(tmp_path / name, name, causal=False)
+    builder = builder_for(corpus, tmp_path, BRIEF | {"encoder.name": name}, device="cuda")
+    part = build_through(builder, "encoder").encoder.part
+    gpu, cpu = (load_encoder(part, torch.device(device)).encode(demo_lines(5)) for device in ("cuda", "cpu"))
+    np.testing.assert_allclose(gpu, cpu, atol=1e-2)
+
+
+def test_every_prior_and_baseline_learns_and_samples_on_a_gpu(corpus, tmp_path):
+    changes = {"other_priors": list(PRIORS), "systems": ["ngram", "gpt", *set(BASELINES) - {"seq2seq"}]}
+    changes |= {"gpt.name": save_tiny(tmp_path / "gpt2", "gpt2"), "gpt.steps": 2}
+    model = brief_model(corpus, tmp_path, changes)
+    assert all(len(model.sample(3, system=system)) == 3 for system in model.systems)
+    assert all(len(OutlineModel.load(tmp_path, device="cuda", prior=prior).sample(3)) == 3 for prior in PRIORS)
+
+
+@pytest.mark.parametrize("name", [*DECODERS, "llama"])
+def test_every_decoder_learns_writes_and_takes_a_gradient_on_a_gpu(corpus, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("nlo_core.generation.interpolation._MAX_STEPS", 2)
+    changes = {"decoder.name": name if name in DECODERS else save_tiny(tmp_path / name, name), "decoder.lexical": True}
+    model, (first, second) = brief_model(corpus, tmp_path, changes), demo_lines(2)
+    assert len(model.sample(3, top_p=0.9)) == len(model.decode(model.encode([first] * 3), beam=2)) == 3
+    assert len(model.interpolate(first, second, steps=2, method="gradient")) == 2
+
+
+def test_the_search_finds_sentences_on_a_gpu(corpus, tmp_path):
+    """This is the place for every search by re-encoding."""
+    changes = {"decoder.lexical": True, "augmentation.copies": 0.1, "corrector.enabled": True, "corrector.steps": 2}
+    model = brief_model(corpus, tmp_path, changes)
+    assert len(model.decode(model.encode(demo_lines(2)), candidates=5, seed=0)) == 2
 
 
 def test_cached_vectors_reach_the_gpu_and_are_searched_there(plan, monkeypatch):

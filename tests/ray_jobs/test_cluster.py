@@ -1,4 +1,4 @@
-"""Jobs on a cluster of two nodes, each with a logical GPU, with real S3 and MLflow servers."""
+"""Jobs on a cluster of two nodes, each with a pretend GPU, with real S3 and MLflow servers."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from harness import Outcome, flags, run_nlo
+from harness import Outcome, flags, run_nlo, with_pretend_gpu
 from servers import can_mount, free_port, mlflow_server, ray_cluster, s3_server
 
 from nlo_core import OutlineModel
@@ -35,7 +35,7 @@ def site(tmp_path_factory, corpus):
         for name, value in variables.items():
             patch.setenv(name, value)
         Location.parse("s3://bucket/corpus.txt").write_bytes(corpus.read_bytes())
-        cluster = stack.enter_context(ray_cluster(folder / "home"))
+        cluster = stack.enter_context(ray_cluster(folder / "home", with_pretend_gpu()))
         cluster.start_head("--num-cpus=1", "--num-gpus=1")
         cluster.add_node("--num-cpus=1", "--num-gpus=1", lacking=unshared if can_mount() else None)
         mlflow.wait()
