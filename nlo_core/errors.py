@@ -37,6 +37,13 @@ def explain(error: OSError) -> str:
     return str(error)
 
 
+def describe_error(error: BaseException) -> str:
+    """Why a job failed, as the user was told, or with the error's class if it was not foreseen."""
+    if isinstance(error, OSError):
+        return explain(error)
+    return str(error) if isinstance(error, NloError) else f"{type(error).__name__}: {error}"
+
+
 def last_line(error: object) -> str:
     """The cause, from an error whose text is another process's traceback."""
     return str(error).strip().rpartition("\n")[2][:300]

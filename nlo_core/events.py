@@ -1,5 +1,6 @@
 """What a running pipeline tells whoever shows or logs its progress."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -45,9 +46,41 @@ class Finished:
     stage: str = ""
 
 
-Event = Started | Advanced | Measured | Notice | Finished
+@dataclass(frozen=True)
+class Connected:
+    """The work runs on Ray from now on, as this job."""
+
+    ray_job: str
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """How busy another node's processors, memory and GPUs are. Unlike the other events, it comes from any thread."""
+
+    node: str
+    readings: dict[str, float]
+
+
+Event = Started | Advanced | Measured | Notice | Finished | Connected | Sampled
 Listener = Callable[[Event], None]
 
 
 def ignore(event: Event) -> None:
     """The listener for work that nobody watches."""
+
+
+class Countdown:
+    """Estimates a stage's time left, from its pace since its count was first seen."""
+
+    def __init__(self) -> None:
+        self._last: Advanced | None = None
+        self._since, self._first = 0.0, 0
+
+    def seconds_left(self, event: Advanced) -> float | None:
+        now = time.monotonic()
+        if self._last is None or event.total != self._last.total or event.done < self._last.done:
+            self._since, self._first = now, event.done
+        self._last = event
+        if not self._first < event.done < event.total:
+            return None
+        return (now - self._since) / (event.done - self._first) * (event.total - event.done)

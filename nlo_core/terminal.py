@@ -8,7 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from nlo_core.events import Advanced, Event, Finished, Notice, Started
+from nlo_core.events import Advanced, Countdown, Event, Finished, Notice, Started
 
 _LOG_SECONDS = 20
 
@@ -31,8 +31,7 @@ class Terminal:
         )
         self._task: TaskID | None = None
         self._title = ""
-        self._origin = (0.0, 0)  # when the count was first seen, and what it was then
-        self._last: Advanced | None = None
+        self._countdown = Countdown()
         self._logged_at = 0.0
 
     def __enter__(self) -> Self:
@@ -67,18 +66,14 @@ class Terminal:
 
     def _start(self, title: str) -> None:
         self._clear()
-        self._title, self._last, self._logged_at = title, None, time.monotonic()
+        self._title, self._countdown, self._logged_at = title, Countdown(), time.monotonic()
         self._task = self._bars.add_task(title, total=None, status="starting")
 
     def _advance(self, event: Advanced) -> None:
         now = time.monotonic()
-        if self._last is None or event.total != self._last.total or event.done < self._last.done:
-            self._origin = (now, event.done)
-        self._last = event
-        since, first = self._origin
         status = f"{event.done:,}/{event.total:,}"
-        if first < event.done < event.total:
-            status += f", about {_clock((now - since) / (event.done - first) * (event.total - event.done))} left"
+        if (left := self._countdown.seconds_left(event)) is not None:
+            status += f", about {_clock(left)} left"
         if self._task is not None:
             # A full bar would stop its clock, and a stage may have more to do.
             self._bars.update(

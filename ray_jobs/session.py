@@ -1,15 +1,18 @@
 """Starting Ray for a job, and making sure before any work that the job will fit on it."""
 
+import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nlo_core.events import Listener, Notice, Started
+from nlo_core.events import Connected, Listener, Notice, Started
 from nlo_core.kernels.devices import pick_device
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.memory import check_memory
 from nlo_core.pipeline.runner import Runner
 from ray_jobs.cluster import connected
 from ray_jobs.destination import Destination
+from ray_jobs.system_metrics import sampling_other_nodes
 
 
 @contextmanager
@@ -23,6 +26,7 @@ def on_ray(destination: Destination, job: Job, listener: Listener) -> Iterator[R
         from ray_jobs.capacity import Capacity  # these import Ray, which has to wait for its environment
         from ray_jobs.runner import RayRunner
 
+        listener(Connected(_job_id()))
         capacity = Capacity(compute, can_grow=address is not None, listener=listener)
         layouts = {
             stage.name: capacity.for_training(needs)
@@ -34,4 +38,13 @@ def on_ray(destination: Destination, job: Job, listener: Listener) -> Iterator[R
         where = f"the Ray cluster at {address}" if address else "a private Ray on this machine"
         listener(Notice(f"Running on {where}" + "".join(f"\n  {name}: {how}" for name, how in layouts.items())))
         destination.check_shared(job.plan)
-        yield RayRunner(capacity, listener)
+        with sampling_other_nodes(listener):
+            yield RayRunner(capacity, listener)
+
+
+def _job_id() -> str:
+    """The id that `ray job` commands take: the submission's under `ray job submit`, and else the driver's."""
+    import ray
+
+    metadata = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("metadata") or {}
+    return str(metadata.get("job_submission_id") or ray.get_runtime_context().get_job_id())

@@ -108,5 +108,9 @@ class Journal(BaseModel):
     def variant_of(self, settings: Flat) -> Variant | None:
         return next((variant for variant in self.variants if variant.settings.items() <= settings.items()), None)
 
+    def reaches_floor(self, bleu: float) -> bool:
+        """Both are compared to one decimal, as the leaderboard shows them."""
+        return round(bleu, 1) >= round(self.min_bleu, 1)
+
     def bleu_of(self, trial: Trial) -> float | None:
         return variant.bleu if (variant := self.variant_of(trial.settings)) else None

@@ -17,6 +17,7 @@ from nlo_core.storage.parts import Part
 from nlo_core.training.component import Component
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
+from nlo_core.training.warm_start import start_decoder_from
 from nlo_core.training.workers import WorkerGroup
 
 TOKEN_VECTORS = "vectors.safetensors"
@@ -80,6 +81,8 @@ class DecoderKind(Component):
             decoder.token_vectors.copy_(load((data.folders["token_vectors"] / TOKEN_VECTORS).read_bytes())["vectors"])
         if "draft" in data.folders:
             decoder.load_state_dict(self.load_whole(Part.open(data.part("draft")), data.tokeniser).state_dict())
+        elif "init" in data.folders:
+            start_decoder_from(decoder, self.load_whole(Part.open(data.part("init") / "decoder"), data.tokeniser))
         self.prepare_to_train(network, settings, data)
         decoder.max_tokens = network.max_tokens
         return Denoising(decoder, settings, data, workers, self.valid_rows)

@@ -40,12 +40,12 @@ class EvaluationContext:
 
     @cached_property
     def scorer(self) -> Scorer:
-        reference = sample_texts(self.run.corpus, "reference", self.settings.max_reference)
+        reference = sample_texts(self.run.shards_of("reference"), "reference", self.settings.max_reference)
         return Scorer(reference)
 
     @cached_property
     def frechet_scorer(self) -> FrechetScorer:
-        reference = shuffled(sample_texts(self.run.corpus, "reference", self.settings.max_reference))
+        reference = shuffled(sample_texts(self.run.shards_of("reference"), "reference", self.settings.max_reference))
         with self.judges.frechet.as_local_folder() if self.judges.frechet else nullcontext() as model:
             return FrechetScorer(reference, model, self.device)
 
@@ -68,7 +68,7 @@ class EvaluationContext:
 
     def rows(self, split: str, count: int) -> list[dict[str, str]]:
         """`text`, `label` and `given` of a sample that is the same for every seed, in random order."""
-        return shuffled(sample_rows(self.run.corpus, split, ["text", "label", "given"], count, 0).to_pylist())
+        return shuffled(sample_rows(self.run.shards_of(split), split, ["text", "label", "given"], count, 0).to_pylist())
 
 
 def shuffled(items: list[Item]) -> list[Item]:

@@ -27,7 +27,7 @@ class HeldOut:
     @classmethod
     def of(cls, run: TrainedRun, split: str, encoder: Encoder) -> Self:
         count = run.settings.evaluation.reconstructions
-        texts = shuffled(sample_texts(run.corpus, split, count))
+        texts = shuffled(sample_texts(run.shards_of(split), split, count))
         if run.encoder.can_encode:
             return cls(texts, encoder.encode(texts))
         stored = vector_matrix(sample_column(run.vectors, split, "vector", count, seed=0))

@@ -24,6 +24,12 @@ class TrainedRun:
     vectors: Location
     parts: Mapping[str, Location]
     """The folder of each part, by its name in a model."""
+    reference: Location | None = None
+    """The folder of the text that it is scored on, if that is not the corpus's own reference split."""
+
+    def shards_of(self, split: str) -> Location:
+        """The folder that holds a split's sentences."""
+        return self.reference if self.reference and split == "reference" else self.corpus
 
     @property
     def sampling_radius(self) -> float:

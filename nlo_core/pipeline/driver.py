@@ -13,6 +13,7 @@ from nlo_core.events import Event, Listener, ignore
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.memory import check_memory
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.progress import Progress, saving
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner, Runner
 from nlo_core.pipeline.stage import Stage
@@ -31,6 +32,8 @@ class Job:
         """How the user can allow a finished model to be replaced."""
         self.corpus_arguments = corpus_arguments(corpus) if corpus else None
         """How a later command can name the corpus. With `None`, the run keeps what it has on record."""
+        self.report = folder.report
+        """The folder that its report goes into."""
 
     def check(self) -> None:
         """Read the folder, and refuse to replace what the user has not allowed to be replaced."""
@@ -56,6 +59,11 @@ class Job:
         """The plan of the model to publish."""
         return self.plan
 
+    def publish_model(self, plan: Plan) -> None:
+        self.folder.publish_model(plan)
+        if self.corpus_arguments is not None:
+            self.folder.update(corpus_arguments=self.corpus_arguments)
+
 
 class Tracker:
     """Logs a job somewhere outside its folder. This one logs nothing."""
@@ -68,8 +76,8 @@ class Tracker:
         """Surrounds all of the job's work, and so sees how it ends."""
         yield
 
-    def finish(self, metrics: Metrics) -> None:
-        """Log the results, once the report is written."""
+    def finish(self, plan: Plan, metrics: Metrics) -> None:
+        """Log the results of the plan that was published, once the report is written."""
 
 
 OpenRunner = Callable[[Job, Listener], AbstractContextManager[Runner]]
@@ -86,31 +94,34 @@ def in_this_process(job: Job, listener: Listener) -> AbstractContextManager[Runn
 
 def drive(job: Job, open_runner: OpenRunner, show: Listener = ignore, tracker: Tracker | None = None) -> Metrics:
     """Bring the job's folder up to date. The runner is opened only if some stage is unfinished."""
-    folder, tracker = job.folder, tracker or Tracker()
+    folder, tracker, progress = job.folder, tracker or Tracker(), Progress()
 
     def listener(event: Event) -> None:
         for lease in held_leases():  # a command that has lost its folder stops now, and not at its next write
             lease(folder.root / "model")
         show(event)
+        progress(event)
         tracker(event)
 
     job.check()  # before the lock too, so that a refusal leaves no trace
     for plan in job.plans():
         plan.check_needs()
-    with folder.locked(), ExitStack() as tracking:
+    with folder.locked():
         job.check()
-        builder = Builder(LocalRunner(torch.device("cpu")), listener, job.corpus)
-        builder.build(stage for plan in job.plans() for stage in plan.stages.values() if stage.kind.fetches)
-        with nullcontext(builder.runner) if job.finished() else open_runner(job, listener) as runner:
-            job.begin()
-            tracking.enter_context(tracker.running())
-            builder = replace(builder, runner=runner)
-            plan = job.choose(builder)
-            builder.build(plan.training_stages())
-            folder.publish_model(plan)
-            if job.corpus_arguments is not None:
-                folder.update(corpus_arguments=job.corpus_arguments)
-            builder.build([plan.evaluation])
-        metrics = folder.publish_report(plan)
-        tracker.finish(metrics)
+        progress.stages = job.plan.progress()
+        # The runner is closed last, since `ray job stop` allows only three seconds for recording how a job ended.
+        with ExitStack() as opened, saving(progress, folder.root):
+            builder = Builder(LocalRunner(torch.device("cpu")), listener, job.corpus)
+            builder.build(stage for plan in job.plans() for stage in plan.stages.values() if stage.kind.fetches)
+            with tracker.running():
+                if not job.finished():
+                    builder = replace(builder, runner=opened.enter_context(open_runner(job, listener)))
+                job.begin()
+                plan = job.choose(builder)
+                builder.build(plan.training_stages())
+                job.publish_model(plan)
+                builder.build([plan.evaluation])
+                opened.close()
+                metrics = folder.publish_report(plan, job.report)
+                tracker.finish(plan, metrics)
     return metrics

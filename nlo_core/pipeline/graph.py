@@ -8,6 +8,8 @@ corpus -> tokens -> encoder -> vectors -> transform -+-> decoder ---------+
 Around the decoder, each only if the settings ask for it:
 
 token_vectors -> draft -> augmentation -> decoder -> noise, corrector
+
+With `--init`, the stage `init` comes first, and `tokens`, `encoder` and `transform` keep what it has copied in.
 """
 
 from collections.abc import Mapping
@@ -23,8 +25,10 @@ from nlo_core.pipeline.stages.constraints import ConstraintsStage
 from nlo_core.pipeline.stages.corpus import CorpusStage
 from nlo_core.pipeline.stages.decoders import CorrectorStage, DecoderStage, DraftStage
 from nlo_core.pipeline.stages.evaluation import EvaluationStage
+from nlo_core.pipeline.stages.init import InitStage, KeptEncoderStage, KeptTokensStage, KeptTransformStage
 from nlo_core.pipeline.stages.moments import GaussianStage, TransformStage
 from nlo_core.pipeline.stages.noise import NoiseStage
+from nlo_core.pipeline.stages.reference import ReferenceStage
 from nlo_core.pipeline.stages.token_vectors import TokenVectorsStage
 from nlo_core.pipeline.stages.tokens import TokensStage
 from nlo_core.pipeline.stages.vectors import VectorsStage
@@ -37,15 +41,18 @@ def stage_kinds(spec: RunSpec) -> list[StageKind]:
     settings, encoder = spec.settings, spec.encoder
     decoder = DecoderStage(spec.decoder)
     baselines = [BaselineStage(BASELINES[name]) for name in settings.systems]
+    init = settings.init.model
+    new_encoder = PretrainedEncoderStage(encoder) if isinstance(encoder, PretrainedKind) else EncoderStage(encoder)
     table: list[tuple[StageKind, object]] = [
         # The stage, and whether this run has it.
+        (InitStage(), init),
         *((weights, True) for kind in [decoder, *baselines] for weights in kind.weights(spec)),
         (CorpusStage(), True),
-        (TokensStage(), True),
+        (KeptTokensStage() if init else TokensStage(), True),
         (ConstraintsStage(), settings.sampling.real_words or settings.sampling.no_loops),
-        (PretrainedEncoderStage(encoder) if isinstance(encoder, PretrainedKind) else EncoderStage(encoder), True),
+        (KeptEncoderStage() if init else new_encoder, True),
         (VectorsStage(), True),
-        (TransformStage(), True),
+        (KeptTransformStage() if init else TransformStage(), True),
         (GaussianStage(), True),
         (TokenVectorsStage(), spec.lexical),
         (DraftStage(spec.decoder), spec.augmented),
@@ -55,6 +62,7 @@ def stage_kinds(spec: RunSpec) -> list[StageKind]:
         (CorrectorStage(), spec.lexical and spec.augmented and settings.of(CorrectorSettings).enabled),
         *((PriorStage(PRIORS[name]), True) for name in settings.priors),
         *((baseline, True) for baseline in baselines),
+        (ReferenceStage(), spec.reference),
     ]
     kinds = sorted((kind for kind, wanted in table if wanted), key=lambda kind: not kind.fetches)
     return [*kinds, EvaluationStage([kind.name for kind in kinds if kind.part])]

@@ -8,6 +8,7 @@ from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.evaluation.judges import check_judges
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.pipeline.graph import stage_graph
+from nlo_core.pipeline.progress import StageProgress
 from nlo_core.pipeline.settings import change_settings
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stage import Stage, StoredStage
@@ -50,6 +51,15 @@ class Plan:
 
     def finished(self) -> bool:
         return all(stage.finished() for stage in self.stages.values())
+
+    def progress(self) -> list[StageProgress]:
+        """Which stages are finished, and how long those took."""
+        return [
+            StageProgress(name=name, state="finished", seconds=stage.summary()["seconds"])
+            if stage.finished()
+            else StageProgress(name=name)
+            for name, stage in self.stages.items()
+        ]
 
     def used_settings(self) -> set[str]:
         """The dotted keys of the settings that some stage uses."""

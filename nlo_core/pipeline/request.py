@@ -5,18 +5,21 @@ from dataclasses import dataclass, field
 
 from nlo_core.corpus.splits import Splitter
 from nlo_core.corpus.survey import Corpus, survey
+from nlo_core.encoders.external import EXTERNAL
+from nlo_core.encoders.kind import Identity
 from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice
 from nlo_core.kernels.devices import gpu_count
 from nlo_core.pipeline.driver import Job
+from nlo_core.pipeline.earlier_model import EarlierModel, refuse_changes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import SettingsFile, change_settings, layered, resolve_settings, settings_from
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.unused import refuse_unused
 from nlo_core.settings.flat import Flat
-from nlo_core.settings.run import Settings
+from nlo_core.settings.run import InitSettings, Settings
 from nlo_core.storage.location import Location
 
 _MOST_LISTED = 8
@@ -57,30 +60,58 @@ class TrainingRequest:
         cache = self.cache or self.folder.stages
         if cache.is_file():
             raise NloError(f"--cache {cache} is a file. Name a folder.")
-        settings = self._settings(stored or self.folder.stored_settings(), listener)
+        stored = stored or self.folder.stored_settings()
+        earlier = self._earlier_model(stored)
+        settings = self._settings(stored, earlier, listener)
         surveyed = survey(self.corpus, settings.corpus)
         if surveyed.labels and not surveyed.labelled:
             problem = f"{surveyed.unlabelled:,} sentences have no label, so the model takes none."
             listener(Notice(f"{problem} Add --keep-unlabelled to use both kinds.", warning=True))
-        spec = RunSpec(settings, surveyed, identify_pretrained(settings.encoder.name, self.corpus.vectors))
+        if earlier:
+            earlier.check(settings, surveyed)
+        spec = RunSpec(settings, surveyed, self._encoder_identity(settings, earlier))
         if not spec.encoder.can_encode and (settings.decoder.lexical or settings.augmentation.copies):
             listener(
                 Notice("With --vectors there is no encoder to call, so the lexical term and augmentation are left out.")
             )
         return Plan(spec, cache, self.folder.stored_keys())
 
-    def _settings(self, stored: Flat | None, listener: Listener) -> Settings:
+    def _earlier_model(self, stored: Flat | None) -> EarlierModel | None:
+        """The model of `--init`. A run that has copied it in no longer needs it, and it may have gone."""
+        if not (address := self.overrides.get("init.model")):
+            return None
+        place, copied = Location.parse(str(address)), (stored or {}).get("init.model")
+        if place.is_within(self.folder.root):
+            raise NloError("--init and --out name the same run. Train into a new folder.")
+        starts_again = self.overwrite and self.preset
+        if copied and not starts_again and not place.exists() and Location.parse(copied).is_within(place):
+            return None
+        return EarlierModel.open(str(address))
+
+    def _encoder_identity(self, settings: Settings, earlier: EarlierModel | None) -> Identity | None:
+        if not settings.init.model or settings.encoder.name == EXTERNAL:
+            return identify_pretrained(settings.encoder.name, self.corpus.vectors)
+        return earlier.encoder_identity if earlier else self.folder.record().pretrained
+
+    def _settings(self, stored: Flat | None, earlier: EarlierModel | None, listener: Listener) -> Settings:
         """A run that has begun goes on from its own settings, unless a preset is named to take their place."""
         overrides = self.overrides
         preset = self.preset or overrides.get("preset")
-        if stored is None or (preset and (self.overwrite or preset != stored.get("preset"))):
+        afresh = stored is None or (preset and (self.overwrite or preset != stored.get("preset")))
+        if earlier and (afresh or (stored or {}).get("init.model") != str(earlier.model.root)):
+            return earlier.settings(preset, overrides)
+        if stored and overrides.get("init.model"):  # it is the model that the run began from, by whatever name
+            overrides["init.model"] = stored["init.model"]
+        if stored is None or afresh:
             return resolve_settings(preset or self._preset_for_hardware(listener), overrides)
         # Where the work runs is for each command to say.
         own = settings_from({key: value for key, value in stored.items() if not key.startswith("compute.")})
         settings = change_settings(own, overrides)
-        afresh = resolve_settings(settings.preset, overrides).flat("checksums")
-        kept = [f"{key}={value}" for key, value in settings.flat("checksums").items() if afresh[key] != value]
-        if kept:
+        if own.init.model and settings.init.model:
+            refuse_changes(own, settings)
+        usual = resolve_settings(settings.preset, overrides).flat("checksums")
+        kept = [f"{key}={value}" for key, value in settings.flat("checksums").items() if usual[key] != value]
+        if kept and not settings.init.model:
             more = f" and {len(kept) - _MOST_LISTED} more" * (len(kept) > _MOST_LISTED)
             listener(
                 Notice(
@@ -107,7 +138,10 @@ class TrainingRequest:
         """
         sections = {key.partition(".")[0] for key in used}
         in_file = [] if self.file.resolved else [key for key in self.file.values if key.partition(".")[0] in sections]
-        refuse_unused([*in_file, *self.assignments], plan, used, self.folder, self._capped_shares(plan))
+        chosen = [*in_file, *self.assignments]
+        if plan.settings.init.model:  # what it keeps is known to be as that model has it
+            chosen = [key for key in chosen if not key.startswith(InitSettings.kept)]
+        refuse_unused(chosen, plan, used, self.folder, self._capped_shares(plan))
 
     def _capped_shares(self, plan: Plan) -> dict[str, str]:
         """The shares of held-out text that a file or a cap overrules on this corpus, each with the reason."""

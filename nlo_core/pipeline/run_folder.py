@@ -11,6 +11,7 @@ from nlo_core.corpus.survey import Survey
 from nlo_core.errors import FULL_DISK, NloError
 from nlo_core.pipeline.graph import stage_graph, stored_keys
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.progress import LOCK_FILE
 from nlo_core.pipeline.settings import change_settings, read_settings, settings_from
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stage import StoredStage
@@ -235,14 +236,14 @@ class RunFolder:
                 (self.report / name).delete()
         self.describe(plan)
 
-    def publish_report(self, plan: Plan) -> dict[str, Any]:
+    def publish_report(self, plan: Plan, folder: Location) -> dict[str, Any]:
         from nlo_core.evaluation.report.advice import RunPaths
         from nlo_core.evaluation.report.run import StageResult, write_report  # which imports Matplotlib
 
         stages = plan.stages.values()
         results = {stage.name: StageResult(stage.summary(), stage.curve(), stage.kind.component) for stage in stages}
         paths = RunPaths(self.root, self.config, plan.cache, self.record().corpus_arguments)
-        return write_report(plan.trained_run(), results, self.report, paths)
+        return write_report(plan.trained_run(), results, folder, paths)
 
     def plan(self, overrides: Flat) -> Plan:
         """The plan that this run was trained by, with some settings changed."""
@@ -259,7 +260,7 @@ class RunFolder:
 
     @property
     def _lock(self) -> Location:
-        return self.root / ".lock"
+        return self.root / LOCK_FILE
 
     def _cache(self, record: RunRecord) -> Location:
         return Location.parse(record.cache) if record.cache else self.stages

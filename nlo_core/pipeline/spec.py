@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from nlo_core.corpus.survey import Survey
 from nlo_core.decoders.kind import DecoderKind
 from nlo_core.decoders.loading import decoder_kind
+from nlo_core.encoders import PRETRAINED_ENCODERS
 from nlo_core.encoders.kind import EncoderKind, Identity
 from nlo_core.encoders.loading import encoder_kind
 from nlo_core.settings.run import Settings
+
+STORED_KIND = "stored kind"
+"""The key that gives the kind of a pretrained encoder which comes from the model of `--init`."""
 
 
 @dataclass(frozen=True)
@@ -18,9 +22,13 @@ class RunSpec:
     survey: Survey
     pretrained: Identity | None
     """What the pretrained encoder is known by, or `None` for an encoder that learns from the corpus."""
+    reference: str | None = None
+    """A hash of the text that the run is scored on, if that is not its own reference split."""
 
     @property
     def encoder(self) -> EncoderKind:
+        if self.pretrained and STORED_KIND in self.pretrained:
+            return PRETRAINED_ENCODERS[self.pretrained[STORED_KIND]]
         return encoder_kind(self.settings.encoder.name, self.pretrained)
 
     @property

@@ -31,6 +31,8 @@ def why_unused(key: str, plan: Plan) -> str:
     """Why no stage of the plan uses a setting, in words that can follow "because"."""
     section, _, name = key.partition(".")
     spec, settings = plan.spec, plan.settings
+    if settings.init.model and key.startswith(settings.init.kept):
+        return "--init keeps its model's"
     if section in BASELINES and section not in settings.systems:
         return f"--systems does not name {section}"
     for prior, kind in PRIORS.items():

@@ -24,6 +24,7 @@ from nlo_core.storage.parts import Part
 from nlo_core.training.batching import WINDOW_ROWS, Shards
 from nlo_core.training.component import Component
 from nlo_core.training.data import TrainingData
+from nlo_core.training.warm_start import start_prior_from
 from nlo_core.training.workers import WorkerGroup
 
 _VALID_ROWS = 2048
@@ -89,9 +90,15 @@ class PriorObjective:
         self._labels = self._train.labels.counts if self._train.labels else {}
         self._host_transform = Transform.load(data.part("transform"))
         self._transform = copy.deepcopy(self._host_transform).to(workers.device)
+        self._earlier = data.part("init") / name if "init" in data.folders else None
 
     def _fit_conditions(self, prior: Any) -> None:
-        """Set what it draws a label and a given vector from, when it is not told them."""
+        """Set what it draws a label and a given vector from, when it is not told them.
+
+        With `--init`, its weights first become those of that model's prior of the same kind, if it has one.
+        """
+        if self._earlier and self._earlier.exists():
+            start_prior_from(prior, Part.open(self._earlier), list(self._labels), self.name)
         if self._labels:
             prior.label_counts.copy_(torch.tensor(list(self._labels.values())))
         if self._train.pairs:

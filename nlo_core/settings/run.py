@@ -129,6 +129,16 @@ class EvaluationSettings(Section):
     frechet_encoder: Annotated[str, Field(min_length=1)] | None = None
 
 
+class InitSettings(Section):
+    """The earlier model that a run goes on from, if it has one."""
+
+    section, model_names = "init", ("model",)
+    kept: ClassVar[tuple[str, ...]] = ("tokeniser.", "encoder.", "vectors.", "decoder.name")
+    """How the keys begin that have to stay as that model has them."""
+
+    model: Annotated[str, Field(min_length=1)] | None = None
+
+
 class ComputeSettings(Section):
     """Where the work runs. None of this enters a stage's key."""
 
@@ -164,6 +174,7 @@ class Settings(Section):
     other_priors: tuple[str, ...] = ()
     checksums: tuple[tuple[str, str], ...] = ()
     """For each setting that names a model's folder, `KEY=FOLDER` and a hash of that folder's files."""
+    init: InitSettings = Field(default_factory=InitSettings)
     corpus: CorpusSettings = Field(default_factory=CorpusSettings)
     tokeniser: TokeniserSettings = Field(default_factory=TokeniserSettings)
     encoder: EncoderSettings = Field(default_factory=EncoderSettings)

@@ -116,6 +116,22 @@ def is_lease(file: Location) -> bool:
     return file.is_file() and {"token", "host", "pid"} <= _holder(_read(file) or b"").keys()
 
 
+def living_holder(file: Location) -> dict[str, Any] | None:
+    """The `host` and `pid` of the process that holds a lease, or `None` if nothing is renewing it.
+
+    Another machine's clock may be wrong, so the file is watched for a renewal, which takes up to a few seconds.
+    """
+    try:
+        first, deadline = file.read_bytes(), time.monotonic() + _MIN_WATCH_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.25)
+            if (now := file.read_bytes()) != first and "pid" in (holder := _holder(now)):
+                return {key: holder[key] for key in ("host", "pid")}
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return None
+
+
 def _await_expiry(file: Location) -> None:
     """Return once the lease is gone, or has stayed the same for so long that its holder must be dead."""
     began = time.monotonic()

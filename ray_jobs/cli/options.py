@@ -7,7 +7,7 @@ from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from nlo_core.baselines import BASELINES
 from nlo_core.decoders import DECODERS
@@ -20,7 +20,39 @@ from nlo_core.settings.table import one_of
 if TYPE_CHECKING:
     from nlo_core.corpus.reading.source import Source
 
-Run = Annotated[str, Argument(metavar="RUN", help="A run folder, or a model folder.")]
+
+def model_folder(context: Context, value: str | None) -> str | None:
+    """Turn MLflow's address of a run or a model into a folder that holds that model. Anything else stays as it is."""
+    return _resolved(context, value, whole_run=False)
+
+
+def run_folder(context: Context, value: str | None) -> str | None:
+    """Turn MLflow's address of a run or a model into the folder that it was trained in, finished or not."""
+    return _resolved(context, value, whole_run=True)
+
+
+def _resolved(context: Context, value: str | None, whole_run: bool) -> str | None:
+    if not (value and value.startswith(("runs:/", "models:/"))):
+        return value
+    from ray_jobs.tracking import addresses, store
+
+    return addresses.resolve(value, store.store_uri(context.params.get("tracking_uri")), whole_run=whole_run)
+
+
+def _registry_name(value: str | None) -> str | None:
+    if value is not None and (not value.strip() or set(value) & set("/:@")):
+        raise NloError(f"--register {value!r} is no name for a model. Give one with no slash, colon or @.")
+    return value
+
+
+Run = Annotated[
+    str, Argument(metavar="RUN", help="A run or model folder, or a runs:/ or models:/ address.", callback=model_folder)
+]
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder, or its runs:/ address.", callback=run_folder)]
+Register = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Add the model to MLflow's registry, by this name.", callback=_registry_name),
+]
 Beam = Annotated[int | None, Option(metavar="B", help="Beam search of this width.")]
 Prior = Annotated[str | None, Option(metavar="NAME", help=f"Another prior that the model has: {one_of(PRIORS)}.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
@@ -44,7 +76,11 @@ Assignments = Annotated[
 ]
 TrackingUri = Annotated[
     str | None,
-    Option(metavar="URI", help="The MLflow store. Default: MLFLOW_TRACKING_URI, or a SQLite file of your own."),
+    Option(
+        metavar="URI",
+        help="The MLflow store. Default: MLFLOW_TRACKING_URI, or a SQLite file of your own.",
+        is_eager=True,  # so that a runs:/ address is looked up in it
+    ),
 ]
 
 _CORPORA = Argument(
@@ -134,6 +170,12 @@ class Training:
         None
     )
     tracking_uri: TrackingUri = None
+    init: Annotated[
+        str | None,
+        Option(metavar="RUN", help="Keep this model's encoder, and go on training the rest.", callback=model_folder),
+    ] = None
+    register: Register = None
+    as_json: Json = False
 
 
 def run_and_files(

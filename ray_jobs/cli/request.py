@@ -65,6 +65,7 @@ def _assignments(training: Training) -> Flat:
         "systems": training.systems,
         "seed": training.seed,
         "corpus.personal": "keep" if training.keep_personal else None,
+        "init.model": training.init,
         "corpus.limit": training.limit,
     }
     named = {key: value for key, value in options.items() if value is not None}

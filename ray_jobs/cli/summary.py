@@ -1,18 +1,33 @@
 """What a finished run or sweep prints on standard output."""
 
+import json
 import shlex
 
+from nlo_core.errors import RunFailedError
 from nlo_core.evaluation.report.page import figure, percent
 from nlo_core.evaluation.report.run import Metrics, system_name
-from nlo_core.pipeline.run_folder import RunFolder, Tracking
+from nlo_core.pipeline.driver import Job
 from nlo_core.settings.flat import Flat
 from ray_jobs.cli.tables import print_table
 from ray_jobs.sweep.state import describe
+from ray_jobs.tracking.job import Logged
 from tune_spaces import ranking
 from tune_spaces.journal import Journal
 
 
-def print_results(metrics: Metrics, folder: RunFolder, tracking: Tracking | None) -> None:
+def print_json(metrics: Metrics, job: Job, logged: Logged | None, **more: object) -> None:
+    places = {"run": str(job.folder.root), "model": str(job.folder.model), "report": str(job.report / "report.html")}
+    print(json.dumps(places | {"mlflow": logged and logged._asdict(), "metrics": metrics, **more}, indent=2))
+
+
+def require_registered(name: str | None, logged: Logged | None) -> None:
+    """Whatever waits for a model in the registry must not take a job that put none there for a success."""
+    if name and not (logged and logged.registered):
+        raise RunFailedError(f"The model is trained, but was not registered as {name}. Repeat the command.")
+
+
+def print_results(metrics: Metrics, job: Job, logged: Logged | None) -> None:
+    folder = job.folder
     outlines, verdict = [sample for sample in metrics["samples"] if sample["system"] == "outlines"], metrics["verdict"]
     decoding, run = verdict["decoding"], shlex.quote(str(folder.root))
     print(f"\nVerdict: {verdict['summary']}")
@@ -45,10 +60,12 @@ def print_results(metrics: Metrics, folder: RunFolder, tracking: Tracking | None
         table.append([row["method"], figure(row["bleu"]), "n/a" if row["cosine"] is None else f"{row['cosine']:.3f}"])
     print_table(table, text_columns=1)
     print(f"\nModel:  {folder.model}")
-    print(f"Report: {folder.report / 'report.html'}")
+    print(f"Report: {job.report / 'report.html'}")
     print(f"Try it: nlo explore {run}")
-    if tracking:
-        print(f"MLflow: run {tracking.run_id} in {tracking.uri} (see it with `nlo ui {run}`)")
+    if logged:
+        print(f"MLflow: run {logged.run_id} in {logged.uri} (see it with `nlo ui {run}`)")
+    if logged and logged.model:
+        print(f"Logged: {logged.registered or logged.model}")
 
 
 def _print_studies(metrics: Metrics) -> None:

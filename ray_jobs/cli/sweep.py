@@ -1,5 +1,6 @@
 """`nlo sweep`."""
 
+import json
 import math
 import time
 from functools import partial
@@ -53,6 +54,11 @@ def sweep(
     asked = SweepRequest(name, written.around(plan.settings), trials, min_bleu, concurrent, gpus_per_trial, deadline)
     state = SweepState(plan, asked, request.folder)
     request.refuse_unused(state.plan, state.used_settings())
+    ended = len(state.journal.trials) - len(state.to_resume())
+    if training.dry_run and training.as_json:
+        searched, counts = asked.space.model_dump(mode="json"), {"ended": ended, "wanted": state.wanted}
+        print(json.dumps({"settings": state.plan.settings.flat(), "space": searched, "trials": counts}, indent=2))
+        return
     if training.dry_run:
         print(state.plan.settings.to_yaml())
         for key, values in asked.space.choices.items():
@@ -61,18 +67,25 @@ def sweep(
             print(f"# {key}: from {span.low:g} to {span.high:g}")
         for settings, each in state.decoders:
             print(f"# decoder {describe(settings)}: {'finished' if each.decoder.finished() else 'would run'}")
-        ended = len(state.journal.trials) - len(state.to_resume())
         when = f"at steps {state.rungs}" if state.target.has_rungs else "once"
         print(f"# trials: {ended} of {state.wanted} have ended; scored {when}")
         return
-    from ray_jobs.cli.summary import print_leaderboard, print_results
+    from ray_jobs.cli.summary import print_json, print_leaderboard, print_results, require_registered
     from ray_jobs.session import on_ray
     from ray_jobs.sweep.job import SweepJob
+    from ray_jobs.sweep.logger import SweepTracker
 
-    job = SweepJob(state, request.corpus, training.overwrite, destination, terminal)
+    job = SweepJob(state, request.corpus, training.overwrite, destination)
+    tracker = SweepTracker(destination.uri, job, state, terminal, training.register)
+    job.log_trial = tracker.log_trial
     with terminal:
-        metrics = drive(job, partial(on_ray, destination), terminal, job.tracker)
-    print_leaderboard(state.journal, state.start)
-    print_results(metrics, job.folder, job.tracker.logged_run())
-    print(f"Sweep:  {job.folder.sweep / 'leaderboard.html'}")
-    print(f"Best:   {job.folder.best} (settings, for --config)")
+        metrics = drive(job, partial(on_ray, destination), terminal, tracker)
+    if training.as_json:
+        board = (job.folder.sweep / "leaderboard.json").read_json()
+        print_json(metrics, job, tracker.logged_run(), leaderboard=board, best=str(job.folder.best))
+    else:
+        print_leaderboard(state.journal, state.start)
+        print_results(metrics, job, tracker.logged_run())
+        print(f"Sweep:  {job.folder.sweep / 'leaderboard.html'}")
+        print(f"Best:   {job.folder.best} (settings, for --config)")
+    require_registered(training.register, tracker.logged_run())

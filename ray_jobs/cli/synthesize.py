@@ -21,7 +21,7 @@ _CHUNKS_HERE, _CHUNKS_ON_RAY = 1, 256
 
 
 def synthesize(
-    run: Annotated[str, Argument(metavar="RUN", help="A run folder.")],
+    run: Annotated[str, Argument(metavar="RUN", help="A run folder.", callback=options.model_folder)],
     out: Annotated[str, Option(metavar="FILE", help="Ends in .jsonl, .csv or .parquet.")],
     count: Annotated[int | None, Option("-n", metavar="N", help="How many sentences.")] = None,
     top_up: Annotated[int | None, Option(metavar="N", help="Or as many as each label lacks of N rows.")] = None,

@@ -1,5 +1,6 @@
 """`nlo train` and `nlo evaluate`."""
 
+import json
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -37,34 +38,46 @@ def train(
             raise NloError(f"--no-ray trains in this one process. Leave out {key}, or --no-ray.")
     if training.dry_run:
         job.plan.check_needs()
+        stages = {name: "finished" if stage.finished() else "would run" for name, stage in job.plan.stages.items()}
+        replaced = job.folder.replaced_parts(job.plan)
+        if training.as_json:
+            print(json.dumps({"settings": job.plan.settings.flat(), "stages": stages, "replaces": replaced}, indent=2))
+            return
         print(job.plan.settings.to_yaml())
-        for stage in job.plan.stages.values():
-            print(f"# {stage.name}: {'finished' if stage.finished() else 'would run'}")
-        if replaced := job.folder.replaced_parts(job.plan):
+        for name, state in stages.items():
+            print(f"# {name}: {state}")
+        if replaced:
             print(f"# This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
         return
-    from ray_jobs.cli.summary import print_results
+    from ray_jobs.cli.summary import print_json, print_results, require_registered
     from ray_jobs.session import on_ray
     from ray_jobs.tracking.training import TrainingTracker
 
-    tracker = TrainingTracker(destination.uri, job.folder, job.plan, terminal)
+    tracker = TrainingTracker(destination.uri, job, terminal, training.register)
     with terminal:
         metrics = drive(job, in_this_process if no_ray else partial(on_ray, destination), terminal, tracker)
-    print_results(metrics, job.folder, tracker.logged_run())
+    (print_json if training.as_json else print_results)(metrics, job, tracker.logged_run())
+    require_registered(training.register, tracker.logged_run())
 
 
 def evaluate(
-    run: Annotated[str, Argument(metavar="RUN", help="A run folder.")],
+    run: Annotated[str, Argument(metavar="RUN", help="A run folder.", callback=options.model_folder)],
+    reading: options.Reading,
+    reference: Annotated[
+        str | None, Option(metavar="FILE", help="Score on this text, and leave the run's own report as it is.")
+    ] = None,
     assignments: options.Assignments = None,
     tracking_uri: options.TrackingUri = None,
+    as_json: options.Json = False,
 ) -> None:
     """Score a trained run, rewrite its report, and log it to MLflow.
 
-    Starts no Ray. Scores are reused unless --set changes an evaluation setting.
+    Starts no Ray. Scores are reused unless --set changes an evaluation setting, or --reference names other text.
     """
     from nlo_core.events import Notice
     from nlo_core.kernels.devices import gpu_count, pick_device
     from nlo_core.pipeline.driver import Job, drive
+    from nlo_core.pipeline.reference_job import ReferenceJob
     from nlo_core.pipeline.run_folder import RunFolder
     from nlo_core.pipeline.runner import LocalRunner
     from nlo_core.pipeline.unused import refuse_unused
@@ -72,6 +85,8 @@ def evaluate(
     from nlo_core.terminal import Terminal
     from ray_jobs.tracking.store import store_uri
 
+    if reference is None and reading != options.Reading():
+        raise NloError("The options for reading a file go with --reference FILE.")
     folder, overrides = RunFolder(Location.parse(run)), parse_assignments(assignments or [])
     plan, tracking = folder.plan(overrides), folder.tracking()
     for key in overrides:
@@ -81,18 +96,17 @@ def evaluate(
     if folder.replaced_parts(plan) or not all(stage.finished() for stage in plan.training_stages()):
         raise NloError(f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command.")
     uri = store_uri(tracking_uri, tracking.uri if tracking else None)
-    from ray_jobs.cli.summary import print_results
+    job = ReferenceJob(plan, folder, reading.source(reference)) if reference else Job(plan, folder)
+    from ray_jobs.cli.summary import print_json, print_results
     from ray_jobs.tracking.training import TrainingTracker
 
     with Terminal() as terminal:
-        if plan.settings.compute.device == "cuda" and not gpu_count() and not plan.evaluation.finished():
+        if plan.settings.compute.device == "cuda" and not gpu_count() and not job.finished():
             advice = "To score on a cluster's GPUs, repeat the run's `nlo train` command with the new settings."
             terminal(Notice(f"compute.device is cuda, but this machine has no GPU, so its CPU scores. {advice}", True))
         device = pick_device("cpu" if plan.settings.compute.device == "cpu" else "auto")
-        tracker = TrainingTracker(uri, folder, plan, terminal)
-        metrics = drive(
-            Job(plan, folder), lambda _, listener: nullcontext(LocalRunner(device, listener)), terminal, tracker
-        )
-    print_results(metrics, folder, tracker.logged_run())
+        tracker = TrainingTracker(uri, job, terminal)
+        metrics = drive(job, lambda _, listener: nullcontext(LocalRunner(device, listener)), terminal, tracker)
+    (print_json if as_json else print_results)(metrics, job, tracker.logged_run())
     if tracker.logged_run() is None:
         raise RunFailedError("The report is written, but the results were not logged to MLflow.")

@@ -16,7 +16,10 @@ _PORTS = range(5000, 5020)
 
 
 def ui(
-    run: Annotated[str | None, Argument(metavar="[RUN]", help="Open the store that this run was logged to.")] = None,
+    run: Annotated[
+        str | None,
+        Argument(metavar="[RUN]", help="Open the store that this run was logged to.", callback=options.run_folder),
+    ] = None,
     port: Annotated[
         int | None, Option(metavar="N", min=1, max=65535, help="Default: the first free from 5000.")
     ] = None,

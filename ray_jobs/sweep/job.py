@@ -1,6 +1,7 @@
 """The sweep, as a job for the one driver: the shared stages once, then the trials, of which the best is published."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
@@ -14,11 +15,10 @@ from nlo_core.pipeline.memory import scoring_bytes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.stage import Stage
 from ray_jobs.destination import Destination
-from ray_jobs.sweep.logger import SweepTracker
 from ray_jobs.sweep.measuring import conclude, measure_real, measure_variants
 from ray_jobs.sweep.state import SweepState, describe
 from tune_spaces import ranking
-from tune_spaces.journal import Variant
+from tune_spaces.journal import Trial, Variant
 from tune_spaces.leaderboard import write_leaderboard
 
 if TYPE_CHECKING:  # these import Ray, which has to wait for its environment
@@ -27,12 +27,11 @@ if TYPE_CHECKING:  # these import Ray, which has to wait for its environment
 
 
 class SweepJob(Job):
-    def __init__(
-        self, sweep: SweepState, corpus: Corpus, overwrite: bool, destination: Destination, show: Listener
-    ) -> None:
+    def __init__(self, sweep: SweepState, corpus: Corpus, overwrite: bool, destination: Destination) -> None:
         super().__init__(sweep.plan, sweep.folder, corpus, overwrite)
         self.sweep, self._destination = sweep, destination
-        self.tracker = SweepTracker(destination.uri, sweep, show)
+        self.log_trial: Callable[[Trial], None] = lambda trial: None
+        """Is told of each trial whenever its state changes."""
 
     def check(self) -> None:
         self.sweep.read_journal()
@@ -78,7 +77,7 @@ class SweepJob(Job):
         show(Started("Trials"))
         silent = replace(capacity, listener=ignore)  # the terminal cannot be sent to a trial
         shared = TrialConfig(sweep.plan, sweep.target, sweep.journal.objective, sweep.rungs, silent, layout)
-        run_trials(TrialScheduler(sweep, show, self.tracker.log_trial), shared, concurrent)
+        run_trials(TrialScheduler(sweep, show, self.log_trial), shared, concurrent)
         show(Finished("Trials", time.monotonic() - began, reused=False))
         if sweep.has_trials_left():
             show(Notice("Some trials have not ended. The same command goes on with them."))
@@ -126,7 +125,7 @@ def _prepare_decoders(sweep: SweepState, builder: Builder) -> None:
     journal.variants.sort(key=lambda variant: listed.index(variant.settings) if variant.settings in listed else -1)
     sweep.save()
     highest = max((variant.bleu or 0 for variant in journal.variants if variant.settings in listed), default=0)
-    if highest < journal.min_bleu:
+    if not journal.reaches_floor(highest):
         raise NloError(
             f"No trial can win: the best decoder's BLEU is {highest:.1f}, and the floor is {journal.min_bleu:.1f}. "
             "Search less noise, or lower the floor with --min-bleu."

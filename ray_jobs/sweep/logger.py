@@ -1,105 +1,126 @@
-"""A sweep in MLflow: a parent run with the winner's results, and a child for each trial."""
+"""A sweep in MLflow: a parent run with the winner's results and model, and a child for each trial."""
 
 from nlo_core.evaluation.report.run import Metrics
-from nlo_core.events import Listener
-from nlo_core.pipeline.driver import Tracker
+from nlo_core.events import Event, Listener, Measured, Point
+from nlo_core.pipeline.driver import Job
+from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import Tracking
 from nlo_core.settings.flat import flatten
 from ray_jobs.sweep.state import SweepState
-from ray_jobs.tracking import store
-from ray_jobs.tracking.mlflow_run import MlflowRun, RunLogger
-from ray_jobs.tracking.training import log_results, run_tags
+from ray_jobs.tracking import provenance, store
+from ray_jobs.tracking.job import JobTracker
+from ray_jobs.tracking.mlflow_run import PARENT, MlflowRun
 from tune_spaces import ranking
-from tune_spaces.journal import Journal, State, Trial
+from tune_spaces.journal import Journal, Rung, State, Trial
 from tune_spaces.leaderboard import FILES
 
 _STATUS: dict[State, str] = {"unfinished": "RUNNING", "collapsed": "FAILED", "diverged": "FAILED", "failed": "FAILED"}
 
 
-class SweepTracker(RunLogger, Tracker):
-    """Runs are found again by their tags, so a resumed sweep adds no second copy of any."""
+class SweepTracker(JobTracker):
+    """Runs are found again by their tags, so a resumed sweep adds no second copy of any.
 
-    def __init__(self, uri: str, sweep: SweepState, listener: Listener) -> None:
-        super().__init__(uri, listener)
+    Only a trial that could win has `valid_rppl`, so the child with the lowest is the winner.
+    """
+
+    def __init__(self, uri: str, job: Job, sweep: SweepState, listener: Listener, register: str | None = None) -> None:
+        super().__init__(uri, job, listener, register)
         self._sweep = sweep
         self._children: dict[int, MlflowRun] = {}
+        self._running: set[int] = set()
+        """The trials that MLflow may have as running."""
 
     @property
     def _journal(self) -> Journal:
         return self._sweep.journal
+
+    def __call__(self, event: Event) -> None:
+        """The parent has the curves that all trials share. With several decoders, each trial has its own."""
+        super().__call__(event)
+        if not (self.run and isinstance(event, Measured) and event.stage in ("encoder", "decoder")):
+            return
+        if len({plan.stages[event.stage].key for _, plan in self._sweep.decoders}) == 1:
+            with self.surviving_failure("The sweep goes on without it."):
+                self.run.log_curve(event.curve, f"{event.stage}/")
 
     def log_trial(self, trial: Trial) -> None:
         if self.run:
             with self.surviving_failure("The sweep goes on without it."):
                 self._log_trial(self.run, trial)
 
-    def finish(self, metrics: Metrics) -> None:
+    def finish(self, plan: Plan, metrics: Metrics) -> None:
         journal, folder = self._journal, self._sweep.folder
-        with self.surviving_failure("The results are safe; repeat the command later to log them."):
+        with self.surviving_failure("The results are safe; repeat the command later to log them."), self.ending():
             parent = self.run or self.open()
             # A longer sweep logs again, and MLflow shows the value with the highest step.
             step = sum(len(trial.rungs) + (trial.state != "unfinished") for trial in journal.trials)
             ranked = ranking.ranked(journal)
             for place, trial in enumerate(ranked, 1):
                 self._log_trial(parent, trial).log_curve([{"step": step, "place": place}])
-            parent.client.set_tag(parent.id, "nlo.best_trial", str(ranked[0].number))
+            # These are tags, since a longer sweep may have another winner, and a parameter cannot change.
+            best = {f"best.{key}": str(value) for key, value in ranked[0].settings.items()}
+            parent.log_settings({}, {"nlo.best_trial": ranked[0].number, **best})
+            parent.log_curve([{"step": step, "best_valid_rppl": ranked[0].rungs[-1].rppl}])
             parent.log_table("leaderboard_table.json", ranking.as_table(journal))
             for file in [*(folder.sweep / name for name in FILES), folder.best]:
                 parent.log_file(file)
-            log_results(parent, metrics, folder, step)
-            self.end(parent, "FINISHED")
-
-    def logged_run(self) -> Tracking | None:
-        """Where the sweep was logged, if it was."""
-        return self._sweep.folder.record().tracking if self.run else None
+            self._log_results(parent, plan, metrics, parent.id, step)
 
     def open(self) -> MlflowRun:
         sweep, journal = self._sweep, self._journal
         client = store.open_store(self.uri)
         self._experiment = store.experiment_id(client, self.uri)
         found = list(client.search_runs([self._experiment], f"tags.`nlo.sweep` = '{journal.id}'", max_results=50_000))
-        self._children = {
-            int(run.data.tags["nlo.trial"]): MlflowRun(client, run.info.run_id)
-            for run in found
-            if "nlo.trial" in run.data.tags
-        }
+        trials = {int(run.data.tags["nlo.trial"]): run.info for run in found if "nlo.trial" in run.data.tags}
+        self._children = {number: MlflowRun(client, info.run_id) for number, info in trials.items()}
+        self._running = {number for number, info in trials.items() if info.status == "RUNNING"}
         parents = [run for run in found if "nlo.trial" not in run.data.tags]
         if not parents:
-            tags = run_tags(sweep.folder, sweep.plan) | {"nlo.sweep": journal.id, "nlo.space": journal.space}
+            tags = self._origin_tags() | {"nlo.job": "sweep", "nlo.sweep": journal.id, "nlo.space": journal.space}
             parents = [client.create_run(self._experiment, run_name=sweep.folder.root.name, tags=tags)]
         parent = self.run = MlflowRun(client, parents[0].info.run_id)
         shown = store.without_password(self.uri)
         sweep.folder.update(tracking=Tracking(uri=shown, run_id=parent.id, identity=journal.id))
-        fixed = sweep.plan.settings.flat("evaluation")
-        objective = flatten({"objective": journal.objective.model_dump()})
-        parent.log_settings({key: value for key, value in fixed.items() if key not in sweep.start} | objective)
-        client.update_run(parent.id, "RUNNING")
+        used = provenance.used_settings(sweep.plan)
+        fixed = {key: used[key] for key in used if key not in sweep.start and not key.startswith("evaluation.")}
+        parent.log_settings(fixed | flatten({"objective": journal.objective.model_dump()}))
+        self._log_corpus(parent)
+        parent.reopen()
         return parent
 
     def end(self, run: MlflowRun, status: str) -> None:
-        for trial in self._journal.trials:
-            if trial.state == "unfinished" and trial.number in self._children:
-                self._children[trial.number].end("KILLED")
+        """A stop may come after a trial has ended in the journal, and before MLflow has heard of that."""
+        for number in sorted(self._running):
+            state = self._journal.trials[number].state
+            self._children[number].end("KILLED" if state == "unfinished" else _STATUS.get(state, "FINISHED"))
+        self._running.clear()
         run.end(status)
 
     def _log_trial(self, parent: MlflowRun, trial: Trial) -> MlflowRun:
         client = parent.client
         if trial.number not in self._children:
-            tags = {"mlflow.parentRunId": parent.id, "nlo.sweep": self._journal.id, "nlo.trial": str(trial.number)}
+            tags = {PARENT: parent.id, "nlo.sweep": self._journal.id, "nlo.trial": str(trial.number)}
             created = client.create_run(self._experiment, run_name=f"trial {trial.number}", tags=tags)
             self._children[trial.number] = MlflowRun(client, created.info.run_id)
+        self._running.add(trial.number)
         child, bleu = self._children[trial.number], self._journal.bleu_of(trial)
         child.log_settings(trial.settings, {"nlo.state": trial.state, "nlo.reason": trial.reason})
-        points = [
-            {"step": rung.steps, "valid_rppl": rung.rppl, "valid_fppl": rung.fppl}
-            | ({} if rung.frechet is None else {"frechet": rung.frechet})
-            for rung in trial.rungs
-        ]
-        child.log_curve(points if bleu is None else [{"step": 0, "reconstruction_bleu": bleu}, *points])
+        child.log_curve([] if bleu is None else [{"step": 0, "reconstruction_bleu": bleu}])
+        child.log_curve([_point(rung) for rung in trial.rungs], "rung/")
+        if trial.state == "complete":
+            child.log_curve([_point(trial.rungs[-1])], "valid_")
         if trial.rungs:
             target = self._sweep.target
-            stage = target.stage(target.after(self._sweep.plan_of(trial), trial.rungs[-1].steps))
-            child.log_curve(stage.curve(), f"{stage.name}/")
+            plan = target.after(self._sweep.plan_of(trial), trial.rungs[-1].steps)
+            for stage in [*([] if target.is_baseline else [plan.encoder, plan.decoder]), target.stage(plan)]:
+                child.log_curve(stage.curve(), f"{stage.name}/")
         if (status := _STATUS.get(trial.state, "FINISHED")) != client.get_run(child.id).info.status:
             child.end(status)
+        if status != "RUNNING":
+            self._running.discard(trial.number)
         return child
+
+
+def _point(rung: Rung) -> Point:
+    frechet = {} if rung.frechet is None else {"frechet": rung.frechet}
+    return {"step": rung.steps, "rppl": rung.rppl, "fppl": rung.fppl} | frechet

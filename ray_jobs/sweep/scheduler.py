@@ -71,7 +71,7 @@ class TrialScheduler:
 
     def _state_after(self, trial: Trial) -> State:
         rung = trial.rungs[-1]
-        if (self._journal.bleu_of(trial) or 0) < self._journal.min_bleu:
+        if not self._journal.reaches_floor(self._journal.bleu_of(trial) or 0):
             return "low BLEU"
         if rung.steps == self._sweep.rungs[-1] or not self._sweep.target.has_rungs:
             return "complete"

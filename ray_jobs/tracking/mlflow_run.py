@@ -4,19 +4,25 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nlo_core.errors import describe_error
 from nlo_core.events import Listener, Notice, Point
 from nlo_core.settings.flat import Flat
 from nlo_core.storage.lease import LeaseLostError
 from nlo_core.storage.location import Location
 from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.tracking import store
+from ray_jobs.tracking.heartbeat import ERROR, PROGRESS, STAGE, Heartbeat, end_abandoned
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Dataset
+
+PARENT = "mlflow.parentRunId"
+_LONGEST_TAG = 5000  # characters, which every store takes
 
 
 class MlflowRun:
@@ -48,6 +54,13 @@ class MlflowRun:
         self.client.log_batch(self.id, metrics=metrics)
         self._last_steps |= {metric.key: metric.step for metric in metrics}
 
+    def log_scores(self, scores: Mapping[str, float], step: int, model_id: str | None, dataset: "Dataset") -> None:
+        """Log scores as those of a logged model on a data set. With a fixed time, the store drops a repeated one."""
+        from mlflow.entities import Metric
+
+        began, about = self.client.get_run(self.id).info.start_time, (model_id, dataset.name, dataset.digest)
+        self.client.log_batch(self.id, [Metric(key, value, began, step, *about) for key, value in scores.items()])
+
     def log_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if name in {artifact.path for artifact in self.client.list_artifacts(self.id)}:  # `log_table` would append
             self.client.log_dict(self.id, {"columns": list(rows[0]), "data": [[*row.values()] for row in rows]}, name)
@@ -58,6 +71,15 @@ class MlflowRun:
         with scratch_folder() as scratch:
             (copy := Path(scratch) / file.name).write_bytes(file.read_bytes())
             self.client.log_artifact(self.id, str(copy))
+
+    def reopen(self) -> None:
+        """Mark it as running, with no trace of how an earlier attempt ended."""
+        self.client.update_run(self.id, "RUNNING")
+        self.delete_tags(ERROR)
+
+    def delete_tags(self, *keys: str) -> None:
+        for key in self.client.get_run(self.id).data.tags.keys() & keys:
+            self.client.delete_tag(self.id, key)
 
     def end(self, status: str) -> None:
         with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):  # MLflow prints links
@@ -76,6 +98,10 @@ class RunLogger(ABC):
     def __init__(self, uri: str, listener: Listener) -> None:
         self.uri, self._listener = uri, listener
         self.run: MlflowRun | None = None
+        self.heartbeat = Heartbeat()
+        """A listener for the job's events, which it shows in MLflow while the job is `running`."""
+        self._opened: MlflowRun | None = None
+        """The run as it was first opened. It outlasts a failure to log, so that the run can still be ended."""
 
     @abstractmethod
     def open(self) -> MlflowRun:
@@ -87,14 +113,46 @@ class RunLogger(ABC):
     @contextmanager
     def running(self) -> Iterator[None]:
         with self.surviving_failure("Training goes on without it."):
-            self.open()
+            self._opened = run = self.open()
+            run.log_settings({}, dict(self.heartbeat.tags()))
+            self.heartbeat.start(run.client, run.id)
+            end_abandoned(run.client, run.client.get_run(run.id).info.experiment_id)
         try:
             yield
-        except BaseException as error:
-            if self.run and not isinstance(error, LeaseLostError):  # the folder's new holder logs to the same run
-                with self.surviving_failure("The run's status there is out of date."):
-                    self.end(self.run, "FAILED" if isinstance(error, Exception) else "KILLED")
+        except LeaseLostError:  # the folder's new holder logs to the same run
             raise
+        except BaseException as error:
+            with self.surviving_failure("The run's status there is out of date."):
+                self._end_badly(error)
+            raise
+        finally:
+            self.heartbeat.stop()
+
+    @contextmanager
+    def ending(self) -> Iterator[None]:
+        """Surrounds the logging of the results. The run is then `FINISHED`, or `FAILED` if they could not be logged."""
+        try:
+            yield
+            self.heartbeat.stop()
+            if self.run:
+                self.run.log_settings({}, dict(self.heartbeat.tags()))
+                self.run.delete_tags(STAGE, PROGRESS, ERROR)
+                self.end(self.run, "FINISHED")
+        except LeaseLostError:
+            raise
+        except Exception as error:
+            with suppress(Exception):  # the first error is the one to report
+                self._end_badly(error)
+            raise
+
+    def _end_badly(self, error: BaseException) -> None:
+        """Record where and why the job stopped."""
+        self.heartbeat.stop()
+        if run := self.run or self._opened:
+            failed = isinstance(error, Exception)
+            reason = describe_error(error).replace(self.uri, store.without_password(self.uri)) if failed else None
+            run.log_settings({}, {**self.heartbeat.tags(), ERROR: reason and reason[:_LONGEST_TAG]})
+            self.end(run, "FAILED" if failed else "KILLED")
 
     @contextmanager
     def surviving_failure(self, advice: str) -> Iterator[None]:

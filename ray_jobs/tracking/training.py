@@ -1,112 +1,101 @@
 """Logging a run to MLflow. All of it can be done again from the run folder, so an outage costs no training."""
 
 import shlex
-from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
-from nlo_core.evaluation.report.run import REPORT_FILES, Metrics
-from nlo_core.events import Event, Listener, Measured
-from nlo_core.pipeline.driver import Tracker
+from nlo_core.evaluation.report.run import Metrics
+from nlo_core.events import Event, Finished, Listener, Measured
+from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.plan import Plan
-from nlo_core.pipeline.run_folder import RunFolder, Tracking
+from nlo_core.pipeline.run_folder import Tracking
 from nlo_core.settings.key import digest
-from ray_jobs.tracking import store
-from ray_jobs.tracking.mlflow_run import MlflowRun, RunLogger
+from ray_jobs.tracking import provenance, store
+from ray_jobs.tracking.job import PARTS, JobTracker, parts_digest
+from ray_jobs.tracking.logged_model import FOLDER
+from ray_jobs.tracking.mlflow_run import PARENT, MlflowRun
 
-_HEADLINE = ("fppl", "rppl", "copy_rate")
-_STUDIES = {
-    "labels": ("accuracy", "fppl"),
-    "pairs": ("accuracy", "fppl"),
-    "interpolation": ("arrives", "fppl"),
-    "neighbours": ("median",),
-    "perplexity": ("perplexity",),
-    "comparison": ("rppl_at_real_fppl", "rppl_at_half_fppl"),
-}
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+_IDENTITY = "nlo.identity"
 
 
-class TrainingTracker(RunLogger, Tracker):
-    """Logs the settings, the curves as they grow, and the results of one training job."""
+class TrainingTracker(JobTracker):
+    """Logs the settings, the curves as they grow, and the results of one job.
 
-    def __init__(self, uri: str, folder: RunFolder, plan: Plan, listener: Listener) -> None:
-        super().__init__(uri, listener)
-        self._folder, self._plan = folder, plan
-        self._has_work = not plan.finished()
+    A job that only scores a logged model again gets a child of the run that trained it.
+    """
+
+    def __init__(self, uri: str, job: Job, listener: Listener, register: str | None = None) -> None:
+        super().__init__(uri, job, listener, register)
+        self._has_work = not job.plan.finished()
+        self._trains = not all(stage.finished() for stage in job.plan.training_stages())
+        self._identity = digest([job.plan.evaluation.key, job.plan.settings.flat("compute")])
+        self._parent: str | None = None
 
     def __call__(self, event: Event) -> None:
-        if self.run and isinstance(event, Measured):
+        super().__call__(event)
+        if self.run and not self._parent:
             with self.surviving_failure("Training goes on without it."):
-                self.run.log_curve(event.curve, f"{event.stage}/")
+                if isinstance(event, Measured):
+                    self.run.log_curve(event.curve, f"{event.stage}/")
+                elif isinstance(event, Finished) and not event.reused:
+                    self.run.log_curve([{"step": 0, f"seconds/{event.stage}": event.seconds}])
 
-    def finish(self, metrics: Metrics) -> None:
-        later = shlex.join(
-            ["nlo", "evaluate", str(self._folder.root), "--tracking-uri", store.without_password(self.uri)]
+    def finish(self, plan: Plan, metrics: Metrics) -> None:
+        root, shown = str(self._job.folder.root), store.without_password(self.uri)
+        later = (
+            "the same command"
+            if plan.spec.reference
+            else f"`{shlex.join(['nlo', 'evaluate', root, '--tracking-uri', shown])}`"
         )
-        with self.surviving_failure(f"The results are safe; log them later with `{later}`."):
+        with self.surviving_failure(f"The results are safe; log them later with {later}."), self.ending():
             run = self.run or self.open()
-            for stage in self._plan.training_stages():
+            for stage in [] if self._parent else plan.training_stages():
                 run.log_curve(stage.curve(), f"{stage.name}/")
-            log_results(run, metrics, self._folder)
-            run.end("FINISHED")
-
-    def logged_run(self) -> Tracking | None:
-        """Where the results were logged, if they were."""
-        return self._folder.record().tracking if self.run else None
+            self._log_results(run, plan, metrics, self._parent or run.id)
 
     def open(self) -> MlflowRun:
-        settings = self._plan.settings
-        identity = digest([self._plan.evaluation.key, settings.flat("compute")])
-        client, shown = store.open_store(self.uri), store.without_password(self.uri)
-        experiment = store.experiment_id(client, self.uri)
-
-        found = []
-        if (earlier := self._folder.record().tracking) and earlier.uri == shown and earlier.identity == identity:
-            found = list(client.search_runs([experiment], f"attributes.run_id = '{earlier.run_id}'"))
-        # Stages that are made again can come out differently, so they do not go into a finished run.
-        if not found or (found[0].info.status == "FINISHED" and self._has_work):
-            tags = run_tags(self._folder, self._plan)
-            found = [client.create_run(experiment, run_name=self._folder.root.name, tags=tags)]
+        job, client = self._job, store.open_store(self.uri)
+        experiment, shown = store.experiment_id(client, self.uri), store.without_password(self.uri)
+        earlier, recorded = job.folder.record().tracking, []
+        if earlier and earlier.uri == shown:
+            recorded = list(client.search_runs([experiment], f"attributes.run_id = '{earlier.run_id}'"))
+        found = recorded if earlier and earlier.identity == self._identity else []
+        name, tags = job.folder.root.name, self._origin_tags() | {_IDENTITY: self._identity, "nlo.job": "train"}
+        if not self._can_go_on(found) and (trained := self._trained_in(client, experiment, recorded)):
+            found = [trained] if trained.data.tags.get(_IDENTITY) == self._identity else []
+            if not self._can_go_on(found):
+                self._parent = parent = trained.info.run_id
+                query = f"tags.`{PARENT}` = '{parent}' and tags.`{_IDENTITY}` = '{self._identity}'"
+                found, tags = list(client.search_runs([experiment], query)), tags | {PARENT: parent}
+                name = f"{trained.info.run_name}, scored again"
+        if source := job.plan.spec.reference and self._reference_source():
+            name = f"{job.folder.root.name}, scored on {', '.join(source.names)[:100]}"
+        if self._parent or source:
+            tags["nlo.job"] = "evaluate"
+        if not self._can_go_on(found):
+            found = [client.create_run(experiment, run_name=name, tags=tags)]
         run = self.run = MlflowRun(client, found[0].info.run_id)
-        self._folder.update(tracking=Tracking(uri=shown, run_id=run.id, identity=identity))
-        run.log_settings(settings.flat())
-        run.client.update_run(run.id, "RUNNING")
+        if tags["nlo.job"] == "train":
+            job.folder.update(tracking=Tracking(uri=shown, run_id=run.id, identity=self._identity))
+        run.log_settings(provenance.used_settings(job.plan))
+        self._log_corpus(run)
+        run.reopen()
         return run
 
+    def _can_go_on(self, found: "list[Run]") -> bool:
+        """Stages that are made again can come out differently, so they do not go into a finished run."""
+        return bool(found) and not (found[0].info.status == "FINISHED" and self._has_work)
 
-def run_tags(folder: RunFolder, plan: Plan) -> dict[str, str]:
-    return {"nlo.folder": str(folder.root), "nlo.corpus": ", ".join(plan.survey.names)[:1000]}
-
-
-def log_results(run: MlflowRun, metrics: Metrics, folder: RunFolder, step: int = 0) -> None:
-    scores = {"step": step, "reconstruction_bleu": metrics["reconstruction_bleu"]}
-    for row in metrics["rows"]:
-        name = _row_name(row)
-        scores |= {f"{name}/{key}": row[key] for key in _HEADLINE}
-        if name == "outlines/T_1.0":
-            scores |= {key: row[key] for key in _HEADLINE}
-        if row.get("frechet") is not None:
-            scores[f"{name}/frechet"] = row["frechet"]
-    scores |= {f"against/{point}": found["ratio"] for point, found in metrics["comparison"]["against"].items()}
-    if outside := dict.fromkeys(row["system"] for row in metrics["rows"] if row["outside_data"]):
-        run.client.set_tag(run.id, "nlo.outside_data", ", ".join(outside))
-    run.log_curve([scores | dict(_study_scores(metrics))])
-    run.log_table("scores.json", metrics["rows"])
-    run.log_table("samples.json", metrics["samples"])
-    for file in [*(folder.report / name for name in REPORT_FILES), folder.config]:
-        run.log_file(file)
-
-
-def _study_scores(metrics: Metrics) -> Iterator[tuple[str, float]]:
-    for study, keys in _STUDIES.items():
-        for row in metrics[study]["rows"] if study in metrics else []:
-            yield from ((f"{study}/{_row_name(row)}/{key}", row[key]) for key in keys if row.get(key) is not None)
-    for row in metrics["shifts"]["rows"] if "shifts" in metrics else []:
-        yield from ((f"shifts/{row['shift']}/{key}", row[key]) for key in ("flips", "words_kept"))
-    if "candidates" in metrics:
-        yield "candidates/bleu", metrics["candidates"]["bleu"]
-    if "codes" in metrics:
-        yield "codes/accuracy", metrics["codes"]["accuracy"]
-
-
-def _row_name(row: Mapping[str, Any]) -> str:
-    names = [row[key] for key in ("system", "method", "decoding") if row.get(key, "none") != "none"]
-    return "/".join(names).replace("=", "_")
+    def _trained_in(self, client: "MlflowClient", experiment: str, recorded: "list[Run]") -> "Run | None":
+        """The finished run of the model that this job only scores. The folder may have moved since it was logged."""
+        if self._trains:
+            return None
+        parts, root = parts_digest(self._job.plan), str(self._job.folder.root)
+        alike = client.search_runs([experiment], f"tags.`{PARTS}` = '{parts}'")
+        for run in [*recorded, *(run for run in alike if run.data.tags.get(FOLDER) == root)]:
+            if run.data.tags.get(PARTS) == parts and run.data.tags.get("nlo.job") != "evaluate":
+                return run
+        return None

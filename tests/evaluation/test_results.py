@@ -88,10 +88,11 @@ def test_mlflow_gets_everything_once(nlo, corpus, run, tmp_path, monkeypatch):
 
 def test_stages_that_are_made_again_get_another_mlflow_run(nlo, run):
     nlo("evaluate", run).ok()
-    first = logged(run)[1].info.run_id
+    client, first = logged(run)
     shutil.rmtree(next(run.glob("stages/evaluation-*")))
     nlo("evaluate", run).ok()
-    assert logged(run)[1].info.run_id != first
+    query = f"tags.`mlflow.parentRunId` = '{first.info.run_id}'"
+    assert len(client.search_runs([first.info.experiment_id], query)) == 1
 
 
 @pytest.mark.parametrize("password", ["plain", "a/b#c?d", "[e:f"])

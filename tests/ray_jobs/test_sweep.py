@@ -1,7 +1,9 @@
 """One real sweep on a private Ray, and what can be done with its folder afterwards."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -76,12 +78,49 @@ def test_the_same_command_again_starts_no_ray_and_adds_no_mlflow_run(nlo, swept)
     assert [child.data.tags["nlo.trial"] for child in children] == [row["name"] for row in swept.rows[:8]]
     assert {child.data.tags["mlflow.parentRunId"] for child in children} == {parent.info.run_id}
     assert [child.info.status for child in runs] == ["FINISHED"] * 4 + ["FAILED"] * 4 + ["FINISHED"]
-    history = client.get_metric_history(children[0].info.run_id, "valid_rppl")
+    history = client.get_metric_history(children[0].info.run_id, "rung/rppl")
     assert [(point.step, point.value) for point in history][1:] == [(50, swept.rows[0]["rppl"])]
     assert children[0].data.params == {key: str(value) for key, value in swept.rows[0]["settings"].items()}
     assert {"leaderboard.html", "best.yaml", "report.html"} <= {
         artifact.path for artifact in client.list_artifacts(parent.info.run_id)
     }
+
+
+def test_the_manuals_query_gives_the_winner_whose_values_and_model_the_parent_has(swept):
+    import mlflow
+
+    parent = RunFolder(Location.parse(swept.run)).record().tracking.run_id
+    (code,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/sweeps.md").read_text(), re.S)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", swept.uri)
+        exec(code, found := {"mlflow": mlflow, "parent": parent})
+    trials, rows = found["trials"], swept.rows
+    assert trials["tags.nlo.trial"][0] == rows[0]["name"]
+    complete = [row["rppl"] for row in rows if row["state"] == "complete"]
+    assert trials["metrics.valid_rppl"].dropna().tolist() == complete
+    assert trials["metrics.decoder/loss"][:4].nunique() == 2
+    logged = store.open_store(swept.uri).get_run(parent)
+    assert {f"best.{key}": str(value) for key, value in rows[0]["settings"].items()}.items() <= logged.data.tags.items()
+    assert logged.data.metrics["best_valid_rppl"] == rows[0]["rppl"]
+    assert "encoder/loss" in logged.data.metrics
+    assert len(logged.outputs.model_outputs) == 1
+
+
+def test_a_stop_ends_a_trial_that_mlflow_has_not_heard_the_end_of(nlo, swept, tmp_path, monkeypatch):
+    copy, uri = shutil.copytree(swept.run, tmp_path / "copy"), f"sqlite:///{tmp_path}/other.db"
+
+    def stopped(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ray_jobs.sweep.logger._point", stopped)
+    assert nlo(*swept.command, "--out", copy, "--tracking-uri", uri).status == 130
+    client = store.open_store(uri)
+    assert [run.info.status for run in client.search_runs([store.experiment_id(client, uri)])] == ["FINISHED", "KILLED"]
+
+
+def test_json_has_the_leaderboard(nlo, swept):
+    assert json.loads(nlo(*swept.command, "--json").ok().out)["leaderboard"]["rows"] == swept.rows
+    assert json.loads(nlo(*swept.command, "--json", "--dry-run").ok().out)["trials"] == {"ended": 8, "wanted": 8}
 
 
 def test_a_finished_sweep_can_be_logged_to_another_store(nlo, swept, tmp_path):

@@ -87,7 +87,7 @@ NEEDS = {
 NEED_PAIRS = {"seq2seq", "gan.regression", "encoder.task_weight", "evaluation.pairs", "corpus.drop_overlap"}
 NEED_LABELS = {"gan.label_embedding", "encoder.label_weight", "evaluation.shifts", "evaluation.steered_samples"}
 ELSEWHERE = {"preset", "checksums", "systems", "prior", "other_priors", "decoder.keep_bleu", "evaluation.judge"}
-ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus"}
+ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus", "init.model"}
 """These choose the stages or need a trained model, and have tests of their own. So has the section `compute`."""
 
 

@@ -58,7 +58,7 @@ def _fppl(written: list[str], answers: list[str], context: EvaluationContext) ->
     held_out = [
         text
         for split in ("reference", "valid")
-        for text in sample_texts(context.run.corpus, split, context.settings.max_reference)
+        for text in sample_texts(context.run.shards_of(split), split, context.settings.max_reference)
     ]
     known = set(map(identity, answers))
     others = [text for text in held_out if identity(text) not in known]

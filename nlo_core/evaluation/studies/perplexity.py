@@ -41,7 +41,7 @@ def study_perplexity(name: str, context: EvaluationContext) -> Summary | None:
     """
     settings, model = context.run.settings, context.system(name)
     assert isinstance(model, Baseline)
-    held_out = sample_texts(context.run.corpus, "reference", context.settings.perplexity_sentences)
+    held_out = sample_texts(context.run.shards_of("reference"), "reference", context.settings.perplexity_sentences)
     if not (sentences := [text for text in held_out if not too_long(text, settings.corpus)]):
         return None
     words = sum(len(protocol_words(text, tokenized=settings.tokeniser.kind == "tokenized")) + 1 for text in sentences)

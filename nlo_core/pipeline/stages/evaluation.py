@@ -50,7 +50,7 @@ class EvaluationStage(StageKind):
         self._parts = parts
 
     def inputs(self, spec: RunSpec) -> Sequence[str]:
-        return self._parts
+        return [*self._parts, *["reference"] * bool(spec.reference)]
 
     def key(self, spec: RunSpec) -> Key:
         settings = spec.settings
@@ -68,7 +68,10 @@ def trained_run(spec: RunSpec, stages: Mapping[str, Stage]) -> TrainedRun:
     """The run as measurements see it. At least the corpus's stage must be finished."""
     parts = {stage.kind.part: stage.part for stage in stages.values() if stage.kind.part}
     corpus, vectors = stages["corpus"], stages["vectors"]
-    return TrainedRun(spec.settings, spec.survey, spec.encoder, corpus.folder, corpus.summary(), vectors.folder, parts)
+    reference = stages["reference"].folder if spec.reference else None
+    return TrainedRun(
+        spec.settings, spec.survey, spec.encoder, corpus.folder, corpus.summary(), vectors.folder, parts, reference
+    )
 
 
 def _ignored(spec: RunSpec) -> set[str]:

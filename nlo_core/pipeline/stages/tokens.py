@@ -32,9 +32,13 @@ class TokensStage(StageKind):
     def key(self, spec: "RunSpec") -> Key:
         return Key(spec.settings.tokeniser.in_effect())
 
-    def build(self, stage: Stage, runner: "Runner", corpus: Corpus | None) -> Summary:
+    def tokeniser(self, stage: Stage) -> Tokeniser:
+        """Fit the tokeniser to the training sentences."""
         settings, shards = stage.settings.tokeniser, stage.ancestors["corpus"].folder
-        tokeniser = TOKENISERS[settings.kind].fit(training_sentences(shards, settings.sample), settings)
+        return TOKENISERS[settings.kind].fit(training_sentences(shards, settings.sample), settings)
+
+    def build(self, stage: Stage, runner: "Runner", corpus: Corpus | None) -> Summary:
+        tokeniser, shards = self.tokeniser(stage), stage.ancestors["corpus"].folder
         tokeniser.save(stage.part)
         names = shard_names(shards, "train", "valid")
         longest = runner.map(partial(tokenise_shard, shards, stage.part, uuid.uuid4().hex, stage.folder), names)

@@ -1,0 +1,61 @@
+"""`nlo status`."""
+
+import json
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from ray_jobs.cli import options
+from ray_jobs.cli.tables import print_table
+
+if TYPE_CHECKING:
+    from nlo_core.pipeline.progress import Progress
+    from nlo_core.storage.location import Location
+
+
+def status(run: options.RunFolder, as_json: options.Json = False) -> None:
+    """Show each stage's state, progress and time left, who holds the run, and its last error."""
+    from nlo_core.pipeline.progress import LOCK_FILE, read_progress
+    from nlo_core.storage.lease import living_holder
+    from nlo_core.storage.location import Location
+
+    root = Location.parse(run)
+    holder = living_holder(root / LOCK_FILE)
+    progress = read_progress(root) or _from_stages(root, running=holder is not None)
+    if progress.state == "running" and holder is None:
+        holder = living_holder(root / LOCK_FILE)  # a command may have begun since the first look
+        if holder is None:
+            progress.end("killed")
+    if as_json:
+        print(json.dumps({"run": str(root), "holder": holder} | progress.model_dump(), indent=2))
+        return
+    age = f", as of {_clock(max(0, time.time() - progress.updated))} ago" * bool(progress.updated)
+    print(f"{root}: {progress.state}{age}")
+    table = [["stage", "state", "progress", "took", "left"]]
+    for stage in progress.stages:
+        count = "" if stage.total is None else f"{stage.done:,}/{stage.total:,}"
+        table.append([stage.name, stage.state, count, _clock(stage.seconds), _clock(stage.seconds_left)])
+    print_table(table, text_columns=2)
+    print(f"Held by: {'process {pid} on {host}'.format(**holder) if holder else 'nobody'}")
+    for title, text in (
+        ("Ray job", progress.ray_job),
+        ("Last warning", progress.warning),
+        ("Last error", progress.error),
+    ):
+        if text:
+            print(f"{title}: {text}")
+
+
+def _from_stages(root: "Location", running: bool) -> "Progress":
+    """What the stages' folders tell of a run that has no record of its progress."""
+    from nlo_core.pipeline.progress import Progress
+    from nlo_core.pipeline.run_folder import RunFolder  # which imports torch
+
+    plan = RunFolder(root).plan({})
+    return Progress(
+        state="running" if running else "finished" if plan.finished() else "stopped", stages=plan.progress()
+    )
+
+
+def _clock(seconds: float | None) -> str:
+    return "" if seconds is None else str(timedelta(seconds=round(seconds)))
