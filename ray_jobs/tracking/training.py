@@ -30,7 +30,7 @@ class TrainingTracker(JobTracker):
     def __init__(self, uri: str, job: Job, listener: Listener, register: str | None = None) -> None:
         super().__init__(uri, job, listener, register)
         self._has_work = not job.plan.finished()
-        self._trains = not all(stage.finished() for stage in job.plan.training_stages())
+        self._trains = not all(stage.finished() for stage in job.plan.parts().values())
         self._identity = digest([job.plan.evaluation.key, job.plan.settings.flat("compute")])
         self._parent: str | None = None
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from harness import Outcome, flags, run_nlo, with_pretend_gpu
+from processes import watched
 from servers import can_mount, free_port, mlflow_server, ray_cluster, s3_server
 
 from nlo_core import OutlineModel
@@ -35,7 +36,8 @@ def site(tmp_path_factory, corpus):
         for name, value in variables.items():
             patch.setenv(name, value)
         Location.parse("s3://bucket/corpus.txt").write_bytes(corpus.read_bytes())
-        cluster = stack.enter_context(ray_cluster(folder / "home", with_pretend_gpu()))
+        often = {"MLFLOW_SYSTEM_METRICS_SAMPLING_INTERVAL": "3"}
+        cluster = stack.enter_context(ray_cluster(folder / "home", with_pretend_gpu() | often))
         cluster.start_head("--num-cpus=1", "--num-gpus=1")
         cluster.add_node("--num-cpus=1", "--num-gpus=1", lacking=unshared if can_mount() else None)
         mlflow.wait()
@@ -45,7 +47,7 @@ def site(tmp_path_factory, corpus):
 def submit(site, command, out, *options):
     """The command as the manual gives it, with these options after it."""
     (line,) = re.findall(rf"^ray job submit .* ray_jobs {command} .*$", (ROOT / "docs/clusters.md").read_text(), re.M)
-    variables = {"CORPUS": "s3://bucket/corpus.txt", "OUT": out, "MLFLOW": site.mlflow}
+    variables = {"CORPUS": "s3://bucket/corpus.txt", "OUT": out, "MLFLOW": site.mlflow, "COMMIT": "abc123"}
     done = subprocess.run(
         f"{line} {shlex.join(map(str, options))}",
         shell=True,
@@ -75,6 +77,36 @@ def test_the_model_and_the_mlflow_run_outlive_the_job(site, job):
     client, (run,) = logged_runs(site, "tags.`nlo.folder` = 's3://bucket/run'")
     assert run.info.status == "FINISHED"
     assert "report.html" in {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
+
+
+def test_mlflow_and_status_know_the_job_its_commit_and_the_other_nodes_load(site, job, nlo, monkeypatch):
+    (submission,) = set(re.findall(r"raysubmit_\w+", job.out))
+    _, (run,) = logged_runs(site, "tags.`nlo.folder` = 's3://bucket/run'")
+    assert (run.data.tags["nlo.ray_job"], run.data.tags["mlflow.source.git.commit"]) == (submission, "abc123")
+    assert any(re.fullmatch(r"system/node_\w+/cpu_utilization_percentage", key) for key in run.data.metrics)
+    status = json.loads(nlo("status", "s3://bucket/run", "--json").ok().out)
+    assert (status["state"], status["ray_job"], status["holder"]) == ("finished", submission, None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", site.mlflow)
+    monkeypatch.setattr("ray_jobs.tracking.addresses.model_digest", lambda model: "replaced since")
+    expected = OutlineModel.load("s3://bucket/run").sample(2, seed=0)
+    assert nlo("sample", f"runs:/{run.info.run_id}", "-n", 2, "--seed", 0).ok().lines == expected
+
+
+@pytest.mark.fault
+def test_ray_job_stop_leaves_no_run_running(site, job, nlo, tmp_path):
+    options = [*flags(LEARNS | {"gan.steps": 10**6}), "--cache", "s3://bucket/cache", "--tracking-uri", site.mlflow]
+    command = ["python", "-m", "ray_jobs", "train", "s3://bucket/corpus.txt", "--out", "s3://bucket/stop", *options]
+    where = {"cwd": ROOT, "env": site.cluster.environment}
+    query = "tags.`nlo.folder` = 's3://bucket/stop'"
+    with watched(["ray", "job", "submit", "--working-dir", ".", "--", *command], tmp_path, **where) as running:
+        (run,) = running.until(
+            lambda: logged_runs(site, f"{query} and tags.`nlo.progress` LIKE '%/1,000,000, about%'")[1]
+        )
+        assert (run.info.status, run.data.tags["nlo.stage"]) == ("RUNNING", "gan")
+        assert "Held by: process" in nlo("status", "s3://bucket/stop").ok().out
+        subprocess.run(["ray", "job", "stop", run.data.tags["nlo.ray_job"]], check=True, capture_output=True, **where)
+    assert logged_runs(site, query)[1][0].info.status == "KILLED"
+    assert json.loads(nlo("status", "s3://bucket/stop", "--json").ok().out)["state"] == "stopped"
 
 
 def test_a_jobs_log_is_readable(job):

@@ -2,15 +2,17 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import demo_lines, flags, run_nlo, train_here, write_lines
+import torch
+from harness import demo_lines, flags, run_nlo, train_here, with_pretend_gpu, write_lines
 from processes import watched_nlo
 from servers import free_port, mlflow_server, ray_cluster, small_disk
 
@@ -106,6 +108,50 @@ def test_a_node_dies(corpus, run, tmp_path):
             busy.kill_all()
             assert "carrying on from step" in running.finish().ok().err.partition("A worker failed")[2]
     assert weights(run) == expected
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_worker_whose_gpu_is_of_no_use_to_torch_stops_the_run(corpus, run, tmp_path):
+    with ray_cluster(tmp_path / "home") as cluster:
+        cluster.start_head("--num-cpus=2", "--num-gpus=2", "--include-dashboard=false")
+        for changes in ({"gan.steps": 75, "compute.gan_workers": 2}, {"evaluation.samples": 50}):  # Train, then Data
+            options = [*flags(changes), "--overwrite", "--address", cluster.address]
+            outcome = run_nlo("train", corpus, "--out", run, *options, env=cluster.environment)
+            outcome.refused("a GPU that PyTorch cannot use", socket.gethostname(), torch.__version__, status=1)
+            assert "A worker failed" not in outcome.err
+    assert len(list(run.glob("stages/gan-*/stage.json"))) == 1
+
+
+def test_a_job_grows_an_autoscaling_cluster_from_nothing_loses_a_node_and_gives_the_rest_back(corpus, run, tmp_path):
+    """`AutoscalingCluster.start` runs `ray stop`, which ends everybody's Ray, so only its config is used."""
+    from ray.cluster_utils import AutoscalingCluster
+
+    changes = OFTEN | {"gan.steps": 500, "compute.device": "cuda", "compute.wait_seconds": 300}
+    gpu = {"resources": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}, "node_config": {}}
+    kinds = {"gpu": gpu | {"min_workers": 0, "max_workers": 1}}
+    config = AutoscalingCluster({"CPU": 1}, kinds, autoscaler_v2=True, idle_timeout_minutes=0.3)._config
+    head = config["provider"]["head_node_id"]
+    variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
+    variables |= {"RAY_CLOUD_INSTANCE_ID": head, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head} | with_pretend_gpu()
+    with ray_cluster(tmp_path / "home", variables) as cluster:
+        config["provider"]["gcs_address"] = cluster.address
+        (file := tmp_path / "autoscaling.json").write_text(json.dumps(config))
+        node = cluster.start_head("--num-cpus=1", "--num-gpus=0", f"--autoscaling-config={file}")
+
+        def workers():
+            return [each["state"] for each in cluster.records("nodes") if not each["is_head_node"]]
+
+        assert workers() == []
+        options = [*flags(changes), "--overwrite", "--address", cluster.address]
+        with watched_nlo(tmp_path, "train", corpus, "--out", run, *options, env=cluster.environment) as running:
+            running.until(lambda: checkpoints(run, "gan", after=100), every=0.05)
+            (raylet,) = [each for each in node.titled("ray::RayTrainWorker")[0].parents() if each.name() == "raylet"]
+            for process in [raylet, *raylet.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            assert "carrying on from step" in running.finish().ok().err.partition("A worker failed")[2]
+        assert len(workers()) >= 2
+        node.until(lambda: set(workers()) == {"DEAD"}, timeout=180)
 
 
 def test_the_driver_is_stopped_in_every_stage(corpus, tmp_path):

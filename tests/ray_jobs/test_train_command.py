@@ -1,5 +1,6 @@
 """All that `nlo train` does before, or without, starting Ray."""
 
+import socket
 import subprocess
 import sys
 
@@ -81,6 +82,17 @@ def test_a_run_keeps_its_preset_when_the_hardware_changes(nlo, corpus, run, monk
 def test_scoring_says_so_when_it_lacks_the_gpu_that_was_asked_for(nlo, run):
     outcome = nlo("evaluate", run, "--set", "compute.device=cuda", "--set", "evaluation.samples=50").ok()
     assert "this machine has no GPU, so its CPU scores" in outcome.err
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+@pytest.mark.parametrize("how", [[], ["--no-ray"]])
+def test_cuda_that_torch_cannot_use_is_refused_with_the_node_and_both_versions(nlo, corpus, tmp_path, monkeypatch, how):
+    write_lines(tmp_path / "nvidia-smi", ["#!/bin/sh", "echo '535.104.05, NVIDIA A10G'"]).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    outcome = nlo("train", corpus, "--out", tmp_path / "run", *flags({"compute.device": "cuda"}), *how)
+    outcome.refused(socket.gethostname(), "driver 535.104.05", "CUDA 13.0")
+    assert not (tmp_path / "run/stages").exists()
 
 
 def test_the_paper_preset_has_the_published_settings():

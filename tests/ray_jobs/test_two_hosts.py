@@ -4,14 +4,18 @@ A host's own name resolves to 127.0.1.1, as Debian and Ubuntu install it.
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
-from harness import NLO, flags
+from harness import NLO, flags, write_lines
 from processes import watched
 from safetensors.torch import load_file
 
@@ -37,26 +41,33 @@ def on(host, *command):
 
 
 @pytest.fixture
-def on_head(tmp_path):
-    """Runs a command on the first host of a cluster with one CPU on each."""
+def site(tmp_path):
+    """Two linked hosts, and the variables of a private Ray that may use their link."""
     if os.geteuid() or not shutil.which("ip") or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
         pytest.skip("needs root, iproute2 and network namespaces")
     variables = os.environ | private_environment(tmp_path)
     variables = {name: value for name, value in variables.items() if name not in FOR_LOOPBACK}
     with ExitStack() as stack:
+        session = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp"))  # short, for sockets
         hosts = first, second = [start_host(stack, tmp_path, name) for name in ("first", "second")]
         link = ["ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", second]
         subprocess.run(on(first, *link), check=True)
-        session = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp"))  # short, for sockets
-        roles = [["--head", "--include-dashboard=false", f"--temp-dir={session}"], [f"--address={ADDRESSES[0]}:6379"]]
         for host, address in zip(hosts, ADDRESSES, strict=True):
             subprocess.run(on(host, "sh", "-ec", f"ip addr add {address}/24 dev wire; ip link set wire up"), check=True)
-        for host, address, role in zip(hosts, ADDRESSES, roles, strict=True):
-            command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", *role, "--num-cpus=1"]
-            command += ["--num-gpus=0", f"--node-ip-address={address}", "--object-store-memory=200000000"]
-            node = stack.enter_context(watched(on(host, *command), tmp_path / address, env=variables))
-            node.until(lambda node=node: "--block" in node.out, timeout=180)
-        yield lambda *command: stack.enter_context(watched(on(first, *command), tmp_path / "job", env=variables))
+        yield SimpleNamespace(stack=stack, hosts=hosts, variables=variables, session=session)
+
+
+@pytest.fixture
+def on_head(site, tmp_path):
+    """Runs a command on the first host of a cluster with one CPU on each."""
+    stack, hosts, variables = site.stack, site.hosts, site.variables
+    roles = [["--head", "--include-dashboard=false", f"--temp-dir={site.session}"], [f"--address={ADDRESSES[0]}:6379"]]
+    for host, address, role in zip(hosts, ADDRESSES, roles, strict=True):
+        command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", *role, "--num-cpus=1"]
+        command += ["--num-gpus=0", f"--node-ip-address={address}", "--object-store-memory=200000000"]
+        node = stack.enter_context(watched(on(host, *command), tmp_path / address, env=variables))
+        node.until(lambda node=node: "--block" in node.out, timeout=180)
+    return lambda *command: stack.enter_context(watched(on(hosts[0], *command), tmp_path / "job", env=variables))
 
 
 def test_two_hosts_train_the_weights_of_one(on_head, corpus, trained, tmp_path):
@@ -66,3 +77,30 @@ def test_two_hosts_train_the_weights_of_one(on_head, corpus, trained, tmp_path):
     assert "A worker failed" not in outcome.err
     ours, alone = (load_file(*run.glob("model/decoder-*/*.safetensors")) for run in (tmp_path / "run", trained))
     assert all((ours[name] - alone[name]).abs().max() < 1e-3 for name in alone)
+
+
+def test_the_slurm_script_trains_on_both_hosts_and_ends_its_ray(site, corpus, run, tmp_path):
+    """Slurm is not installed. In its place, `srun` starts the task on each host, and passes SIGTERM on."""
+    tasks = [f'SLURM_NODEID={rank} {shlex.join(on(host))} "$@" &' for rank, host in enumerate(site.hosts)]
+    lines = [
+        "#!/bin/bash",
+        "while [[ $1 == --* ]]; do shift; done",
+        *tasks,
+        "trap 'kill $(jobs -p)' TERM",
+        "wait; wait",
+    ]
+    write_lines(tmp_path / "srun", lines).chmod(0o755)
+    slurm = {"SLURM_JOB_ID": "12345", "SLURM_JOB_NUM_NODES": "2", "SLURM_CPUS_PER_TASK": "1"}
+    path = os.pathsep.join([str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]])
+    variables = site.variables | slurm | {"PATH": path, "RAY_TMPDIR": site.session}
+    variables["RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES"] = "200000000"
+    del variables["RAY_AUTH_TOKEN"]  # the script makes its own
+    script = Path(__file__).parents[2] / "scripts/slurm.sh"
+    command = [script, "train", corpus, "--out", run, *flags({"gan.steps": 75}), "--workers", 2, "--overwrite"]
+    with watched(on(site.hosts[0], *command), tmp_path / "job", env=variables) as job:
+        outcome = job.finish().ok()
+        psutil.wait_procs(job.alive(), timeout=90)
+        assert job.alive() == []
+    assert f"Running on the Ray cluster at {ADDRESSES[0]}:22345" in outcome.err
+    assert "gan: 2 workers with 1 CPU each" in outcome.err
+    assert "A worker failed" not in outcome.err
