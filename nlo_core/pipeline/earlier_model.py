@@ -7,6 +7,7 @@ from nlo_core.corpus.survey import Survey
 from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.kind import Identity
 from nlo_core.errors import NloError
+from nlo_core.events import Listener, Notice
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import change_settings, read_settings, settings_from
 from nlo_core.pipeline.spec import STORED_KIND
@@ -41,9 +42,12 @@ class EarlierModel:
             raise NloError(f"--init brings its model's settings, from the {own.preset} preset. Leave out --preset.")
         return change_settings(own, overrides | {"init.model": str(self.model.root)})
 
-    def check(self, settings: Settings, survey: Survey) -> None:
+    def check(self, settings: Settings, survey: Survey, listener: Listener) -> None:
         """Refuse settings and a corpus that this model's parts cannot serve."""
-        refuse_changes(settings_from(self.values), settings)
+        own = settings_from(self.values)
+        refuse_changes(own, settings)
+        if own.corpus.personal != "replace" and settings.corpus.personal != "keep":
+            listener(Notice("--init's model learnt its corpus's personal values, and this one may repeat them.", True))
         prior = Part.open(self.model.part(f"prior/{self.model.manifest.default_prior}")).config
         for what, key, has_now in (("labels", "labels", survey.labelled), ("pairs", "given", survey.paired)):
             if bool(prior.get(key)) != has_now:

@@ -68,7 +68,7 @@ class TrainingRequest:
             problem = f"{surveyed.unlabelled:,} sentences have no label, so the model takes none."
             listener(Notice(f"{problem} Add --keep-unlabelled to use both kinds.", warning=True))
         if earlier:
-            earlier.check(settings, surveyed)
+            earlier.check(settings, surveyed, listener)
         spec = RunSpec(settings, surveyed, self._encoder_identity(settings, earlier))
         if not spec.encoder.can_encode and (settings.decoder.lexical or settings.augmentation.copies):
             listener(

@@ -23,20 +23,20 @@ if TYPE_CHECKING:
 
 def model_folder(context: Context, value: str | None) -> str | None:
     """Turn MLflow's address of a run or a model into a folder that holds that model. Anything else stays as it is."""
-    return _resolved(context, value, whole_run=False)
+    return _resolved(value, context.params.get("tracking_uri"), whole_run=False)
 
 
 def run_folder(context: Context, value: str | None) -> str | None:
     """Turn MLflow's address of a run or a model into the folder that it was trained in, finished or not."""
-    return _resolved(context, value, whole_run=True)
+    return _resolved(value, context.params.get("tracking_uri"), whole_run=True)
 
 
-def _resolved(context: Context, value: str | None, whole_run: bool) -> str | None:
+def _resolved(value: str | None, tracking_uri: str | None, whole_run: bool) -> str | None:
     if not (value and value.startswith(("runs:/", "models:/"))):
         return value
     from ray_jobs.tracking import addresses, store
 
-    return addresses.resolve(value, store.store_uri(context.params.get("tracking_uri")), whole_run=whole_run)
+    return addresses.resolve(value, store.store_uri(tracking_uri), whole_run=whole_run)
 
 
 def _registry_name(value: str | None) -> str | None:
@@ -185,7 +185,7 @@ def run_and_files(
     run, files = (None, paths) if encoder else (paths[0], paths[1:])
     if not 1 <= len(files) <= (most or len(files)):
         raise NloError(f"Give RUN {usage}, or else --encoder NAME {usage}.")
-    return run, files
+    return _resolved(run, None, whole_run=False), files
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

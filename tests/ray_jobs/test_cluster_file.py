@@ -115,7 +115,7 @@ def test_the_head_starts_with_the_token_that_auth_options_bring_and_not_without(
         with ray_cluster(tmp_path / name) as cluster:
             if auth.get("mode") != "token":
                 del cluster.environment["RAY_AUTH_MODE"], cluster.environment["RAY_AUTH_TOKEN"]
-            with pytest.raises(AssertionError, match="(?i)token") if name == "without" else nullcontext():
+            with pytest.raises(AssertionError, match=r"(?i)token") if name == "without" else nullcontext():
                 cluster.start_head(*options)
                 assert [node["resources_total"]["CPU"] for node in cluster.records("nodes")] == [4]
 
@@ -144,7 +144,8 @@ def test_the_heads_role_may_pass_the_workers_role(monkeypatch):
             for kind in ("head", "gpu")
         )
         (policy,) = head.policies.all()
-        allowed = {each["Action"]: each["Resource"] for each in policy.policy_document["Statement"]}
+        statements = yaml.safe_load(str(policy.policy_document))["Statement"]  # moto keeps the document as text
+        allowed = {each["Action"]: each["Resource"] for each in statements}
         assert allowed["iam:PassRole"] == worker.arn != head.arn
 
 
