@@ -123,18 +123,28 @@ def test_a_worker_whose_gpu_is_of_no_use_to_torch_stops_the_run(corpus, run, tmp
 
 
 def test_a_job_grows_an_autoscaling_cluster_from_nothing_loses_a_node_and_gives_the_rest_back(corpus, run, tmp_path):
-    """`AutoscalingCluster.start` runs `ray stop`, which ends everybody's Ray, so only its config is used."""
-    from ray.cluster_utils import AutoscalingCluster
+    """This is the head that Ray's `AutoscalingCluster` starts, with the real autoscaler and its fake provider.
 
-    changes = OFTEN | {"gan.steps": 500, "compute.device": "cuda", "compute.wait_seconds": 300}
-    gpu = {"resources": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}, "node_config": {}}
-    kinds = {"gpu": gpu | {"min_workers": 0, "max_workers": 1}}
-    config = AutoscalingCluster({"CPU": 1}, kinds, autoscaler_v2=True, idle_timeout_minutes=0.3)._config
-    head = config["provider"]["head_node_id"]
+    That class itself runs `ray stop`, which ends everybody's Ray, and needs a file that Ray's wheel lacks.
+    """
+    from ray.autoscaler._private.fake_multi_node import node_provider as fake
+
+    changes = OFTEN | {"gan.steps": 300, "compute.device": "cuda", "compute.wait_seconds": 300}
+    head, gpu = fake.FAKE_HEAD_NODE_ID, {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}
+    provider = {"type": "external", "module": f"{fake.__name__}.FakeMultiNodeProvider", "head_node_id": head}
+    provider |= dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
+    kinds = {
+        fake.FAKE_HEAD_NODE_TYPE: {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
+        "gpu": {"resources": gpu, "node_config": {}, "min_workers": 0, "max_workers": 1},
+    }
+    config = {"cluster_name": "fake", "provider": provider, "max_workers": 1, "idle_timeout_minutes": 0.3}
+    config |= {"available_node_types": kinds, "head_node_type": fake.FAKE_HEAD_NODE_TYPE}
+    config |= {f"{role}setup_commands": [] for role in ("", "head_", "worker_")}
+    config |= {"file_mounts": {}, "cluster_synced_files": [], "worker_start_ray_commands": [], "auth": {}}
     variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     variables |= {"RAY_CLOUD_INSTANCE_ID": head, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head} | with_pretend_gpu()
     with ray_cluster(tmp_path / "home", variables) as cluster:
-        config["provider"]["gcs_address"] = cluster.address
+        provider["gcs_address"] = cluster.address
         (file := tmp_path / "autoscaling.json").write_text(json.dumps(config))
         node = cluster.start_head("--num-cpus=1", "--num-gpus=0", f"--autoscaling-config={file}")
 
