@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALL := $(PIP) install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-HUB_MODELS := sentence-transformers/all-MiniLM-L6-v2 google-bert/bert-base-uncased distilbert/distilgpt2
+HUB_MODELS := sentence-transformers/all-MiniLM-L6-v2 google-bert/bert-base-uncased distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M
 
 OLDEST_RAY := 2.53.0
 

@@ -16,7 +16,7 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Tensor
 
-from nlo_core.corpus.shards import sample_column, sample_texts, vector_matrix
+from nlo_core.corpus.shards import sample_column, sample_rows, sample_texts, vector_matrix
 from nlo_core.corpus.text import identity
 from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.evaluation.judges import stored_judges
@@ -68,6 +68,10 @@ def main(folder: str) -> None:
         if judge and name != "control":
             right = judge.predict(context.outlines.encoder.encode(texts[:_JUDGED])) == asked[:_JUDGED]
             found[name]["label"] = float(np.mean(right))
+    if judge:
+        held_out = sample_rows(run.corpus, "reference", ["text", "label"], _JUDGED, 0).to_pydict()
+        right = np.array(judge.predict(context.outlines.encoder.encode(held_out["text"]))) == held_out["label"]
+        found["held-out text"] = {"label": float(right.mean())}
     print(json.dumps(found, indent=2))
 
 

@@ -15,7 +15,7 @@ from nlo_core.settings.run import FORMAT_VERSION
 from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 
-State = Literal["complete", "stopped", "unfinished", "low BLEU", "collapsed", "diverged", "failed"]
+State = Literal["complete", "stopped", "unfinished", "low BLEU", "copying", "collapsed", "diverged", "failed"]
 """The states of a trial, in the order in which they rank.
 
 `stopped` is by ASHA, and `failed` is for a process that kept dying.
@@ -23,12 +23,20 @@ State = Literal["complete", "stopped", "unfinished", "low BLEU", "collapsed", "d
 
 
 class Objective(Section):
-    """RPPL on the validation split, of this many samples at this temperature, or at a matched FPPL."""
+    """RPPL or MAUVE on the validation split, of this many samples at this temperature, or at a matched FPPL."""
 
     samples: Annotated[int, Field(ge=10, le=1_000_000)] = 10_000
     temperature: NonNegative = 0.85
     fppl: Positive | None = None
     """A share of real text's. Each trial is then sampled at the temperature that gives it that FPPL."""
+    mauve: Annotated[str, Field(min_length=1)] | None = None
+    """A language model's name. MAUVE under that featuriser then takes the place of RPPL."""
+    max_copies: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The largest share of a trial's samples that may be training sentences, since copies improve either metric."""
+
+    @property
+    def metric(self) -> str:
+        return "MAUVE" if self.mauve else "RPPL"
 
     @property
     def described(self) -> str:
@@ -40,6 +48,14 @@ class Score(BaseModel):
     fppl: float
     frechet: float | None = None
     """The Frechet distance between the prior's vectors and held-out ones."""
+    mauve: float | None = None
+    copies: float | None = None
+    """This and `mauve` are measured only if the objective names them."""
+
+    @property
+    def loss(self) -> float:
+        """The objective, turned so that lower is better."""
+        return self.rppl if self.mauve is None else 1 - self.mauve
 
 
 class Rung(Score):

@@ -17,13 +17,18 @@ from tune_spaces.ranking import Entry, leaderboard, spread, verdict
 LEADERBOARD_VERSION = 1
 FILES = ("leaderboard.html", "leaderboard.json", "settings.png")
 
-_MARKERS = {"complete": ("o", BLUE, BLUE), "stopped": ("o", BLUE, "none"), "low BLEU": ("x", ORANGE, ORANGE)}
+_MARKERS = {
+    "complete": ("o", BLUE, BLUE),
+    "stopped": ("o", BLUE, "none"),
+    "low BLEU": ("x", ORANGE, ORANGE),
+    "copying": ("+", ORANGE, ORANGE),
+}
 _COLUMNS = 3
 
 
 def write_leaderboard(journal: Journal, start: Flat, folder: Location, title: str) -> None:
     entries, keys = leaderboard(journal), list(journal.trials[0].settings)
-    plot = _rppl_by_setting(entries, keys)
+    plot = _objective_by_setting(entries, keys, journal.objective.metric)
     decodings = journal.conclusion.decodings if journal.conclusion else []
     decoders = [
         {"settings": variant.settings, "bleu": variant.bleu, "decodings": decodings[at] if decodings else None}
@@ -41,12 +46,12 @@ def write_leaderboard(journal: Journal, start: Flat, folder: Location, title: st
     }
     page, figures, picture = (folder / name for name in FILES)
     picture.write_bytes(plot)
-    shown = {"title": title, "keys": keys, "plot": embed(plot), "sampled": journal.objective.described}
+    shown = {"title": title, "keys": keys, "plot": embed(plot), "objective": journal.objective}
     page.write_bytes(render("leaderboard.html.jinja", board=board, outside_data=journal.outside_data_notices, **shown))
     figures.write_json(board)
 
 
-def _rppl_by_setting(entries: Sequence[Entry], keys: list[str]) -> bytes:
+def _objective_by_setting(entries: Sequence[Entry], keys: list[str], metric: str) -> bytes:
     columns = min(_COLUMNS, len(keys))
     rows = math.ceil(len(keys) / columns)
     figure = Figure(figsize=(max(5, 3.3 * columns), 2.6 * rows + 0.5), layout="constrained")
@@ -59,7 +64,7 @@ def _rppl_by_setting(entries: Sequence[Entry], keys: list[str]) -> bytes:
             if own := [entry for entry in shown if entry.state == state]:
                 # A dollar sign would start Matplotlib's mathematics.
                 at = [entry.settings[key] if numeric else str(entry.settings[key]).replace("$", r"\$") for entry in own]
-                heights = [entry.rppl or 0 for entry in own]
+                heights = [getattr(entry, metric.lower()) for entry in own]
                 axes.plot(at, heights, marker, color=edge, markerfacecolor=face, label=state)
         if numeric and values and 0 < 5 * min(values) < max(values):
             axes.set_xscale("log")
@@ -72,6 +77,6 @@ def _rppl_by_setting(entries: Sequence[Entry], keys: list[str]) -> bytes:
         tidy(axes)
     for axes in panels[len(keys) :]:
         axes.set_visible(False)
-    figure.supylabel("validation RPPL (lower is better)", size="medium")
+    figure.supylabel(f"validation {metric} ({'lower' if metric == 'RPPL' else 'higher'} is better)", size="medium")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return to_png(figure)

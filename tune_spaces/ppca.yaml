@@ -1,7 +1,7 @@
-# The low-rank mixture, under one decoder. At a low temperature the prior supplies most of the variety.
+# The low-rank mixture, under one decoder. With greedy decoding, the prior supplies all of the variety.
 version: 1
 search: optuna
-objective: {samples: 5000, temperature: 0.3}
+objective: {samples: 5000, temperature: 0, max_copies: 0.05}
 settings:
   ppca.rows: {low: 30, high: 400, log: true}
   ppca.rank: [8, 16, 32, 64]

@@ -21,6 +21,8 @@ class Entry:
     rppl: float | None = None
     fppl: float | None = None
     frechet: float | None = None
+    mauve: float | None = None
+    copies: float | None = None
     bleu: float | None = None
     reason: str | None = None
 
@@ -29,7 +31,7 @@ def ranked(journal: Journal) -> list[Trial]:
     """Order the trials by state, then by how far each got, then by its objective there."""
 
     def place(trial: Trial) -> tuple[float, ...]:
-        last = (-trial.rungs[-1].steps, trial.rungs[-1].rppl) if trial.rungs else (0, math.inf)
+        last = (-trial.rungs[-1].steps, trial.rungs[-1].loss) if trial.rungs else (0, math.inf)
         if trial.state == "complete":  # a baseline's steps vary with its settings
             last = (0, last[1])
         return get_args(State).index(trial.state), *last, trial.number
@@ -47,11 +49,11 @@ def spread(journal: Journal) -> float:
 
 
 def leaderboard(journal: Journal) -> list[Entry]:
-    """A complete trial ties with the rank above it if its RPPL is within `spread` of that rank's best trial."""
+    """A complete trial ties with the rank above it if its objective is within `spread` of that rank's best trial."""
     trials, margin = ranked(journal), spread(journal)
     ranks: list[int] = []
     for position, trial in enumerate(trial for trial in trials if trial.state == "complete"):
-        tied = ranks and trial.rungs[-1].rppl - trials[ranks[-1] - 1].rungs[-1].rppl < margin
+        tied = ranks and trial.rungs[-1].loss - trials[ranks[-1] - 1].rungs[-1].loss < margin
         ranks.append(ranks[-1] if tied else position + 1)
 
     entries = []
@@ -99,4 +101,6 @@ def verdict(journal: Journal, start: Flat) -> str:
     if first.state != "complete" or first.rppl is None:
         return f"Trial {winner.name} beat the starting settings, whose trial ended as {first.state}. It has {changes}."
     gain = f"a validation RPPL of {winner.rppl:.1f} against {first.rppl:.1f} ({1 - winner.rppl / first.rppl:.1%} lower)"
+    if journal.objective.mauve:
+        gain = f"a validation MAUVE of {winner.mauve:.3f} against {first.mauve:.3f}"
     return f"Trial {winner.name} beat the starting settings, with {gain}. It has {changes}."

@@ -59,8 +59,8 @@ def _as_optuna(trial: Trial, space: Space, distributions: dict[str, BaseDistribu
     """TPE ranks pruned trials below complete ones: by how far they got, and then by their last value."""
     params = trial.settings | {key: values.index(trial.settings[key]) for key, values in space.choices.items()}
     if trial.state == "complete":
-        return optuna.trial.create_trial(params=params, distributions=distributions, value=trial.rungs[-1].rppl)
-    reached = {rung.steps: rung.rppl for rung in trial.rungs} if trial.state == "stopped" else {0: math.inf}
+        return optuna.trial.create_trial(params=params, distributions=distributions, value=trial.rungs[-1].loss)
+    reached = {rung.steps: rung.loss for rung in trial.rungs} if trial.state == "stopped" else {0: math.inf}
     return optuna.trial.create_trial(
         params=params, distributions=distributions, state=TrialState.PRUNED, intermediate_values=reached
     )

@@ -13,6 +13,7 @@ from nlo_core.evaluation.judges import Judges
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.generation.systems import Baseline, Outlines
 from nlo_core.metrics.classifier import Classifier
+from nlo_core.metrics.mauve import Featuriser, MauveScorer
 from nlo_core.metrics.scorer import Scorer
 from nlo_core.settings.seeds import random_stream
 
@@ -48,6 +49,15 @@ class EvaluationContext:
         reference = shuffled(sample_texts(self.run.shards_of("reference"), "reference", self.settings.max_reference))
         with self.judges.frechet.as_local_folder() if self.judges.frechet else nullcontext() as model:
             return FrechetScorer(reference, model, self.device)
+
+    @cached_property
+    def mauve_scorer(self) -> MauveScorer | None:
+        if not self.judges.mauve:
+            return None
+        with self.judges.mauve.as_local_folder() as model:
+            featuriser = Featuriser(model, self.device)
+        reference = sample_texts(self.run.shards_of("reference"), "reference", self.settings.max_reference)
+        return MauveScorer(reference, featuriser)
 
     @cached_property
     def classifier(self) -> Classifier | None:

@@ -12,6 +12,7 @@ from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.encoders.pretrained import HubEncoder
 from nlo_core.errors import NloError
 from nlo_core.metrics import nli
+from nlo_core.metrics.mauve import Featuriser
 from nlo_core.networks.hub import saving_to
 from nlo_core.settings.run import EvaluationSettings, Settings
 from nlo_core.storage.location import Location
@@ -22,6 +23,7 @@ class Judges(NamedTuple):
 
     pairs: Location | None
     frechet: Location | None
+    mauve: Location | None
 
 
 @contextmanager
@@ -34,8 +36,10 @@ def stored_judges(settings: EvaluationSettings, folder: Location) -> Iterator[Ju
         if settings.frechet_encoder:
             with saving_to(folder / "frechet") as local:
                 HubEncoder.named(settings.frechet_encoder, torch.device("cpu")).save(local)
-        pairs, frechet = folder / "pairs", folder / "frechet"
-        yield Judges(pairs if settings.judge else None, frechet if settings.frechet_encoder else None)
+        if settings.mauve:
+            Featuriser(settings.mauve, torch.device("cpu")).save(folder / "mauve")
+        named = {"pairs": settings.judge, "frechet": settings.frechet_encoder, "mauve": settings.mauve}
+        yield Judges(**{judge: folder / judge if name else None for judge, name in named.items()})
     finally:
         folder.delete()
 
@@ -46,6 +50,8 @@ def check_judges(settings: Settings, survey: Survey, pretrained: Identity | None
         if identify_pretrained(name) == pretrained:
             raise NloError("evaluation.frechet_encoder takes a hub model other than the run's own encoder.")
         HubEncoder.named(name, torch.device("cpu"))
+    if name := settings.evaluation.mauve:
+        Featuriser(name, torch.device("cpu"))
     if name := settings.evaluation.judge:
         if not survey.paired:
             raise NloError("evaluation.judge is for pairs. Train with --given-column, or leave it out.")

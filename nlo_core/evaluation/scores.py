@@ -48,6 +48,8 @@ def score_row(row: Row, count: int, folder: Location, context: EvaluationContext
     hashes = Hashes.of(words)
     scores = {"system": row.system, "decoding": row.decoding} | context.scorer.score(words, hashes)
     scores["frechet"] = context.frechet_scorer.distance(samples)
+    if context.mauve_scorer:
+        scores["mauve"] = context.mauve_scorer.score(samples)
     if context.run.survey.synthetic:
         scores["grammatical"] = sum(demo.parse(sample) is not None for sample in samples) / len(samples)
     return scores | {"examples": samples[:SHOWN]}, hashes

@@ -18,11 +18,13 @@ from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import SettingsFile, change_settings, layered, resolve_settings, settings_from
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.unused import refuse_unused
+from nlo_core.priors import PRIORS
 from nlo_core.settings.flat import Flat
 from nlo_core.settings.run import InitSettings, Settings
 from nlo_core.storage.location import Location
 
 _MOST_LISTED = 8
+_PRIOR_FOR_PAIRS = "flow"
 
 
 def _local_gpus() -> tuple[str, int]:
@@ -67,6 +69,9 @@ class TrainingRequest:
         if surveyed.labels and not surveyed.labelled:
             problem = f"{surveyed.unlabelled:,} sentences have no label, so the model takes none."
             listener(Notice(f"{problem} Add --keep-unlabelled to use both kinds.", warning=True))
+        if surveyed.paired and "prior" not in self.overrides and not PRIORS[settings.prior].takes_given:
+            listener(Notice(f"Using the {_PRIOR_FOR_PAIRS} prior, as {settings.prior} takes no given sentence."))
+            settings = change_settings(settings, {"prior": _PRIOR_FOR_PAIRS})
         if earlier:
             earlier.check(settings, surveyed, listener)
         spec = RunSpec(settings, surveyed, self._encoder_identity(settings, earlier))

@@ -10,14 +10,16 @@ import numpy as np
 import torch
 
 from nlo_core.corpus.reading.labels import spell
+from nlo_core.corpus.shards import sample_texts
 from nlo_core.encoders.kind import Encoder
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import NloError
-from nlo_core.events import Advanced, Listener, Started
+from nlo_core.events import Advanced, Listener, Notice, Started
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.deduplicator import Deduplicator
 from nlo_core.generation.synthesis.drawing import (
     FEW,
+    LINES_A_PROMPT,
     Chunk,
     ChunkSampler,
     Label,
@@ -30,6 +32,7 @@ from nlo_core.generation.synthesis.evidence import MAX_TRAINING, Row, gather_evi
 from nlo_core.generation.synthesis.examples import OwnRows
 from nlo_core.generation.synthesis.layout import RowLayout
 from nlo_core.generation.synthesis.nearness import nearness
+from nlo_core.generation.synthesis.prompting import DEFAULT_WRITER, knows_language, load_tokeniser
 from nlo_core.generation.synthesis.saving import saver_for
 from nlo_core.kernels.devices import pick_device
 from nlo_core.networks.conditions import Controls, Steering
@@ -44,6 +47,11 @@ from nlo_core.storage.outputs import check_output
 
 MAX_SENTENCES = 100_000_000
 _LEAST_CHUNK, _MOST_CHUNK, _MOST_ROUND = 256, 4096, 2**20
+AUTO, DECODER = "auto", "decoder"
+_SMALL_CORPUS = 2000
+"""A decoder that has learnt from no more sentences than this writes mostly broken ones."""
+_LANGUAGE_SAMPLE = 500
+_DECODER_TEMPERATURE, _WRITER_TEMPERATURE = 0.85, 1.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,8 @@ class Synthesis:
     seed: int
     out: Location
     checks_labels: bool = True
+    writer: str | None = None
+    """The language model that writes the rows, or `None` for the model's own decoder."""
 
     @classmethod
     def of(
@@ -78,10 +88,11 @@ class Synthesis:
         run: Location,
         amount: Amount,
         labels: Sequence[str],
-        strategy: Strategy,
+        temperature: float | None,
         seed: int,
         out: Location,
         checks_labels: bool = True,
+        writer: str = AUTO,
     ) -> Self:
         saver_for(out)
         model = ModelFolder.open(run)
@@ -101,10 +112,15 @@ class Synthesis:
             raise NloError(f"--top-up {amount.top_up:,} comes to more than the limit of {MAX_SENTENCES:,} sentences.")
         asked = [spell(label) for label in labels]
         Controls(tuple(plan.survey.labels) if plan.survey.labelled else ()).check(Steering(asked), "outlines")
-        return cls(model, plan, amount, asked, strategy, seed, out, checks_labels)
+        chosen = _choose_writer(writer, plan)
+        usual = _WRITER_TEMPERATURE if chosen else _DECODER_TEMPERATURE
+        strategy = Strategy.of(temperature, None, None, None, default_temperature=usual)
+        return cls(model, plan, amount, asked, strategy, seed, out, checks_labels, chosen)
 
     def write(self, runner: Runner, chunks_at_once: int, listener: Listener) -> tuple[dict[str, Any], list[Row]]:
         """Returns what was done, and the first rows. The file appears only once it is whole."""
+        if self.writer:
+            listener(Notice(f"Writing with {self.writer}. --writer decoder is far faster, and less fluent."))
         listener(Started("Write sentences"))
         plan, labelled, head = self.plan, self.plan.survey.labelled, list[Row]()
         rows = min(plan.survey.sentences, plan.settings.corpus.limit or plan.survey.sentences)
@@ -119,7 +135,9 @@ class Synthesis:
             check = LabelCheck(own.examples, self._has_hub_encoder)
         few: set[Label] = {label for label, count in own.counts.items() if count < FEW}
         withheld = withheld_values(plan, runner.map)
-        request = SynthesisRequest(self.model, self.strategy, self.seed, own.examples, few, check, withheld)
+        request = SynthesisRequest(
+            self.model, self.strategy, self.seed, own.examples, few, check, withheld, self.writer
+        )
         layout = RowLayout.of(plan.survey)
         deduplicator = Deduplicator(quotas, own.wordings, exact=self.amount.count is not None)
 
@@ -139,6 +157,7 @@ class Synthesis:
             "sentences": deduplicator.kept.total(),
             "labels": as_typed({label: deduplicator.kept[label] for label in quotas}) if labelled else {},
             "seed": self.seed,
+            "writer": self.writer or DECODER,
             "dropped": deduplicator.dropped,
             "short": as_typed(dict(deduplicator.short) | unseen),
             "replaced": plan.corpus.summary().get("personal", {}),
@@ -169,6 +188,21 @@ class Synthesis:
         return apportion(self.amount.count or 0, weights)
 
 
+def _choose_writer(asked: str, plan: Plan) -> str | None:
+    """By default, a language model writes for a small labelled corpus in its language, if the encoder is the hub's."""
+    if asked == AUTO:
+        suits = plan.survey.labelled and plan.survey.sentences <= _SMALL_CORPUS and plan.spec.encoder.can_fine_tune
+        if suits and knows_language(DEFAULT_WRITER, sample_texts(plan.corpus.folder, "train", _LANGUAGE_SAMPLE)):
+            return DEFAULT_WRITER
+        return None
+    if asked == DECODER:
+        return None
+    if not plan.survey.labelled:
+        raise NloError("--writer continues each label's examples, and this model has no labels. Leave it out.")
+    load_tokeniser(asked)
+    return asked
+
+
 class _SetUp:
     """Builds the sampler once in this process, however many groups of chunks a runner is given."""
 
@@ -189,10 +223,12 @@ def _draw(
     while wanted := deduplicator.wanted():
         shares = apportion(min(_MOST_ROUND, max(_LEAST_CHUNK, sum(wanted.values()))), wanted)
         labels = np.repeat(np.array(list(shares), object), list(shares.values()))
-        pieces = np.array_split(
-            random_stream(request.seed, "labels", next(numbers)).permutation(labels),
-            math.ceil(len(labels) / _MOST_CHUNK),
-        )
+        if request.writer:  # a chunk holds one label, so that its lines share a prompt
+            runs = np.split(labels, np.cumsum(list(shares.values()))[:-1])
+            pieces = [piece for run in runs for piece in np.array_split(run, math.ceil(len(run) / LINES_A_PROMPT))]
+        else:
+            mixed = random_stream(request.seed, "labels", next(numbers)).permutation(labels)
+            pieces = np.array_split(mixed, math.ceil(len(labels) / _MOST_CHUNK))
         chunks = [Chunk(next(numbers), piece.tolist()) for piece in pieces]
         for start in range(0, len(chunks), chunks_at_once):
             listener(Advanced(deduplicator.kept.total(), sum(deduplicator.quotas.values())))

@@ -111,7 +111,7 @@ class SamplingSettings(Section):
 
 
 class EvaluationSettings(Section):
-    section, model_names = "evaluation", ("judge", "frechet_encoder")
+    section, model_names = "evaluation", ("judge", "frechet_encoder", "mauve")
 
     samples: Count = 20_000
     temperatures: Annotated[tuple[_Temperature, ...], Field(min_length=1)] = (0.5, 0.7, 0.85, 1.0, 1.2)
@@ -127,6 +127,7 @@ class EvaluationSettings(Section):
     judge: Annotated[str, Field(min_length=1)] | None = None
     perplexity_sentences: Count = 4000
     frechet_encoder: Annotated[str, Field(min_length=1)] | None = None
+    mauve: Annotated[str, Field(min_length=1)] | None = None
 
 
 class InitSettings(Section):

@@ -23,6 +23,9 @@ def score(
     ] = None,
     max_reference: Annotated[int, Option(metavar="N", min=1, help="Use a seeded N of a larger reference.")] = 200_000,
     seed: Annotated[int, Option(metavar="S", help="The seed of --samples.")] = 0,
+    mauve: Annotated[
+        str | None, Option(metavar="MODEL", help="Add MAUVE, under a language model such as distilbert/distilgpt2.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
 ) -> None:
     """Score a text file by forward and reverse perplexity, variety and copying."""
@@ -40,6 +43,12 @@ def score(
     scorer = Scorer(held_out, tokenized=tokenized, order=order, vocab_pad=vocab_pad)
     scores = score_text(scorer, texts, source(train) if train else None) | {"empty_samples": empty}
     protocol = scorer.protocol(len(texts)) | {"max_reference": max_reference, "seed": seed}
+    if mauve:
+        from nlo_core.kernels.devices import pick_device
+        from nlo_core.metrics.mauve import MOST_TEXTS, Featuriser, MauveScorer
+
+        scores["mauve"] = MauveScorer(held_out, Featuriser(mauve, pick_device("auto"))).score(texts)
+        protocol |= {"mauve_featuriser": mauve, "mauve_texts": min(len(texts), len(held_out), MOST_TEXTS)}
     if as_json:
         print(json.dumps(scores | {"protocol": protocol}, indent=2))
         return
@@ -49,6 +58,8 @@ def score(
 
     print(f"FPPL      {scores['fppl']:.2f}  (aim for real text's; lower is blander)")
     print(f"RPPL      {scores['rppl']:.2f}  (lower is better; compare only at equal sample counts)")
+    if mauve:
+        print(f"MAUVE     {scores['mauve']:.3f}  (1 is best; under {mauve}, on {protocol['mauve_texts']:,} a side)")
     print(f"distinct  {share('distinct_sentences')} of sentences; {scores['distinct_4grams']:,} 4-grams")
     print(f"valid     {share('valid_2grams')} of 2-grams and {share('valid_4grams')} of 4-grams are in the reference")
     if scores["self_bleu_4"] is not None:

@@ -42,9 +42,13 @@ def print_results(metrics: Metrics, job: Job, logged: Logged | None) -> None:
     print(f"\nScores of {metrics['protocol']['samples']:,} samples a row. The goal is the real row.")
     print("FPPL, forward perplexity, measures fluency: above real text's is garbled, and far below it bland.")
     print("RPPL, reverse perplexity, measures how well the samples cover real text: lower is better.")
+    if featuriser := metrics["protocol"].get("mauve_featuriser"):
+        print(f"MAUVE, under {featuriser}, measures both at once: 1 is like real text.")
     table = [["system", "decoding", "FPPL", "RPPL", "copies", *["grammatical"] * synthetic]]
+    table[0] += ["MAUVE"] if featuriser else []
     for row in metrics["rows"]:
         shares = [f"{row[key]:.1%}" for key in ["copy_rate", *["grammatical"] * synthetic]]
+        shares += [f"{row['mauve']:.3f}"] if featuriser else []
         name = system_name(metrics, row["system"])
         table.append([name, row["decoding"], f"{row['fppl']:.1f}", f"{row['rppl']:.1f}", *shares])
     print_table(table, text_columns=2)
@@ -109,16 +113,19 @@ def print_leaderboard(journal: Journal, start: Flat) -> None:
     print(f"\nVerdict: {ranking.verdict(journal, start)}")
     objective, entries = journal.objective, ranking.leaderboard(journal)
     print(
-        f"\nLeaderboard: validation RPPL of {objective.samples:,} samples {objective.described}. Gaps under "
-        f"{ranking.spread(journal):.2f} are ties (=), and BLEU must be {journal.min_bleu:.1f} or more."
+        f"\nLeaderboard: validation {objective.metric} of {objective.samples:,} samples {objective.described}. "
+        f"Gaps under {ranking.spread(journal):.2g} are ties (=), and BLEU must be {journal.min_bleu:.1f} or more."
     )
     for notice in journal.outside_data_notices:
         print(notice)
     keys = list(entries[0].settings)
-    table = [["rank", "trial", "state", "steps", "RPPL", "FPPL", "Frechet", "BLEU", *map(_short, keys)]]
+    columns = {"steps": "d", "RPPL": ".2f", "FPPL": ".1f", "Frechet": ".3f", "BLEU": ".1f"}
+    columns |= {"MAUVE": ".3f"} if objective.mauve else {}
+    columns |= {} if objective.max_copies is None else {"copies": ".1%"}
+    table = [["rank", "trial", "state", *columns, *map(_short, keys)]]
     for entry in entries:
-        figures = zip((entry.steps, entry.rppl, entry.fppl, entry.frechet, entry.bleu), (0, 2, 1, 3, 1), strict=True)
-        cells = ["" if value is None else f"{value:.{digits}f}" for value, digits in figures]
+        figures = ((getattr(entry, name.lower()), form) for name, form in columns.items())
+        cells = ["" if value is None else format(value, form) for value, form in figures]
         settings = [str(entry.settings.get(key, "")) for key in keys]
         table.append([f"{entry.rank or ''}{'=' * entry.tied}", entry.name, entry.state, *cells, *settings])
     print_table(table, text_columns=3)

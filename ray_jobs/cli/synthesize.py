@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from nlo_core.pipeline.runner import Runner
     from nlo_core.pipeline.synthesize import Synthesis
 
-_TEMPERATURE = 0.85
 _NAMES = {"synthetic": "synthetic alone", "real": "real alone", "both": "real and synthetic"}
 # Each group of chunks starts a pool of actors anew.
 _CHUNKS_HERE, _CHUNKS_ON_RAY = 1, 256
@@ -28,7 +27,12 @@ def synthesize(
     label: Annotated[
         list[str] | None, Option(metavar="L", help="Only these labels, in equal shares. May be repeated.")
     ] = None,
-    temperature: Annotated[float, Option(metavar="T", help="Higher is more varied.")] = _TEMPERATURE,
+    temperature: Annotated[
+        float | None, Option(metavar="T", help="Higher is more varied. Default: 0.85, or 1 for a language model.")
+    ] = None,
+    writer: Annotated[
+        str, Option(metavar="NAME", help="decoder, or a language model. auto takes one for a small English corpus.")
+    ] = "auto",
     seed: options.Seed = None,
     evidence: Annotated[bool, Option(help="Train classifiers on the result, and test them on real text.")] = True,
     evidence_encoder: Annotated[
@@ -47,16 +51,15 @@ def synthesize(
     file = Location.parse(out)
     check_output(file, overwrite, [])
     from nlo_core.encoders.pretrained import HubEncoder
-    from nlo_core.generation.strategy import Strategy
     from nlo_core.kernels.devices import pick_device
     from nlo_core.pipeline.synthesize import Amount, Synthesis
     from nlo_core.terminal import Terminal
     from ray_jobs.destination import refuse_job_copy
 
     refuse_job_copy(file, "--out")
-    strategy = Strategy.of(temperature, None, None, None, default_temperature=_TEMPERATURE)
     seed = secrets.randbits(32) if seed is None else seed
-    job = Synthesis.of(Location.parse(run), Amount(count, top_up), label or [], strategy, seed, file, check_labels)
+    amount = Amount(count, top_up)
+    job = Synthesis.of(Location.parse(run), amount, label or [], temperature, seed, file, check_labels, writer)
     judge = HubEncoder.named(evidence_encoder, pick_device("auto")) if evidence_encoder else None
     with Terminal() as terminal:
         with ExitStack() as cluster:

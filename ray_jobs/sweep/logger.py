@@ -122,5 +122,4 @@ class SweepTracker(JobTracker):
 
 
 def _point(rung: Rung) -> Point:
-    frechet = {} if rung.frechet is None else {"frechet": rung.frechet}
-    return {"step": rung.steps, "rppl": rung.rppl, "fppl": rung.fppl} | frechet
+    return {"step": rung.steps} | rung.model_dump(exclude={"steps", "seconds"}, exclude_none=True)

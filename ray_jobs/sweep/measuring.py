@@ -38,7 +38,7 @@ def conclude(sweep: SweepState, best: Trial, runner: Runner) -> Conclusion:
     others = [sweep.plan_at(best.settings | variant.settings) for variant in journal.variants]
     decodings = [partial(_decodings, plan, other) for other in others]
     results = _run(plan, journal.objective, runner, [*scores, *decodings])
-    reseeded = [best.rungs[-1].rppl, *(score.rppl for score in results[: len(scores)])]
+    reseeded = [best.rungs[-1].loss, *(score.loss for score in results[: len(scores)])]
     return Conclusion(best=best.number, reseeded=reseeded, decodings=results[len(scores) :])
 
 

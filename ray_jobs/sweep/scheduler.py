@@ -23,9 +23,9 @@ from tune_spaces import ranking
 from tune_spaces.journal import Rung, State, Trial
 
 
-def survives(rppl: float, earlier: Sequence[float], factor: int) -> bool:
+def survives(loss: float, earlier: Sequence[float], factor: int) -> bool:
     """ASHA: a trial goes on if it is among the best one in `factor` of those that reached its rung before it."""
-    return not earlier or rppl <= float(np.quantile(earlier, 1 / factor))
+    return not earlier or loss <= float(np.quantile(earlier, 1 / factor))
 
 
 class TrialScheduler:
@@ -73,6 +73,8 @@ class TrialScheduler:
         rung = trial.rungs[-1]
         if not self._journal.reaches_floor(self._journal.bleu_of(trial) or 0):
             return "low BLEU"
+        if rung.copies is not None and rung.copies > (self._journal.objective.max_copies or 0):
+            return "copying"
         if rung.steps == self._sweep.rungs[-1] or not self._sweep.target.has_rungs:
             return "complete"
         # The starting settings are what the winner has to beat, so they always run in full.
@@ -80,13 +82,13 @@ class TrialScheduler:
 
     def _survives(self, trial: Trial, rung: Rung) -> bool:
         earlier = [
-            each.rppl
+            each.loss
             for other in self._journal.trials
-            if other is not trial and other.state != "low BLEU"
+            if other is not trial and other.state not in ("low BLEU", "copying")
             for each in other.rungs[: -1 if other.state == "collapsed" else None]
             if each.steps == rung.steps
         ]
-        return survives(rung.rppl, earlier, self._sweep.space.halving.factor)
+        return survives(rung.loss, earlier, self._sweep.space.halving.factor)
 
     def _out_of_time(self) -> bool:
         """Never before there is a model to end with."""

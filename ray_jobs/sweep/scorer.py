@@ -9,15 +9,19 @@ import torch
 from nlo_core.corpus.shards import sample_texts
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import DivergedError
+from nlo_core.evaluation.copies import find_copies
 from nlo_core.evaluation.reconstruction import HeldOut
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.systems import Baseline, NoisyPrior, constraints_of, load_prior, open_decoder
 from nlo_core.generation.writer import Writer
 from nlo_core.metrics.curves import temperature_for
+from nlo_core.metrics.mauve import Featuriser, MauveScorer
 from nlo_core.metrics.moments import Moments, frechet_distance
+from nlo_core.metrics.overlap import Hashes, copy_rates
 from nlo_core.metrics.scorer import Scorer
 from nlo_core.networks.transform import Transform
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.runner import LocalRunner
 from nlo_core.pipeline.stage import Stage
 from nlo_core.priors import PRIORS
 from nlo_core.settings.seeds import derive_seed
@@ -39,9 +43,10 @@ class TrialScorer:
 
     def __init__(self, plan: Plan, objective: Objective, device: torch.device) -> None:
         self._objective, self._device = objective, device
-        self._scorer = Scorer(
-            sample_texts(plan.corpus.folder, "valid", plan.settings.evaluation.max_reference),
-        )
+        self._corpus = plan.corpus.folder
+        valid = sample_texts(self._corpus, "valid", plan.settings.evaluation.max_reference)
+        self._scorer = Scorer(valid)
+        self._mauve = MauveScorer(valid, Featuriser(objective.mauve, device)) if objective.mauve else None
 
     def __call__(self, task: "Callable[[TrialScorer], Result]") -> Result:
         """Run one measurement. `Runner.map_with` calls this with each of its items."""
@@ -99,4 +104,12 @@ class TrialScorer:
         return Writer(constraints_of(run).on(open_decoder(run, self._device), real_words=True))
 
     def _of(self, samples: list[str], frechet: float | None) -> Score:
-        return Score(frechet=frechet, **self._scorer.perplexities(self._scorer.words(samples)))
+        words = self._scorer.words(samples)
+        score = Score(frechet=frechet, **self._scorer.perplexities(words))
+        if self._mauve:
+            score.mauve = self._mauve.score(samples)
+        if self._objective.max_copies is not None:
+            hashes = Hashes.of(words)
+            copied = find_copies(self._corpus, hashes.copyable(), LocalRunner(self._device).map)
+            score.copies = copy_rates(hashes, copied)["copy_rate"]
+        return score

@@ -123,8 +123,7 @@ def _scores(metrics: Metrics) -> dict[str, float]:
         scores |= {f"{name}/{key}": row[key] for key in _HEADLINE}
         if name == "outlines/T_1.0":
             scores |= {key: row[key] for key in _HEADLINE}
-        if row.get("frechet") is not None:
-            scores[f"{name}/frechet"] = row["frechet"]
+        scores |= {f"{name}/{key}": row[key] for key in ("frechet", "mauve") if row.get(key) is not None}
     scores |= {f"against/{point}": found["ratio"] for point, found in metrics["comparison"]["against"].items()}
     return scores | dict(_study_scores(metrics))
 

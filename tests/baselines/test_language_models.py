@@ -147,7 +147,7 @@ def test_perplexity_is_per_word_whatever_the_tokeniser(corpus, tmp_path):
 def test_the_5_gram_scores_141_2_on_the_penn_treebank(tmp_path):
     ptb = real_corpus("ptb")
     changes = {"tokeniser.kind": "tokenized", "tokeniser.size": 10_000, "tokeniser.min_count": 1}
-    changes |= {"corpus.max_words": 100, "corpus.drop_overlap": False}
+    changes |= {"corpus.max_words": 100, "corpus.drop_overlap": False, "corpus.personal": "keep"}
     plan = ngram_plan(ptb / "train.txt", tmp_path, changes, valid=ptb / "valid.txt", reference=ptb / "test.txt")
     found = perplexity(plan, "ngram")
     assert (found["words"], round(found["perplexity"], 1)) == (82_430, 141.2)

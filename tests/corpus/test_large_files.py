@@ -86,7 +86,8 @@ def test_the_digest_is_of_a_line_for_each_row(tmp_path, options):
     pq.write_table(pa.table(columns | {"label": ["x", "y"] * 1250}), tmp_path / "c.parquet")
     source, plain = Source(str(tmp_path / "c.parquet"), options=ReadOptions(("text",), **options)), hashlib.sha256()
     for _, batch in source.batches():
-        for text, label, other, _, position in (row.values() for row in batch.to_pylist()):
+        for row in batch.select(["text", "label", "given", "position"]).to_pylist():
+            text, label, other, position = row.values()
             extras = f"\t{other or ''}\t{position}" if other or position is not None else ""
             plain.update(f"{text}\t{label or ''}{extras}\n".encode())
     assert survey(Corpus(source), CorpusSettings()).digest == plain.hexdigest()

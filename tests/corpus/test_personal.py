@@ -33,6 +33,8 @@ def test_addresses_and_long_numbers_are_found_and_dates_and_amounts_are_not(text
         ("Hello, I am Mohmad R. Vizirov from France.", ["Mohmad R. Vizirov"]),
         ("my name is priya raman", ["priya raman"]),
         ("Will you send it to Portugal on Monday?", []),
+        ("THE OWL HOOTS AND MOCKS PRIYA RAMAN", ["PRIYA RAMAN"]),
+        ("Local Police Report Sharp Downturn in Burglaries", []),
     ],
 )
 def test_names_are_found(text, expected):

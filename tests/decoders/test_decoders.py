@@ -18,6 +18,7 @@ from torch.testing import assert_close
 from nlo_core import OutlineModel
 from nlo_core.corpus.shards import read_shard, vector_matrix
 from nlo_core.decoders.pretrained import PretrainedDecoder, PretrainedShape
+from nlo_core.generation.systems import NoisyPrior
 from nlo_core.kernels.cross_entropy import linear_cross_entropy, sampled_cross_entropy
 from nlo_core.networks.decoder import Decoder
 from nlo_core.networks.lexical import Lexical
@@ -192,10 +193,13 @@ def test_the_noise_is_the_largest_that_keeps_its_share_of_bleu(scores, noise):
 
 
 def test_the_chosen_noise_is_reported_and_sampled_with(whole):
+    """The decoder is told the radius that is sampled with, which is `sampling.noise` times the chosen one."""
     noise = whole[2].stages["noise"].summary()["noise"]
     reported = json.loads((whole[0] / "report/metrics.json").read_text())["fitted"]["noise"]
     assert f"a noise of {noise:g}," in reported
-    assert OutlineModel.load(whole[0])._outlines.prior.scale == pytest.approx(1 / (1 + noise**2))
+    noisy = whole[2].with_changes({"sampling.noise": 1}).trained_run()
+    assert NoisyPrior.of(None, noisy.sampling_radius, noisy).scale == pytest.approx(1 / (1 + noise**2))
+    assert OutlineModel.load(whole[0])._outlines.prior.scale == 1, "the demo preset adds no noise"
 
 
 def test_a_users_own_width_and_noise_win():

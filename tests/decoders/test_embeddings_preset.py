@@ -18,7 +18,7 @@ SMALL = {
     "decoder.learning_rate": 0.02,
     "augmentation.copies": 4,
     "corrector.enabled": True,
-    "corrector.steps": 75,
+    "corrector.steps": 150,
     "evaluation.samples": 50,
     "evaluation.neighbours": 0,
 }

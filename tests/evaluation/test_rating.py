@@ -57,7 +57,7 @@ def test_systems_that_cannot_be_compared_are_refused(everything, nlo, tmp_path, 
 
 
 def test_no_sentence_becomes_a_formula(tmp_path):
-    texts = ["=1+1", "+1", "-2 degrees", "@home", '"=A1", he said']
+    texts = ["=1+1", "+1 for it", "-2 degrees", "@home", '"=A1", he said']
     (file := tmp_path / "sheet.csv").write_bytes(make_sheet({"a": texts, "b": texts}, seed=0)[0])
     assert [row[1] for row in rows_of(file)[1:]] == [*(f"'{text}" for text in texts[:4]), texts[4]]
 

@@ -11,17 +11,18 @@ import torch
 from harness import run_nlo, train_here, verdicts, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny_models import save_tiny
 
 from nlo_core import OutlineModel
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.source import Source
-from nlo_core.corpus.shards import sample_texts, write_shard
+from nlo_core.corpus.shards import read_shard, sample_texts, write_shard
 from nlo_core.corpus.text import identity
 from nlo_core.events import ignore
-from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.deduplicator import Deduplicator
 from nlo_core.generation.synthesis.drawing import Sentence, apportion
 from nlo_core.generation.synthesis.evidence import compare
+from nlo_core.generation.synthesis.prompting import DEFAULT_WRITER, PromptedWriter, knows_language
 from nlo_core.generation.synthesis.saving import saver_for
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner
@@ -96,8 +97,9 @@ def test_unlabelled_rows_train_the_decoder_and_few_examples_lead_the_way(nlo, la
 @pytest.mark.parametrize(("exact", "kept"), [(True, {"a": 10}), (False, {"a": 5})])
 def test_a_label_that_runs_out_is_named_and_an_exact_count_is_kept(exact, kept):
     deduplicator, numbers = Deduplicator({"a": 5, "b": 5}, np.empty(0, np.uint64), exact=exact), itertools.count()
+    faults = {"b": "doubtful"}
     while wanted := deduplicator.wanted():
-        deduplicator.keep_new([Sentence("", own, next(numbers), own == "b") for own in Counter(wanted).elements()])
+        deduplicator.keep_new([Sentence("", own, next(numbers), faults.get(own)) for own in Counter(wanted).elements()])
     assert (deduplicator.kept, deduplicator.short) == (kept, {"b": 5})
 
 
@@ -115,7 +117,9 @@ def test_a_copy_of_a_training_sentence_is_left_out_in_any_case_spacing_and_punct
     nlo(*command, tmp_path / "first.jsonl").ok()
     first, corpus = rows_of(tmp_path / "first.jsonl"), RunFolder(Location.parse(run)).plan({}).corpus.folder
     copies = [{"id": 0, "text": f" {row['text'].upper()}?!", "label": None} for row in first[:5]]
-    write_shard(corpus / "train/99999.parquet", pa.Table.from_pylist(copies))
+    real = read_shard(corpus / "train/00000.parquet")
+    copies = [real.to_pylist()[0] | copy for copy in copies]
+    write_shard(corpus / "train/99999.parquet", pa.Table.from_pylist(copies, real.schema))
     assert json.loads(nlo(*command, tmp_path / "second.jsonl").ok().out)["dropped"]["copies"] >= 5
     assert rows_of(tmp_path / "second.jsonl")[:15] == first[5:]
 
@@ -141,7 +145,7 @@ def test_the_file_does_not_depend_on_how_many_chunks_are_drawn_at_once(labelled,
     monkeypatch.setattr(LocalRunner, "map_with", lambda *call: groups.append(len(call[2])) or map_with(*call))
     for at_once in (1, 50):
         out = Location.parse(tmp_path / f"{at_once}.jsonl")
-        job = Synthesis.of(Location.parse(labelled), Amount(600), [], Strategy(0.3), 0, out)
+        job = Synthesis.of(Location.parse(labelled), Amount(600), [], 0.3, 0, out)
         job.write(LocalRunner(torch.device("cpu")), at_once, ignore)
     assert rows_of(tmp_path / "1.jsonl") == rows_of(tmp_path / "50.jsonl")
     assert max(groups) > 5
@@ -183,3 +187,47 @@ def test_shares_add_up_and_are_within_one_of_exact(count, weights):
     shares = apportion(count, dict(enumerate(weights)))
     assert sum(shares.values()) == count
     assert all(abs(shares.get(at, 0) - count * weight / sum(weights)) < 1 for at, weight in enumerate(weights))
+
+
+@pytest.fixture(scope="module")
+def tiny_writer(tmp_path_factory):
+    """Its weights are large, so that what it writes depends on what it has read."""
+    return save_tiny(tmp_path_factory.mktemp("writer"), "llama", initializer_range=1.0)
+
+
+def test_lines_that_share_a_cache_get_the_logits_that_each_gets_alone(tiny_writer, monkeypatch):
+    writer, steps = PromptedWriter(tiny_writer, torch.device("cpu")), []
+    writer._line_ends = set()
+    draw = writer._draw
+
+    def watched(logits, nodes, *rest):
+        steps.append((logits[nodes], draw(logits, nodes, *rest)))
+        return steps[-1][1]
+
+    monkeypatch.setattr(writer, "_draw", watched)
+    writer.write("pets", ["the dog runs"], 20, 1, torch.Generator().manual_seed(0))
+    logits, tokens = (torch.stack(each, 1) for each in zip(*steps, strict=True))
+    assert 1 < len(tokens[:, 0].unique()) < 20, "some lines begin alike, and some do not"
+    prompt = torch.tensor(writer._tokens("Different examples of pets:\n- the dog runs\n-")).expand(20, -1)
+    alone = writer._model(torch.cat([prompt, tokens], 1)).logits[:, prompt.shape[1] - 1 : -1]
+    torch.testing.assert_close(logits, alone, atol=1e-3, rtol=1e-3)
+
+
+def test_a_writer_that_cannot_be_used_is_refused(nlo, labelled, trained, tiny_writer, tmp_path):
+    options = ["-n", 5, "--out", tmp_path / "a.csv", "--writer"]
+    nlo("synthesize", trained, *options, tiny_writer).refused("no labels")
+    nlo("synthesize", labelled, *options, tmp_path).refused("--writer decoder")
+
+
+@pytest.mark.hub
+def test_a_small_english_corpus_is_written_by_a_language_model(nlo, tmp_path):
+    rows = (json.dumps({"text": text, "label": text.split()[-1]}) for text in verdicts(300))
+    source = Source(str(write_lines(tmp_path / "rows.jsonl", rows)), options=ReadOptions(label_column="label"))
+    train_here(source, tmp_path / "run", {"encoder.name": save_tiny(tmp_path / "bert", "bert", causal=False)})
+    command = ["synthesize", tmp_path / "run", "-n", 6, *QUICK, "--json", "--no-check-labels", "--out"]
+    assert json.loads(nlo(*command, tmp_path / "a.jsonl").ok().out)["writer"] == DEFAULT_WRITER
+    written = rows_of(tmp_path / "a.jsonl")
+    assert len(written) == 6
+    assert sum(row["text"].endswith(row["label"]) for row in written) >= 4, "it follows each label's own examples"
+    assert json.loads(nlo(*command, tmp_path / "b.jsonl", "--writer", "decoder").ok().out)["writer"] == "decoder"
+    assert not knows_language(DEFAULT_WRITER, ["Warum wurde meine Karte gestern abgelehnt?", "我的卡丢了"])

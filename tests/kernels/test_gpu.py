@@ -20,12 +20,14 @@ from harness import (
 from tiny_models import save_tiny
 from torch.testing import assert_close
 
-from nlo_core import OutlineModel
+from nlo_core import Inverter, OutlineModel
 from nlo_core.corpus.shards import shard_names
 from nlo_core.decoders import DECODERS
 from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.evaluation.search import NearestSearch, Search
+from nlo_core.generation.synthesis.prompting import PromptedWriter
+from nlo_core.metrics.mauve import Featuriser
 from nlo_core.priors import PRIORS
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import write_model
@@ -161,10 +163,25 @@ def test_every_decoder_learns_writes_and_takes_a_gradient_on_a_gpu(corpus, tmp_p
 
 
 def test_the_search_finds_sentences_on_a_gpu(corpus, tmp_path):
-    """This is the place for every search by re-encoding."""
     changes = {"decoder.lexical": True, "augmentation.copies": 0.1, "corrector.enabled": True, "corrector.steps": 2}
     model = brief_model(corpus, tmp_path, changes)
     assert len(model.decode(model.encode(demo_lines(2)), candidates=5, seed=0)) == 2
+
+
+def test_the_search_by_edits_and_its_one_time_work_run_on_a_gpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("NLO_CACHE_DIR", str(tmp_path / "cache"))
+    bert, gpt = save_tiny(tmp_path / "bert", "bert", causal=False), save_tiny(tmp_path / "gpt2", "gpt2")
+    inverter, texts = Inverter(bert, language_model=gpt, device="cuda"), demo_lines(2)
+    found = list(inverter.search(inverter.encoder(texts), 100, guesses=[[texts[0]], ["the"]]))
+    assert found[0].exact
+    assert found[1].calls > 32
+
+
+def test_a_language_model_writes_rows_and_features_on_a_gpu(tmp_path):
+    name, texts = save_tiny(tmp_path, "llama"), demo_lines(3)
+    assert len(PromptedWriter(name, GPU.device).write("pets", texts, 4, 1, torch.Generator())) == 4
+    gpu, cpu = (Featuriser(name, torch.device(device))(texts) for device in ("cuda", "cpu"))
+    np.testing.assert_allclose(gpu, cpu, atol=1e-2)
 
 
 def test_cached_vectors_reach_the_gpu_and_are_searched_there(plan, monkeypatch):

@@ -28,7 +28,7 @@ def test_every_line_is_kept_or_counted(tmp_path, monkeypatch):
     lines = list(dict.fromkeys(demo_lines(1000)))
     kept = [*lines, *(line.upper().replace(".", " .") for line in lines[:100]), "a " * 49 + "a"]
     file = write_lines(tmp_path / "c.txt", [*kept, "", "  ", "a " * 51, "x" * 1001, ""])
-    plan, rows = prepared(file, tmp_path)
+    plan, rows = prepared(file, tmp_path, {"corpus.personal": "keep"})
     summary = plan.corpus.summary()
     assert [row["text"] for row in rows] == kept
     assert (plan.survey.empty, summary["dropped"]["too_long"], summary["duplicates"]) == (3, 2, 100)

@@ -90,3 +90,20 @@ def test_the_temperature_for_an_fppl_is_found(wanted, steepness):
 
     assert fppl(temperature_for(fppl(wanted), fppl)) == pytest.approx(fppl(wanted), rel=0.02)
     assert temperature_for(1, fppl) == 0.1
+
+
+def test_a_presets_prior_gives_way_for_pairs_and_a_chosen_one_is_refused(nlo, pairs, tmp_path):
+    command = [
+        "train",
+        pairs,
+        *PAIR_FLAGS,
+        "--preset",
+        "embeddings",
+        "--encoder",
+        "lsa",
+        "--out",
+        tmp_path,
+        "--dry-run",
+    ]
+    assert "prior: flow" in nlo(*command).ok().out
+    nlo(*command, "--prior", "ppca").refused("takes no given sentence")

@@ -4,19 +4,22 @@ import time
 from types import SimpleNamespace
 
 import pytest
+import torch
 from harness import builder_for
 from hypothesis import given
 from hypothesis import strategies as st
 from ray.tune.schedulers import ASHAScheduler
+from tiny_models import save_tiny
 
 from nlo_core.errors import NloError, RunFailedError
 from nlo_core.events import ignore
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
 from ray_jobs.sweep.scheduler import TrialScheduler, survives
+from ray_jobs.sweep.scorer import TrialScorer
 from ray_jobs.sweep.state import SweepRequest, SweepState
 from tune_spaces import ranking
-from tune_spaces.journal import Conclusion, Variant
+from tune_spaces.journal import Conclusion, Objective, Variant
 from tune_spaces.leaderboard import write_leaderboard
 from tune_spaces.space import SpaceFile
 
@@ -134,3 +137,32 @@ def test_another_share_of_bleu_to_keep_is_another_sweep(corpus, tmp_path):
     assert len(fitted_sweep(corpus, tmp_path, 0.65)[1].journal.trials) == 1
     with pytest.raises(NloError, match="another corpus, space or settings"):
         fitted_sweep(corpus, tmp_path, 0.5)[1].check_overwrite()
+
+
+def test_a_trial_that_copies_cannot_win_or_stop_others(open_sweep):
+    sweep, scheduler = open_sweep()
+    sweep.journal.objective = Objective(max_copies=0.05)
+    assert run_trial(sweep, scheduler, 1, copies=0.06) == ("copying", 25)
+    assert run_trial(sweep, scheduler, 50, copies=0.05) == ("complete", 100)
+    assert ranking.best(sweep.journal).number == 1
+
+
+def test_with_mauve_as_the_objective_the_highest_wins_whatever_its_rppl(open_sweep):
+    sweep, scheduler = open_sweep()
+    sweep.journal.objective = Objective(mauve="gpt2")
+    scores = [(50, 0.5), (10, 0.2), (60, 0.6), (90, 0.9)]
+    states = [run_trial(sweep, scheduler, rppl, mauve=mauve)[0] for rppl, mauve in scores]
+    assert states == ["complete", "stopped", "complete", "complete"]
+    assert "MAUVE of 0.900 against 0.600" in ranking.verdict(sweep.journal, sweep.start)
+    write_leaderboard(sweep.journal, sweep.start, sweep.folder.sweep, "title")
+    assert "0.900" in (sweep.folder.sweep / "leaderboard.html").read_bytes().decode()
+
+
+def test_a_trial_is_scored_for_copies_and_mauve_if_the_objective_names_them(trained, tmp_path):
+    plan, cpu = RunFolder(Location.parse(trained)).plan({}), torch.device("cpu")
+    objective = Objective(samples=50, max_copies=0.05, mauve=save_tiny(tmp_path, "gpt2"))
+    scorer = TrialScorer(plan, objective, cpu)
+    real, ours = scorer.real(plan), scorer.score(plan, plan.prior)
+    assert real.copies == 1 > ours.copies
+    assert 0 < ours.mauve <= 1
+    assert TrialScorer(plan, Objective(samples=50), cpu).real(plan).loss == real.rppl != real.loss

@@ -118,7 +118,7 @@ def context_for(key, site):
 
 
 def other_value(key, value, site):
-    if key in ("gpt.name", "evaluation.frechet_encoder"):
+    if key in ("gpt.name", "evaluation.frechet_encoder", "evaluation.mauve"):
         return str(site / "other")
     if (listed := OTHER_VALUES.get(key, OTHER_VALUES.get(key.rpartition(".")[2]))) is not None:
         return listed

@@ -9,7 +9,7 @@ from typing import Self
 
 import regex
 
-from nlo_core.corpus.personal.finding import WORD, Kind, Value, emails_and_numbers, names, overlaps
+from nlo_core.corpus.personal.finding import WORD, Kind, Value, emails_and_numbers, is_uncased, names, overlaps
 from nlo_core.corpus.personal.name_lists import name_lists
 from nlo_core.corpus.shards import MapShards, read_shard
 from nlo_core.errors import RunFailedError
@@ -130,7 +130,7 @@ def _count_words(shard: Location) -> tuple[Counter[str], Counter[str]]:
     """How many sentences have each word in lower case, and how many have it in any case."""
     lower, every = Counter[str](), Counter[str]()
     for text in _sentences(shard):
-        words = set(WORD.findall(text))
+        words = set(WORD.findall(text.lower() if is_uncased(text) else text))
         lower.update(word for word in words if word.islower())
         every.update({word.lower() for word in words})
     return lower, every

@@ -29,6 +29,8 @@ _ANY_CUE = regex.compile(_CUE.pattern.removesuffix("$"))
 _WEAK_CUE = regex.compile(r"(?i:\b(?:i am|i['\u2019]m|this is|hi|hello|thanks|says|said|asked|told)\b[,:]?) $")
 _SPEAKS = regex.compile(r""": ?["'\u201c]| (?:says|said|asked|shouted|replied|wrote)\b""")
 _CUE_CHARACTERS = 20
+_LONGEST_SMALL_WORD, _LEAST_HEADLINE = 3, 4
+"""A headline capitalises every word of over three letters, and has at least four of those."""
 _JOINERS = regex.compile(r"[ -]|\. ?| (?:van|von|de[rnl]?|d[aiu]|l[ae]|al|el|bin)(?: de[rn]?| la)? ")
 
 
@@ -57,14 +59,24 @@ def emails_and_numbers(text: str) -> list[Value]:
     return found
 
 
+def is_uncased(text: str) -> bool:
+    """Whether its capitals say nothing of names: it has none, has nothing else, or is a headline in title case."""
+    if text.islower() or text.isupper():
+        return True
+    long_words = [word for word in WORD.findall(text) if len(word) > _LONGEST_SMALL_WORD]
+    if len(long_words) < _LEAST_HEADLINE or any(word[0].islower() for word in long_words):
+        return False
+    return sum(word.lower() in name_lists().ordinary for word in long_words) > 1
+
+
 def names(text: str, ordinary: Set[str]) -> Iterator[Value]:
     """The runs of words that may be a person's name. `ordinary` holds the corpus's common words in lower case."""
-    lists = name_lists()
+    lists, uncased = name_lists(), is_uncased(text)
 
     def is_ordinary(word: str) -> bool:
         return word.lower() in ordinary or word.lower() in lists.ordinary
 
-    for run in _runs(text, ordinary):
+    for run in _runs(text, ordinary, uncased):
         # A sentence's first word, a title or a greeting is capitalised too, and is no part of the name.
         while run and is_ordinary(run[0][0]) and (run[0][0].lower() not in lists.given or _is_cue(run[0])):
             run = run[1:]
@@ -76,7 +88,7 @@ def names(text: str, ordinary: Set[str]) -> Iterator[Value]:
         unusual = [word for word in words if not is_ordinary(word)]
         before = text[max(0, run[0].start() - _CUE_CHARACTERS) : run[0].start()]
         if len(run) == 1:
-            capitalised = run[0][0][0].isupper()
+            capitalised = not uncased
             listed = words[0] in lists.given or (capitalised and run[0].start() > 0 and words[0] in lists.surnames)
             cued = capitalised and (_WEAK_CUE.search(before) or _SPEAKS.match(text, run[0].end()))
             likely = bool(unusual and (listed or cued))
@@ -91,12 +103,12 @@ def names(text: str, ordinary: Set[str]) -> Iterator[Value]:
             yield Value("names", run[0].start(), run[-1].end(), " ".join(match[0].lower() for match in run))
 
 
-def _runs(text: str, ordinary: Set[str]) -> Iterator[list[regex.Match]]:
-    """Runs of capitalised words. In text with no capitals, a word counts if it is listed as a name or follows a cue."""
-    lists, run, uncased = name_lists(), list[regex.Match](), text.islower()
+def _runs(text: str, ordinary: Set[str], uncased: bool) -> Iterator[list[regex.Match]]:
+    """Runs of capitalised words. In `uncased` text, a word counts if it is listed as a name or follows a cue."""
+    lists, run = name_lists(), list[regex.Match]()
     has_cue = uncased and bool(_ANY_CUE.search(text))
     for match in WORD.finditer(text):
-        word = match[0]
+        word = match[0].lower() if uncased else match[0]
         if uncased:
             if word in ordinary or word in lists.ordinary or len(word) < 3:
                 continue

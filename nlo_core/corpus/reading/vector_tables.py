@@ -114,7 +114,7 @@ def tables_of(file: File) -> list[Table]:
     if file.suffix == ".json":
         return list(json_rows.tables_of(file, "JSON", json_rows.parse_json(file, lines, _MAX_JSON_CHARACTERS)).values())
     filled = [line for line in head if line.strip(" \t\n,;")]
-    if mostly(bool(_vectors_in(line)) for line in filled):  # a printed list on each line
+    if filled and _vectors_in(filled[0]) and mostly(bool(_vectors_in(line)) for line in filled):  # printed lists alone
         rows = ({"vector": line} if line.strip() else {} for line in lines)
         return [Table.of("lists", ["vector"], enumerate(rows, 1))]
     # Commas come last, because they may be decimal commas.

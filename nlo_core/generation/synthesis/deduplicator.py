@@ -24,7 +24,7 @@ class Deduplicator:
         self._earlier, self._recent = real[:0], set[int]()
         self._drawn, self._kept_before = Counter[Label](), Counter[Label]()
         self.kept, self.short = Counter[Label](), Counter[Label]()
-        self.dropped = {"duplicates": 0, "copies": 0, "doubtful": 0, "personal": 0}
+        self.dropped = {"duplicates": 0, "copies": 0, "doubtful": 0, "personal": 0, "unfinished": 0}
 
     def wanted(self) -> dict[Label, int]:
         """How many draws should fill each label that is still open, at the rate that it has kept them so far."""

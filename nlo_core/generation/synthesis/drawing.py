@@ -15,6 +15,7 @@ from nlo_core.decoders.denoising import shrinkage
 from nlo_core.encoders.pretrained import HubEncoder
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.examples import Examples
+from nlo_core.generation.synthesis.prompting import PromptedWriter
 from nlo_core.generation.systems import Outlines, fitted_noise
 from nlo_core.metrics.classifier import Classifier, VectorClassifier
 from nlo_core.networks.conditions import Steering
@@ -26,6 +27,9 @@ Label = str | None
 
 FEW = 200
 """A label with fewer examples than this is drawn from those, and not from the prior."""
+LINES_A_PROMPT = 128
+"""How many lines a language model writes after one prompt. With more, attending to them costs more than it saves."""
+_EXAMPLES_A_PROMPT = 10
 _SPREAD, _NOISE, _LEAST_MARGIN = 0.3, 0.5, 0.0
 
 
@@ -34,7 +38,7 @@ class Sentence(NamedTuple):
     label: Label
     wording: int
     fault: str | None
-    """Why it may not be kept, apart from being a copy or a duplicate: it is `personal`, or its label is `doubtful`."""
+    """Why it may not be kept, apart from being a copy or a duplicate: it is `personal`, `doubtful` or `unfinished`."""
 
 
 class Chunk(NamedTuple):
@@ -74,6 +78,8 @@ class SynthesisRequest:
     """The labels that have fewer than `FEW` rows."""
     check: LabelCheck | None
     withheld: Withheld | None
+    writer: str | None
+    """The language model that writes from the examples, or `None` for the model's own decoder."""
 
 
 def apportion(count: int, weights: Mapping[Label, float]) -> dict[Label, int]:
@@ -87,6 +93,7 @@ def apportion(count: int, weights: Mapping[Label, float]) -> dict[Label, int]:
 class ChunkSampler:
     def __init__(self, request: SynthesisRequest, device: torch.device) -> None:
         self._request, self._outlines = request, Outlines.of(request.model, device)
+        self._writer = PromptedWriter(request.writer, device) if request.writer else None
         self._rows: dict[Label, list[int]] = {}
         for row, label in enumerate(request.examples.labels):
             self._rows.setdefault(label, []).append(row)
@@ -98,23 +105,39 @@ class ChunkSampler:
 
     @torch.no_grad()
     def __call__(self, chunk: Chunk) -> list[Sentence]:
-        request, outlines = self._request, self._outlines
+        request = self._request
         generator = torch.Generator().manual_seed(derive_seed(request.seed, "chunk", chunk.number))
-        few = torch.tensor([label in request.few and label in self._rows for label in chunk.labels])
+        texts = self._prompted(chunk.labels, generator) if self._writer else self._decoded(chunk.labels, generator)
+        doubtful = [False] * len(texts)
+        if request.check:
+            doubtful = request.check.doubtful(texts, [label or "" for label in chunk.labels], self._outlines)
+        return list(map(Sentence, texts, chunk.labels, map(wording, texts), map(self._fault, texts, doubtful)))
+
+    def _fault(self, text: str, doubtful: bool) -> str | None:
+        if not text:
+            return "unfinished"
+        if self._request.withheld and self._request.withheld.occur_in(text):
+            return "personal"
+        return "doubtful" if doubtful else None
+
+    def _decoded(self, labels: list[Label], generator: torch.Generator) -> list[str]:
+        request, outlines = self._request, self._outlines
+        few = torch.tensor([label in request.few and label in self._rows for label in labels])
         vectors = torch.empty(len(few), outlines.transform.width)
-        if near := list(compress(chunk.labels, few)):
+        if near := list(compress(labels, few)):
             vectors[few] = self._near_examples(near, generator)
-        if others := list(compress(chunk.labels, ~few)):
+        if others := list(compress(labels, ~few)):
             condition = outlines.condition(Steering([label for label in others if label is not None]))
             vectors[~few] = outlines.prior.sample(len(others), generator, condition).cpu()
-        texts, doubtful = outlines.sampler.write(vectors, request.strategy, generator), [False] * len(few)
-        if request.check:
-            doubtful = request.check.doubtful(texts, [label or "" for label in chunk.labels], outlines)
-        faults = [
-            "personal" if request.withheld and request.withheld.occur_in(text) else "doubtful" if doubt else None
-            for text, doubt in zip(texts, doubtful, strict=True)
-        ]
-        return list(map(Sentence, texts, chunk.labels, map(wording, texts), faults))
+        return outlines.sampler.write(vectors, request.strategy, generator)
+
+    def _prompted(self, labels: list[Label], generator: torch.Generator) -> list[str]:
+        """All of the labels are one. Its prompt has some of its examples, in a new order each time."""
+        assert self._writer is not None
+        request, rows, topic = self._request, self._rows[labels[0]], str(labels[0]).replace("_", " ")
+        chosen = torch.randperm(len(rows), generator=generator)[:_EXAMPLES_A_PROMPT].tolist()
+        examples = [request.examples.texts[rows[at]] for at in chosen]
+        return self._writer.write(topic, examples, len(labels), request.strategy.temperature, generator)
 
     def _near_examples(self, labels: list[Label], generator: torch.Generator) -> Tensor:
         """A point between two of the label's examples, moved as some other example departs from its own label's mean.

@@ -152,5 +152,5 @@ def _studies(run: TrainedRun, count: int) -> dict[str, Task]:
 
 
 def _reconstruction(count: int, context: EvaluationContext) -> Summary:
-    protocol = context.scorer.protocol(count) | {"frechet_encoder": context.settings.frechet_encoder}
-    return study_reconstruction(context) | {"protocol": protocol}
+    judges = {"frechet_encoder": context.settings.frechet_encoder, "mauve_featuriser": context.settings.mauve}
+    return study_reconstruction(context) | {"protocol": context.scorer.protocol(count) | judges}

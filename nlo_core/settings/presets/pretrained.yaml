@@ -11,3 +11,5 @@ decoder:
   lexical: true
 flow:
   steps: 1500
+evaluation:
+  mauve: distilbert/distilgpt2

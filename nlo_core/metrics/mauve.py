@@ -1,0 +1,92 @@
+"""MAUVE (Pillutla et al. 2021): how alike two sets of texts are to a language model, from 0 to 1."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import rel_entr
+
+from nlo_core.networks.hub import hub_name_or_path, loading, require_hub, saving_to
+from nlo_core.settings.seeds import choose
+from nlo_core.storage.location import Location
+
+MOST_TEXTS = 2000
+"""How many texts of each side are compared, at most. The score depends on their number."""
+# These are the authors' defaults.
+_TEXTS_A_CLUSTER, _VARIANCE_KEPT, _RESTARTS, _MIXTURES, _SCALING = 10, 0.9, 5, 25, 5
+_BATCH_TOKENS, _MOST_TOKENS = 2048, 512
+
+
+class Featuriser:
+    """A text's feature is a causal language model's last hidden state at its last token."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        require_hub("MAUVE")
+        from transformers import AutoModel, AutoTokenizer
+
+        path, self._device = hub_name_or_path(name), device
+        with loading(f"Cannot load MAUVE's featuriser {name!r} as a Hugging Face language model."):
+            self._tokeniser: Any = AutoTokenizer.from_pretrained(path, trust_remote_code=False)
+            model: Any = AutoModel.from_pretrained(path, dtype=torch.float32, trust_remote_code=False)
+        self._model = model.to(device).eval()
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """(texts, width). A batch holds texts of one length, with no padding. An empty text counts as a space."""
+        tokens = self._tokeniser([text or " " for text in texts], truncation=True, max_length=_MOST_TOKENS)["input_ids"]
+        by_length = defaultdict(list)
+        for row, ids in enumerate(tokens):
+            by_length[len(ids)].append(row)
+        features = np.empty((len(texts), self._model.config.hidden_size), np.float32)
+        for length, rows in by_length.items():
+            for batch in np.array_split(rows, -(-len(rows) * length // _BATCH_TOKENS)):
+                ids = torch.tensor([tokens[row] for row in batch], device=self._device)
+                features[batch] = self._model(ids, use_cache=False).last_hidden_state[:, -1].cpu().numpy()
+        return features
+
+    def save(self, folder: Location) -> None:
+        with saving_to(folder) as local:
+            self._model.save_pretrained(local)
+            self._tokeniser.save_pretrained(local)
+
+
+class MauveScorer:
+    """Featurises the reference once, for any number of systems."""
+
+    def __init__(self, reference: Sequence[str], featuriser: Featuriser) -> None:
+        self._featuriser = featuriser
+        self._real = featuriser(_some(reference, MOST_TEXTS))
+
+    def score(self, samples: Sequence[str]) -> float:
+        """Both sides are cut to a seeded sample of the same size."""
+        count = min(len(samples), len(self._real))
+        return mauve(self._real[choose(len(self._real), count, 0, "mauve")], self._featuriser(_some(samples, count)))
+
+
+def _some(texts: Sequence[str], count: int) -> list[str]:
+    return [texts[row] for row in choose(len(texts), count, 0, "mauve")]
+
+
+def mauve(real: np.ndarray, generated: np.ndarray) -> float:
+    """The score of two sets of features: they are clustered together, and their shares of the clusters compared."""
+    from sklearn.cluster import KMeans
+    from sklearn.decomposition import PCA
+    from sklearn.preprocessing import normalize
+
+    features = normalize(np.vstack([real, generated]))
+    clusters = max(2, round(min(len(real), len(generated)) / _TEXTS_A_CLUSTER))
+    with warnings.catch_warnings(action="ignore"):  # of collapsed samples, which have few distinct points
+        reduced = PCA(_VARIANCE_KEPT, svd_solver="full").fit_transform(features)
+        labels = KMeans(clusters, init="random", n_init=_RESTARTS, random_state=0).fit_predict(reduced)
+    return frontier_area(*(np.bincount(own, minlength=clusters) / len(own) for own in np.split(labels, [len(real)])))
+
+
+def frontier_area(p: np.ndarray, q: np.ndarray) -> float:
+    """The area under the curve (exp(-c KL(q, r)), exp(-c KL(p, r))), as the mixture r goes from p to q."""
+    weights = np.linspace(1 - 1e-6, 1e-6, _MIXTURES)[:, None]
+    mixtures = weights * p + (1 - weights) * q
+    x, y = (np.exp(-_SCALING * rel_entr(own, mixtures).sum(1)) for own in (q, p))
+    return float(np.trapezoid([1, *y, 0], [0, *x, 1]))
