@@ -1,7 +1,7 @@
 """What synthetic rows add to a few real examples of each label, beside self-training on unlabelled text.
 
     python -m benchmarks.few_shot split TRAIN.csv FOLDER    writes few.csv, and mixed.csv with the other labels blank
-    python -m benchmarks.few_shot judge FOLDER SYNTHETIC.csv TEST.csv
+    python -m benchmarks.few_shot judge FOLDER SYNTHETIC.csv TEST.csv [--self-training]
 
 The files have a header, the text in their first column and the label in their second.
 """
@@ -53,19 +53,17 @@ def self_trained(real: list[Row], unlabelled: list[str], rounds: int = 3) -> Cla
     return classifier
 
 
-def judge(folder: Path, synthetic: Path, held_out: Path) -> None:
+def judge(folder: Path, synthetic: Path, held_out: Path, self_training: bool) -> None:
     real, test = read(folder / "few.csv"), read(held_out)
     evidence = compare(real, read(synthetic), test, HubEncoder.named(_ENCODER, torch.device("cpu")).encode)
     assert evidence is not None
     accuracy = {row["trained_on"]: row["accuracy"] for row in evidence["rows"]}
-    classifier = self_trained(real, [row["text"] for row in read(folder / "mixed.csv") if not row["label"]])
-    guessed = classifier.predict([row["text"] for row in test])
-    found = {
-        "the real rows": accuracy[REAL],
-        "and copies of them": max(accuracy[REPEATED], accuracy[DROPPED]),
-        SELF_TRAINING: fmean(row["label"] == own for row, own in zip(test, guessed, strict=True)),
-        "**and synthetic rows**": accuracy[OURS],
-    }
+    found = {"the real rows": accuracy[REAL], "and copies of them": max(accuracy[REPEATED], accuracy[DROPPED])}
+    if self_training:
+        classifier = self_trained(real, [row["text"] for row in read(folder / "mixed.csv") if not row["label"]])
+        guessed = classifier.predict([row["text"] for row in test])
+        found[SELF_TRAINING] = fmean(row["label"] == own for row, own in zip(test, guessed, strict=True))
+    found["**and synthetic rows**"] = accuracy[OURS]
     cells = {name: f"{share:.1%}" for name, share in found.items()}
     for name, shown in (("TF-IDF", "gain, with a 95% interval"), ("encoder", "the same for a MiniLM classifier")):
         gain = evidence["classifiers"][name]["gain"]
@@ -76,5 +74,8 @@ def judge(folder: Path, synthetic: Path, held_out: Path) -> None:
 
 
 if __name__ == "__main__":
-    command, *paths = sys.argv[1:]
-    split(*map(Path, paths)) if command == "split" else judge(*map(Path, paths))
+    command, *arguments = sys.argv[1:]
+    if command == "split":
+        split(*map(Path, arguments))
+    else:
+        judge(Path(arguments[0]), Path(arguments[1]), Path(arguments[2]), "--self-training" in arguments)

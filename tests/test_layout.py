@@ -20,6 +20,7 @@ TABLES = {"encoders": ENCODERS, "decoders": DECODERS, "priors": PRIORS, "baselin
 DEFAULTS = {
     "gru": "the encoder and the decoder",
     "wgan": "the prior",
+    "flow": "the prior for pairs, where the preset's takes none",
     "lsa": "the Frechet distance's encoder",
     "transformer": "a decoder and a baseline",
     "lstm": "the system that `nlo ab` compares outlines with",

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.tables import markdown, paper, recovery, results
+from benchmarks.tables import markdown, paper, recovery, results, scoring
 from benchmarks.tables.workspace import Workspace
 from nlo_core.errors import NloError
 
@@ -13,9 +13,9 @@ TABLES: dict[str, Callable[[Workspace], str]] = {
     make.__name__: make
     for make in (
         *(recovery.decoding, recovery.reach, recovery.defences),
-        *(results.demo, results.synthetic, results.personal, results.priors),
+        *(results.demo, results.synthetic, results.personal, results.priors, results.sweep),
         *(results.paraphrase, results.shifts, results.novel),
-        *(results.compared, results.speed, results.scale),
+        *(results.compared, results.speed, results.scale, scoring.mauve),
         *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),
         *(paper.premises, paper.sentiment),
     )

@@ -1,11 +1,13 @@
 """The tables of what the product does for its users."""
 
+import json
+import math
 import shutil
 from pathlib import Path
 
 import torch
+import yaml
 
-from benchmarks.few_shot import SELF_TRAINING
 from benchmarks.speed.__main__ import benchmarks
 from benchmarks.speed.timing import HEADER, MISSED
 from benchmarks.tables import runs
@@ -16,24 +18,23 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def synthetic(work: Workspace) -> str:
-    columns, files = [], runs.few_shot_files(work)
-    for run in (runs.few(work), runs.few_with_unlabelled(work)):
-        name, rows = run.folder.name, run.folder.with_suffix(".csv")
-        work.nlo(
-            f"{name}-rows",
-            "synthesize",
-            run.folder,
-            "--top-up=210",
-            f"--out={rows}",
-            "--no-evidence",
-            "--seed=0",
-            "--overwrite",
-        )
-        test = work.corpus("banking77/test.csv")
-        columns.append(work.python(f"{name}-judged", "benchmarks.few_shot", "judge", files, rows, test).json())
-    columns[0][SELF_TRAINING] = None  # it needs the unlabelled questions
-    header = ["the classifier learns from", "ten examples alone", "with the other training questions, unlabelled"]
-    return table(header, ([key, *(column[key] for column in columns)] for key in columns[1]))
+    files, few, mixed = runs.few_shot_files(work), runs.few(work), runs.few_with_unlabelled(work)
+    cases = {
+        "the default, 50 rows a label": ("written", few, "--top-up=60"),
+        "`--writer decoder`, 200 rows": ("decoded", few, "--top-up=210", "--writer=decoder"),
+        "`--keep-unlabelled`, 200 rows": ("mixed", mixed, "--top-up=210"),
+    }
+    columns = []
+    for name, run, *options in cases.values():
+        rows, test = work.folder / f"{name}.csv", work.corpus("banking77/test.csv")
+        options += [f"--out={rows}", "--no-evidence", "--seed=0", "--overwrite"]
+        seconds = work.nlo(f"{name}-rows", "synthesize", run.folder, *options).seconds
+        unlabelled = ["--self-training"] * (run is mixed)
+        judged = work.python(f"{name}-judged", "benchmarks.few_shot", "judge", files, rows, test, *unlabelled).json()
+        columns.append(judged | {"minutes to write them": round(seconds / 60)})
+    return table(
+        ["the classifier learns from", *cases], ([key, *(column.get(key) for column in columns)] for key in columns[-1])
+    )
 
 
 def personal(work: Workspace) -> str:
@@ -62,18 +63,44 @@ def personal(work: Workspace) -> str:
 
 
 def priors(work: Workspace) -> str:
-    found = work.python("priors", "benchmarks.priors", runs.bank_with_every_prior(work).folder).json()
-    names = {"prototype": "a full-covariance Gaussian for each label", "control": "a training vector and noise"}
+    measured = {
+        "bank": runs.bank_with_every_prior(work),
+        "bank-unlabelled": runs.bank_without_labels(work),
+        "senticap": runs.senticap_over_a_hub_encoder(work),
+    }
+    found = [work.python(f"priors-{name}", "benchmarks.priors", run.folder).json() for name, run in measured.items()]
+    names = {"prototype": "a full-covariance Gaussian a group", "control": "a training vector and noise"}
+
+    def cell(own: dict[str, float]) -> str:
+        forms = {"rppl": ".1f", "copies": ".1%", "label": ".0%"}
+        return " / ".join(format(own[key], form) for key, form in forms.items() if key in own)
+
     rows = (
-        [
-            names.get(name, f"`{name}`"),
-            own["rppl"],
-            percent(own["copies"]),
-            percent(own["label"]) if "label" in own else None,
-        ]
-        for name, own in found.items()
+        [names.get(name, name if " " in name else f"`{name}`"), *(cell(each.get(name, {})) for each in found)]
+        for name in found[0]
     )
-    return table(["vectors from", "RPPL", "copies", "has its label"], rows)
+    return table(["RPPL / copies / right label", "BANKING77", "without its labels", "SentiCap"], rows)
+
+
+def sweep(work: Workspace) -> str:
+    run = runs.ppca_sweep(work)
+    journal = json.loads((run.folder / "sweep/journal.json").read_text())
+    trials = [trial | trial["rungs"][-1] for trial in journal["trials"]]
+    best, keys = trials[journal["conclusion"]["best"]], list(trials[0]["settings"])
+    named = {"the start": trials[0], "the winner": best}
+    rows = (
+        [name, *(str(own["settings"][key]) for key in keys), own["rppl"], percent(own["copies"])]
+        for name, own in named.items()
+    )
+    seconds = sum(trial["seconds"] for trial in trials)
+    # A grid would have every listed value, and five values of each range.
+    listed = yaml.safe_load((DOCS.parent / "tune_spaces/ppca.yaml").read_text())["settings"].values()
+    grid = math.prod(len(each) if isinstance(each, list) else 5 for each in listed)
+    return (
+        f"{table(['', *(f'`{key}`' for key in keys), 'validation RPPL', 'copies'], rows)}\n\nIts {len(trials)} trials "
+        f"take {seconds / 60:.0f} minutes. A grid with five values of each range has {grid:,}, and at that rate would "
+        f"take {grid * seconds / len(trials) / 3600:.0f} hours."
+    )
 
 
 def paraphrase(work: Workspace) -> str:

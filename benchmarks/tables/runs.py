@@ -61,6 +61,23 @@ def bank_with_every_prior(work: Workspace) -> Run:
     return _banking(work, "bank-priors", work.corpus("banking77/train.csv"), "--prior=ppca,wgan,gmm,flow")
 
 
+def bank_without_labels(work: Workspace) -> Run:
+    files = work.corpus("banking77/train.csv"), f"--reference={work.corpus('banking77/test.csv')}"
+    return work.train("bank-unlabelled", *files, "--preset=embeddings", "--prior=ppca,wgan", changes=_UNSCORED)
+
+
+def senticap_over_a_hub_encoder(work: Workspace) -> Run:
+    options = "--preset=embeddings", "--prior=ppca,wgan"
+    return work.train("senticap-hub", work.corpus("senticap"), *options, changes=_UNSCORED)
+
+
+def ppca_sweep(work: Workspace) -> Run:
+    """It shares its decoder with `bank`, and starts from one wide Gaussian for each label."""
+    files = work.corpus("banking77/train.csv"), f"--reference={work.corpus('banking77/test.csv')}"
+    options = "--label-column=category", "--preset=embeddings", "--space=ppca", "--trials=16", "--concurrent=1"
+    return work.sweep("ppca", *files, *options, changes=[*_UNSCORED, "ppca.rows=400", "ppca.rank=64"])
+
+
 def with_personal_values(work: Workspace, policy: str) -> Run:
     files = work.corpus("banking77/train.csv"), work.corpus("open_text/personal.jsonl"), work.folder / "personal.csv"
     work.python("personal-corpus", "benchmarks.personal", "mix", *files)

@@ -45,7 +45,7 @@ def test_with_no_labels_clusters_find_the_pieces():
 
 def test_it_does_not_hold_the_training_vectors():
     groups = [torch.randn(rows, 200, generator=torch.Generator().manual_seed(rows)) for rows in (1, 2, 12, 60)]
-    mixture = Ppca.fit(groups, dict.fromkeys("abcd", 1), PpcaSettings(rank=256), 0)
+    mixture = Ppca.fit(groups, dict.fromkeys("abcd", 1), PpcaSettings(rows=60, rank=256), 0)
     for group, mean, axes in zip(groups, mixture.means, mixture.axes, strict=True):
         basis = torch.linalg.qr(axes[axes.any(1)].T).Q
         left = (group - mean) - (group - mean) @ basis @ basis.T
