@@ -111,6 +111,7 @@ def _private() -> Iterator[None]:
             )
             os.environ["HOME"] = home
             _silence()
+            _hide_restart_warning()
             yield
         finally:
             os.environ["HOME"] = home
@@ -128,6 +129,27 @@ def _silence() -> None:
 
     for name in ("ray", "ray.data", "ray.train", "ray.tune"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def _hide_restart_warning() -> None:
+    """For Ray Data's first actor, Ray prints a false error that its restart may fail (ray-project/ray#57733).
+
+    The line comes from C++, and once in a process. So an actor that is never placed sets it off here, unseen.
+    """
+    import ray
+
+    class Unplaced:
+        def __init__(self, argument: None) -> None: ...
+
+    actor = ray.remote(max_restarts=1, resources={"nowhere": 1})(Unplaced)
+    standard_error = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            ray.kill(actor.remote(ray.put(None)))
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
 
 
 def _end(processes: set[psutil.Process]) -> None:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:  # which imports torch
     from nlo_core.pipeline.runner import Stream
 
 _POSITION, _RESULT, _ERROR = "id", "result", "error"
-_BY_ITEM: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}
 _MOST_ITEMS, _TASKS_A_CPU = 32, 8
 Results = Iterator[tuple[int, Any]]
 """Each item's position and result, as they finish."""
@@ -36,9 +35,7 @@ def on_tasks(name: str, work: Callable[[Any], Any], items: Sequence[Any], cpus: 
     groups = [items[start : start + size] for start in range(0, len(items), size)]
 
     task = _task(name, lambda group, _: _result([work(item) for item in groups[group]]))
-    for group, results in _results(
-        name, _positions(groups).map_batches(task, num_cpus=1, max_retries=RETRIES, **_BY_ITEM)
-    ):
+    for group, results in _results(name, _map(_positions(groups), task, num_cpus=1, max_retries=RETRIES)):
         yield from enumerate(results, group * size)
 
 
@@ -59,7 +56,7 @@ def streamed(name: str, stream: "Stream", items: Sequence[Any], layout: Layout, 
 
     def on_some_tasks(dataset: ray.data.Dataset, task: Callable[[pa.Table], pa.Table]) -> ray.data.Dataset:
         pool = ray.data.TaskPoolStrategy(max(1, layout.workers // 2, (total("CPU") - layout.workers) // 2))
-        return dataset.map_batches(task, num_cpus=0, compute=pool, max_retries=RETRIES, **_BY_ITEM)
+        return _map(dataset, task, num_cpus=0, compute=pool, max_retries=RETRIES)
 
     sentences = on_some_tasks(_positions(items), read_sentences)
     vectors = _through_actors(name, sentences, set_up, lambda model, _, rows: model(rows), layout, most, in_flight=2)
@@ -110,19 +107,24 @@ def _through_actors(
     in_flight: int,
 ) -> ray.data.Dataset:
     pool = ray.data.ActorPoolStrategy(min_size=layout.workers, max_size=most, max_tasks_in_flight_per_actor=in_flight)
+    return _map(
+        dataset,
+        type(name, (ModelActor,), {}),  # the dashboard shows the class's name
+        fn_constructor_args=(set_up, step, layout, held_leases()),
+        compute=pool,
+        num_cpus=layout.threads,
+        num_gpus=layout.gpus,
+        memory=layout.memory,
+        max_restarts=RETRIES,  # by default, Ray Data would restart for ever an actor that always dies
+        max_task_retries=RETRIES,
+    )
+
+
+def _map(dataset: ray.data.Dataset, work: Callable[..., Any], **options: Any) -> ray.data.Dataset:
+    """Calls `work` on one item's block at a time."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*ray_remote_args")  # `max_restarts` has no other spelling yet
-        return dataset.map_batches(
-            type(name, (ModelActor,), {}),  # the dashboard shows the class's name
-            fn_constructor_args=(set_up, step, layout, held_leases()),
-            compute=pool,
-            num_cpus=layout.threads,
-            num_gpus=layout.gpus,
-            memory=layout.memory,
-            max_restarts=RETRIES,  # by default, Ray Data would restart for ever an actor that always dies
-            max_task_retries=RETRIES,
-            **_BY_ITEM,
-        )
+        warnings.filterwarnings("ignore", ".*ray_remote_args")  # the limits on retries have no other spelling yet
+        return dataset.map_batches(work, batch_size=1, batch_format="pyarrow", **options)
 
 
 def _positions(items: Sequence[Any]) -> ray.data.Dataset:

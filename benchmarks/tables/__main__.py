@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.tables import markdown, paper, recovery, results, scoring
+from benchmarks.tables import markdown, paper, recovery, results, scoring, systems
 from benchmarks.tables.workspace import Workspace
 from nlo_core.errors import NloError
 
@@ -18,6 +18,7 @@ TABLES: dict[str, Callable[[Workspace], str]] = {
         *(results.compared, results.speed, results.scale, scoring.mauve),
         *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),
         *(paper.premises, paper.sentiment),
+        *(systems.treebank, systems.encoders, systems.analogies, systems.corpora),
     )
 }
 

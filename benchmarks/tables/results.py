@@ -20,12 +20,12 @@ DOCS = Path(__file__).parents[2] / "docs"
 def synthetic(work: Workspace) -> str:
     files, few, mixed = runs.few_shot_files(work), runs.few(work), runs.few_with_unlabelled(work)
     cases = {
-        "the default, 50 rows a label": ("written", few, "--top-up=60"),
-        "`--writer decoder`, 200 rows": ("decoded", few, "--top-up=210", "--writer=decoder"),
-        "`--keep-unlabelled`, 200 rows": ("mixed", mixed, "--top-up=210"),
+        "the default, 50 rows a label": ("written", few, ["--top-up=60"]),
+        "`--writer decoder`, 200 rows": ("decoded", few, ["--top-up=210", "--writer=decoder"]),
+        "`--keep-unlabelled`, 200 rows": ("mixed", mixed, ["--top-up=210"]),
     }
     columns = []
-    for name, run, *options in cases.values():
+    for name, run, options in cases.values():
         rows, test = work.folder / f"{name}.csv", work.corpus("banking77/test.csv")
         options += [f"--out={rows}", "--no-evidence", "--seed=0", "--overwrite"]
         seconds = work.nlo(f"{name}-rows", "synthesize", run.folder, *options).seconds

@@ -13,8 +13,9 @@ from nlo_core.evaluation.judges import Judges
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.generation.systems import Baseline, Outlines
 from nlo_core.metrics.classifier import Classifier
-from nlo_core.metrics.mauve import Featuriser, MauveScorer
+from nlo_core.metrics.mauve import MauveScorer
 from nlo_core.metrics.scorer import Scorer
+from nlo_core.networks.featuriser import Featuriser
 from nlo_core.settings.seeds import random_stream
 
 SHOWN = 10

@@ -12,7 +12,7 @@ from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.encoders.pretrained import HubEncoder
 from nlo_core.errors import NloError
 from nlo_core.metrics import nli
-from nlo_core.metrics.mauve import Featuriser
+from nlo_core.networks.featuriser import Featuriser
 from nlo_core.networks.hub import saving_to
 from nlo_core.settings.run import EvaluationSettings, Settings
 from nlo_core.storage.location import Location

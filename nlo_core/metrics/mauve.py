@@ -1,62 +1,23 @@
 """MAUVE (Pillutla et al. 2021): how alike two sets of texts are to a language model, from 0 to 1."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 from scipy.special import rel_entr
 
-from nlo_core.networks.hub import hub_name_or_path, loading, require_hub, saving_to
 from nlo_core.settings.seeds import choose
-from nlo_core.storage.location import Location
 
 MOST_TEXTS = 2000
 """How many texts of each side are compared, at most. The score depends on their number."""
 # These are the authors' defaults.
 _TEXTS_A_CLUSTER, _VARIANCE_KEPT, _RESTARTS, _MIXTURES, _SCALING = 10, 0.9, 5, 25, 5
-_BATCH_TOKENS, _MOST_TOKENS = 2048, 512
-
-
-class Featuriser:
-    """A text's feature is a causal language model's last hidden state at its last token."""
-
-    def __init__(self, name: str, device: torch.device) -> None:
-        require_hub("MAUVE")
-        from transformers import AutoModel, AutoTokenizer
-
-        path, self._device = hub_name_or_path(name), device
-        with loading(f"Cannot load MAUVE's featuriser {name!r} as a Hugging Face language model."):
-            self._tokeniser: Any = AutoTokenizer.from_pretrained(path, trust_remote_code=False)
-            model: Any = AutoModel.from_pretrained(path, dtype=torch.float32, trust_remote_code=False)
-        self._model = model.to(device).eval()
-
-    @torch.no_grad()
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """(texts, width). A batch holds texts of one length, with no padding. An empty text counts as a space."""
-        tokens = self._tokeniser([text or " " for text in texts], truncation=True, max_length=_MOST_TOKENS)["input_ids"]
-        by_length = defaultdict(list)
-        for row, ids in enumerate(tokens):
-            by_length[len(ids)].append(row)
-        features = np.empty((len(texts), self._model.config.hidden_size), np.float32)
-        for length, rows in by_length.items():
-            for batch in np.array_split(rows, -(-len(rows) * length // _BATCH_TOKENS)):
-                ids = torch.tensor([tokens[row] for row in batch], device=self._device)
-                features[batch] = self._model(ids, use_cache=False).last_hidden_state[:, -1].cpu().numpy()
-        return features
-
-    def save(self, folder: Location) -> None:
-        with saving_to(folder) as local:
-            self._model.save_pretrained(local)
-            self._tokeniser.save_pretrained(local)
 
 
 class MauveScorer:
     """Featurises the reference once, for any number of systems."""
 
-    def __init__(self, reference: Sequence[str], featuriser: Featuriser) -> None:
+    def __init__(self, reference: Sequence[str], featuriser: Callable[[Sequence[str]], np.ndarray]) -> None:
         self._featuriser = featuriser
         self._real = featuriser(_some(reference, MOST_TEXTS))
 

@@ -45,7 +45,8 @@ def score(
     protocol = scorer.protocol(len(texts)) | {"max_reference": max_reference, "seed": seed}
     if mauve:
         from nlo_core.kernels.devices import pick_device
-        from nlo_core.metrics.mauve import MOST_TEXTS, Featuriser, MauveScorer
+        from nlo_core.metrics.mauve import MOST_TEXTS, MauveScorer
+        from nlo_core.networks.featuriser import Featuriser
 
         scores["mauve"] = MauveScorer(held_out, Featuriser(mauve, pick_device("auto"))).score(texts)
         protocol |= {"mauve_featuriser": mauve, "mauve_texts": min(len(texts), len(held_out), MOST_TEXTS)}

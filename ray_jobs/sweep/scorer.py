@@ -15,10 +15,11 @@ from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.systems import Baseline, NoisyPrior, constraints_of, load_prior, open_decoder
 from nlo_core.generation.writer import Writer
 from nlo_core.metrics.curves import temperature_for
-from nlo_core.metrics.mauve import Featuriser, MauveScorer
+from nlo_core.metrics.mauve import MauveScorer
 from nlo_core.metrics.moments import Moments, frechet_distance
 from nlo_core.metrics.overlap import Hashes, copy_rates
 from nlo_core.metrics.scorer import Scorer
+from nlo_core.networks.featuriser import Featuriser
 from nlo_core.networks.transform import Transform
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import LocalRunner

@@ -27,7 +27,7 @@ from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.evaluation.search import NearestSearch, Search
 from nlo_core.generation.synthesis.prompting import PromptedWriter
-from nlo_core.metrics.mauve import Featuriser
+from nlo_core.networks.featuriser import Featuriser
 from nlo_core.priors import PRIORS
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import write_model

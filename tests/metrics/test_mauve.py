@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import save_tiny
 
-from nlo_core.metrics.mauve import Featuriser, frontier_area, mauve
+from nlo_core.metrics.mauve import frontier_area, mauve
+from nlo_core.networks.featuriser import Featuriser
 
 authors = pytest.importorskip("mauve")
 

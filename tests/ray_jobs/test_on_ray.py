@@ -17,6 +17,7 @@ from nlo_core.storage.location import Location
 from ray_jobs.tracking import store
 
 pytestmark = pytest.mark.ray
+_RAYS_OWN_OUTPUT = ("INFO", "WARN", "DeprecationWarning", ".cc:")
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def test_the_private_ray_keeps_to_loopback_and_leaves_nothing_behind(private_run
     assert running.left_behind == []
     assert {path.name for path in folder.iterdir()} == {"home", "logs", "run", "store"}
     assert not [*(folder / "home").glob("ray*"), *(folder / "home").glob(".ray")]
-    assert not [line for line in outcome.err.splitlines() if any(mark in line for mark in ("INFO", "WARN", ".cc:"))]
+    assert not [line for line in outcome.err.splitlines() if any(mark in line for mark in _RAYS_OWN_OUTPUT)]
 
 
 def test_nlo_ui_serves_the_runs_store_on_loopback(private_run, tmp_path):
