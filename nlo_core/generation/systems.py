@@ -72,8 +72,9 @@ class NoisyPrior:
     """Multiplies every vector. It tells a decoder that was trained at many radii which one this is."""
 
     @classmethod
-    def of(cls, prior: Prior, radius: float, parts: Parts) -> Self:
-        return cls(prior, radius, 1 if fitted_noise(parts) is None else float(shrinkage(radius)))
+    def of(cls, prior: Prior, radius: float, parts: Parts, told: float | None = None) -> Self:
+        scale = 1 if fitted_noise(parts) is None else float(shrinkage(radius if told is None else told))
+        return cls(prior, radius, scale)
 
     @property
     def controls(self) -> Controls:
@@ -95,11 +96,13 @@ class NoisyPrior:
 class Outlines:
     """A prior and the decoder. Its vectors are in the decoder's units."""
 
-    def __init__(self, parts: Parts, prior: str, noise: float, device: torch.device) -> None:
+    def __init__(
+        self, parts: Parts, prior: str, noise: float, device: torch.device, told_noise: float | None = None
+    ) -> None:
         self._parts, self._device = parts, device
         self.transform = Transform.load(parts.part("transform"))
         self._decoder, self._constraints = open_decoder(parts, device), constraints_of(parts)
-        self.prior = NoisyPrior.of(load_prior(parts.part(f"prior/{prior}"), device), noise, parts)
+        self.prior = NoisyPrior.of(load_prior(parts.part(f"prior/{prior}"), device), noise, parts, told_noise)
 
     @classmethod
     def of(cls, model: ModelFolder, device: torch.device, prior: str | None = None) -> Self:
@@ -108,7 +111,8 @@ class Outlines:
                 f"This model has no prior {prior!r}; it has {', '.join(model.priors)}. Add one by repeating "
                 "its `nlo train` command with --prior."
             )
-        return cls(model, prior or model.manifest.default_prior, model.manifest.noise, device)
+        manifest = model.manifest
+        return cls(model, prior or manifest.default_prior, manifest.noise, device, manifest.told_noise)
 
     @cached_property
     def writer(self) -> Writer:

@@ -37,9 +37,13 @@ def part(header: Json, file: Location) -> Json:
     return header | {"config": config}
 
 
-def manifest(header: Json, file: Location) -> Json:
-    """Bring a model's `manifest.json` up to date."""
-    return {"noise": 0} | header if version_of(header, file) < 4 else header
+def manifest(header: Json, model: Location) -> Json:
+    """A model's `manifest.json`. Up to version 3, a decoder was told its fitted noise, whatever noise was added."""
+    if version_of(header, model) >= 4:
+        return header
+    fitted = header["parts"].get("noise")
+    told = fitted and (model / fitted["folder"] / "part.json").read_json()["config"]["noise"]
+    return {"noise": 0, "told_noise": told} | header
 
 
 def settings(values: Flat, file: Location) -> Flat:
@@ -131,9 +135,11 @@ def _keys_3(values: Flat, survey: Json, pretrained: Json | None) -> dict[str, tu
     label_keys, code_keys = {"label_embedding"}, {"codes", "code_weight", "code_noise"}
 
     def changed(section: str, *without: str, source: Flat = values) -> Json:
-        """Those versions hashed only the values that differed from their defaults."""
+        """Those versions hashed only the values that differed from their defaults, and had none of the later keys."""
         own = {key: value for key, value in source.items() if key.startswith(f"{section}.")}
-        differing = {key.partition(".")[2]: value for key, value in own.items() if value != _defaults_3()[key]}
+        differing = {
+            key.partition(".")[2]: value for key, value in own.items() if value != _defaults_3().get(key, value)
+        }
         return {key: value for key, value in differing.items() if key not in without}
 
     def only(section: Json, *keys: str) -> Json:

@@ -31,6 +31,8 @@ class Manifest(BaseModel):
     default_prior: str
     noise: float
     """Added to a prior's vectors, in the decoder's units."""
+    told_noise: float | None = None
+    """The radius that the vectors' length tells the decoder, if that is not `noise`."""
     parts: dict[str, Entry]
     """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME`, and any `noise`, `constraints`,
     `corrector` and `system/NAME`."""

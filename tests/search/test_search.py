@@ -185,8 +185,8 @@ def test_shards_resume_and_never_mix_two_corpora(nlo, trained, tmp_path, monkeyp
 
 
 @pytest.mark.ray
-def test_on_ray_a_stopped_decoding_resumes_and_gives_what_one_process_gives(nlo, trained, tmp_path):
-    lines, shards = write_lines(tmp_path / "a.txt", demo_lines(17, seed=4)), tmp_path / "shards"
+def test_on_ray_a_stopped_decoding_resumes_and_gives_what_one_process_gives(trained, tmp_path):
+    lines, shards = write_lines(tmp_path / "a.txt", demo_lines(9, seed=4)), tmp_path / "shards"
     run_nlo("encode", trained, lines, "--out", shards, "--address", "local").ok()
     command = ["decode", trained, shards, "--budget", 110]
     with open("/dev/full", "w") as full:  # the first line that is printed stops it
@@ -195,7 +195,9 @@ def test_on_ray_a_stopped_decoding_resumes_and_gives_what_one_process_gives(nlo,
         ).returncode
     resumed = run_nlo(*command, "--address", "local").ok()
     assert "Resuming" in resumed.err
-    assert (len(resumed.lines), resumed.lines[:1]) == (17, nlo(*command).ok().lines[:1])
+    model, vectors = OutlineModel.load(trained), np.stack(pd.read_parquet(shards)["vector"])
+    chunks = vectors[:8], vectors[8:]  # the decoder draws its guesses for a chunk at a time
+    assert resumed.lines == [found.text for chunk in chunks for found in model.search(chunk, 110)]
 
 
 @pytest.mark.ray

@@ -25,7 +25,7 @@ BASE |= {"gmm.components": 2, "gmm.rank": 4, "decoder.keep_bleu": None, "samplin
 
 OTHER_VALUES = {
     "min_steps": 9,
-    "max_steps": 2,
+    "max_steps": 1,
     "steps": 7,
     "batch_size": 8,
     "betas": [0.3, 0.6],
@@ -56,7 +56,7 @@ OTHER_VALUES = {
     "augmentation.max_sentences": 9,
     "augmentation.real_share": 0.99,
     "augmentation.draft_epochs": 0.3,
-    "augmentation.draft_steps": 2,
+    "augmentation.draft_steps": 1,
     "evaluation.temperatures": [0.5],
     "evaluation.beam": 2,
     "evaluation.max_reference": 10,
@@ -71,7 +71,9 @@ OTHER_VALUES = {
 AUGMENTED = {"decoder.lexical": True, "augmentation.copies": 0.1, "augmentation.draft_epochs": 0.1}
 NEEDS = {
     "augmentation": AUGMENTED,
-    "corrector": AUGMENTED | {"corrector.enabled": True, "corrector.epochs": 1},
+    "augmentation.real_share": AUGMENTED | {"augmentation.copies": 1},
+    "corrector": AUGMENTED | {"corrector.enabled": True, "corrector.epochs": 1, "augmentation.copies": 0.5},
+    "corrector.min_steps": AUGMENTED | {"corrector.enabled": True},
     "gmm": {"prior": "gmm"},
     "ppca": {"prior": "ppca", "ppca.rank": 2},
     "flow": {"prior": "flow"},
@@ -82,10 +84,13 @@ NEEDS = {
     "evaluation.perplexity_sentences": {"systems": "ngram"},
     **{name: {"systems": name} for name in BASELINES},
     **{name: {"encoder.name": name} for name in ENCODERS if name != "gru"},
+    "seq2seq": {"systems": "seq2seq", "seq2seq.epochs": 1},
+    "seq2seq.min_steps": {"systems": "seq2seq"},
 }
 """By key or by section, the other settings without which it is refused."""
 NEED_PAIRS = {"seq2seq", "gan.regression", "encoder.task_weight", "evaluation.pairs", "corpus.drop_overlap"}
 NEED_LABELS = {"gan.label_embedding", "encoder.label_weight", "evaluation.shifts", "evaluation.steered_samples"}
+NEED_LABELS |= {"gmm.sample", "ppca.sample"}  # with no labels, a sample is whole windows of many rows
 ELSEWHERE = {"preset", "checksums", "systems", "prior", "other_priors", "decoder.keep_bleu", "evaluation.judge"}
 ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus", "init.model"}
 """These choose the stages or need a trained model, and have tests of their own. So has the section `compute`."""
@@ -137,7 +142,8 @@ def written(builder, stage):
 
 
 @pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in ELSEWHERE and not key.startswith("compute.")])
-def test_a_setting_changes_what_some_stage_writes(site, key):
+def test_a_setting_changes_what_some_stage_writes(site, key, monkeypatch):
+    monkeypatch.setattr("nlo_core.priors.kind._LEAST_SAMPLE", 1)
     corpus, settings = context_for(key, site)
     before = builder_for(corpus, site / "cache", base=settings)
     value = other_value(key, before.plan.settings.flat()[key], site)
