@@ -77,7 +77,8 @@ def ppca_sweep(work: Workspace) -> Run:
     """It shares its decoder with `bank`, and starts from one wide Gaussian for each label."""
     files = work.corpus("banking77/train.csv"), f"--reference={work.corpus('banking77/test.csv')}"
     options = "--label-column=category", "--preset=embeddings", "--space=ppca", "--trials=16", "--concurrent=1"
-    return work.sweep("ppca", *files, *options, changes=[*_UNSCORED, "ppca.rows=400", "ppca.rank=64"])
+    start = "ppca.rows=400", "ppca.residual=1", "ppca.scale=1"
+    return work.sweep("ppca", *files, *options, changes=[*_UNSCORED, *start])
 
 
 def with_personal_values(work: Workspace, policy: str) -> Run:

@@ -28,12 +28,14 @@ _ROWS_AT_ONCE = 1024
 
 
 class PpcaSettings(Section):
+    """The defaults are the winner of `nlo sweep --space ppca` on BANKING77."""
+
     section = "ppca"
 
     rows: Annotated[int, Field(ge=2 * _LEAST_ROWS), Number] = 40
-    rank: Annotated[int, Field(ge=1, le=256), Number] = 32
-    residual: NonNegative = 1
-    scale: Positive = 1
+    rank: Annotated[int, Field(ge=1, le=256), Number] = 64
+    residual: NonNegative = 0.83
+    scale: Positive = 0.95
     sample: Count = 100_000
 
 

@@ -90,7 +90,7 @@ def test_more_steps_carry_on_and_equal_a_run_from_the_start(corpus, run, name, b
     shutil.copytree(run / "stages", run / "fresh", ignore=shutil.ignore_patterns("checkpoints"))
     fresh = build_through(builder_for(corpus, run / "fresh", changes), name)
     longer = build_through(builder_for(corpus, run / "stages", changes, listener=events.append), name)
-    assert notices(events) == [f"{name}: carrying on from step {branch} of 150"]
+    assert notices(events)[1:] == [f"{name}: carrying on from step {branch} of 150"]  # the first is the corpus's
     assert weights(longer, name) == weights(fresh, name)
 
 

@@ -31,9 +31,11 @@ def search(space, count, seed, objective):
     return [trial.settings for trial in trials]
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("name", SPACES)
-def test_a_built_in_space_holds_every_presets_own_settings(name, preset):
+@pytest.mark.parametrize(
+    ("name", "preset"),
+    [(name, preset) for name in SPACES for preset in (["embeddings"] if name == "ppca" else PRESETS)],
+)
+def test_a_built_in_space_holds_the_settings_of_each_preset_that_it_is_for(name, preset):
     start = resolve_settings(preset, {})
     assert read_space(name).around(start).holds(start.flat())
 
@@ -117,4 +119,4 @@ def test_a_space_brings_its_own_target(nlo, corpus, run, space, line):
 
 def test_a_sweep_does_not_replace_a_trained_model_unasked(nlo, corpus, run):
     nlo("sweep", corpus, "--out", run, "--space", "gan", *flags()).refused("finished model", "--overwrite")
-    nlo("sweep", corpus, "--out", run, "--space", "gann", *flags()).refused("noise, gan, joint")
+    nlo("sweep", corpus, "--out", run, "--space", "gann", *flags()).refused("There is no space", "gan, gmm")
