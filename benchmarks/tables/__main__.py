@@ -1,4 +1,9 @@
-"""Makes the manual's tables of figures, and writes each into its page. Repeat the command to resume it."""
+"""Makes the manual's tables of figures, and writes each into its page. Repeat the command to resume it.
+
+The folder of corpora holds banking77/{train,test}.csv, snli/{sentences.txt,train_pairs.jsonl,snli_1.0_dev.jsonl.gz},
+open_text/{everyday_test.txt,personal.jsonl}, wmt/newstest2016-deen-ref.en.sgm, fiction/Stevenson_Treasure_1883.txt,
+ptb/{train,valid,test}.txt, analogies/{questions-words,msr}.txt, and the folders senticap, news, yelp, amazon and glue.
+"""
 
 import argparse
 import sys
@@ -25,7 +30,7 @@ TABLES: dict[str, Callable[[Workspace], str]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tables", description=__doc__)
-    parser.add_argument("corpora", type=Path, help="the folder of corpora; docs/development.md has its layout")
+    parser.add_argument("corpora", type=Path, help="the folder of corpora")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(TABLES)}")
     parser.add_argument("--folder", type=Path, default=Path("runs/tables"), help="keeps the runs")
     options = parser.parse_intermixed_args()

@@ -58,7 +58,7 @@ class Workspace:
 
     def corpus(self, name: str) -> Path:
         if not (path := self.corpora / name).exists():
-            raise NloError(f"{path} is missing. docs/development.md lists the corpora that the tables need.")
+            raise NloError(f"{path} is missing. --help lists the corpora that the tables need.")
         return path
 
     def python(self, name: str, module: str, *arguments: object, benchmark: bool = False) -> Outcome:
