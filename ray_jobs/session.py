@@ -15,12 +15,17 @@ from ray_jobs.destination import Destination
 from ray_jobs.system_metrics import sampling_other_nodes
 
 
+def check_local_memory(destination: Destination, job: Job) -> None:
+    """If the job is to train on this machine's CPUs, refuse a network that its memory could not hold."""
+    if destination.address is None and pick_device(job.plan.settings.compute.device).type == "cpu":
+        check_memory(job.networks())
+
+
 @contextmanager
 def on_ray(destination: Destination, job: Job, listener: Listener) -> Iterator[Runner]:
     """Start or join Ray, and yield a runner on it. With `destination` bound, this is the driver's `OpenRunner`."""
     address, compute = destination.address, job.plan.settings.compute
-    if address is None and pick_device(compute.device).type == "cpu":
-        check_memory(job.networks())
+    check_local_memory(destination, job)
     listener(Started("Start Ray"))
     with connected(address):
         from ray_jobs.capacity import Capacity  # these import Ray, which has to wait for its environment

@@ -7,7 +7,6 @@ numbers, so even an edit that failed shows which of its features point towards t
 
 import numpy as np
 import torch
-from scipy.linalg import cho_factor, cho_solve
 from torch.nn.functional import embedding_bag
 
 from nlo_core.search.ngrams import Joined, KeyIndex, ngram_keys
@@ -53,6 +52,8 @@ class Surrogate:
         self._scale = (np.vdot(centred, vectors) + 1e-3) / (np.vdot(centred, centred) + 1e-3)
         unexplained = vectors - self._scale * expected
         self._mean = unexplained.mean(0)
+        from scipy.linalg import cho_factor, cho_solve  # which sampling should not wait for
+
         factor = cho_factor(kernel + _CONSTANT + _NOISE * np.eye(len(kernel), dtype=np.float32), check_finite=False)
         self._weights = np.ascontiguousarray(cho_solve(factor, unexplained - self._mean, check_finite=False))
         self._mean += _CONSTANT * self._weights.sum(0)

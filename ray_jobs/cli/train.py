@@ -25,6 +25,7 @@ def train(
     from nlo_core.pipeline.driver import drive, in_this_process
     from nlo_core.terminal import Terminal
     from ray_jobs.cli.request import read_options
+    from ray_jobs.session import check_local_memory, on_ray
 
     if no_ray:
         if training.address or (training.workers or 1) > 1:
@@ -38,6 +39,8 @@ def train(
             raise NloError(f"--no-ray trains in this one process. Leave out {key}, or --no-ray.")
     if training.dry_run:
         job.plan.check_needs()
+        if job.plan.settings.compute.device != "cuda":  # a GPU's settings may be previewed on any machine
+            check_local_memory(destination, job)
         stages = {name: "finished" if stage.finished() else "would run" for name, stage in job.plan.stages.items()}
         replaced = job.folder.replaced_parts(job.plan)
         if training.as_json:
@@ -50,7 +53,6 @@ def train(
             print(f"# This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
         return
     from ray_jobs.cli.summary import print_json, print_results, require_registered
-    from ray_jobs.session import on_ray
     from ray_jobs.tracking.training import TrainingTracker
 
     tracker = TrainingTracker(destination.uri, job, terminal, training.register)

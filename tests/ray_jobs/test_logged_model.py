@@ -74,8 +74,9 @@ def test_a_pretrained_decoder_is_logged_whole(logged, corpus, trained, tmp_path)
     assert json.loads(python(_LOAD, uri, "", **where))[0][:2] == [[0, text] for text in expected]
 
 
-def test_its_requirements_name_all_that_sampling_imports(labelled):
-    imported = set(python(_IMPORTS, labelled).split()) - {"nlo_core"}
+def test_its_requirements_name_all_that_sampling_imports(labelled, tmp_path):
+    model = shutil.copytree(labelled / "model", tmp_path / "model")  # as it is served, with no run around it
+    imported = set(python(_IMPORTS, model).split()) - {"nlo_core"}
     owners = {name for module in imported for name in metadata.packages_distributions().get(module, [])}
     assert owners <= {*NEEDED, "annotated-types", "typing-inspection"}  # those two come with pydantic
 
