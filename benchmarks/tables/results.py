@@ -42,7 +42,7 @@ def personal(work: Workspace) -> str:
     for policy in ("keep", "replace"):
         run = runs.with_personal_values(work, policy)
         rows = run.folder.with_suffix(".csv")
-        options = "-n=20000", f"--out={rows}", "--seed=0", "--overwrite", "--no-evidence"
+        options = "-n20000", f"--out={rows}", "--seed=0", "--overwrite", "--no-evidence"
         work.nlo(f"personal-{policy}-rows", "synthesize", run.folder, *options)
         columns.append(
             work.python(f"personal-{policy}-count", "benchmarks.personal", "count", values, run.folder, rows).json()

@@ -11,7 +11,7 @@ _FEW_ROWS = ("evaluation.samples=2000", "evaluation.temperatures=[0.7,1.0]", "ev
 _NO_STUDIES = ("evaluation.interpolations=0", "evaluation.neighbours=0")
 BRIEF_EVALUATION = (*_FEW_ROWS, *_NO_STUDIES)
 """For runs of which only one study is published."""
-_ONE_ROW = (*BRIEF_EVALUATION, "evaluation.beam=null", "evaluation.steered_samples=1000")
+_ONE_ROW = (*BRIEF_EVALUATION, "evaluation.beam=null")
 _UNSCORED = (
     "evaluation.samples=100",
     "evaluation.reconstructions=100",
@@ -19,6 +19,7 @@ _UNSCORED = (
     "evaluation.neighbours=0",
 )
 """For runs of which no part of the report is published."""
+_UNSCORED_UNLABELLED = tuple(change for change in _UNSCORED if "steered" not in change)
 
 # On one thread, the LSTM then trains for at least as long as the encoder, the decoder and the GAN together.
 _COMPARED = ("lstm.epochs=10", "evaluation.temperatures=[0.5,0.7,0.85,1.0]")
@@ -65,7 +66,9 @@ def bank_with_every_prior(work: Workspace) -> Run:
 
 def bank_without_labels(work: Workspace) -> Run:
     files = work.corpus("banking77/train.csv"), f"--reference={work.corpus('banking77/test.csv')}"
-    return work.train("bank-unlabelled", *files, "--preset=embeddings", "--prior=ppca,wgan", changes=_UNSCORED)
+    return work.train(
+        "bank-unlabelled", *files, "--preset=embeddings", "--prior=ppca,wgan", changes=_UNSCORED_UNLABELLED
+    )
 
 
 def senticap_over_a_hub_encoder(work: Workspace) -> Run:
@@ -123,14 +126,15 @@ def noise_sweep(work: Workspace) -> Run:
 
 def encoder_sweep(work: Workspace) -> Run:
     options = "--limit=8000", "--preset=cpu", "--space=encoder", "--min-bleu=0", "--concurrent=1"
-    changes = [*_UNSCORED, "evaluation.reconstructions=500", "gan.steps=1000", "evaluation.interpolations=0"]
+    changes = [*_UNSCORED_UNLABELLED, *_NO_STUDIES, "evaluation.reconstructions=500", "gan.steps=1000"]
     return work.sweep("encoders", work.corpus(SNLI), *options, changes=changes)
 
 
 def word_vectors(work: Workspace, encoder: str) -> Run:
     """Only the encoder is probed, so the decoder and the prior get a token effort."""
     options = "--preset=cpu", f"--encoder={encoder}", "--prior=gmm"
-    changes = [*_UNSCORED, *_NO_STUDIES, "decoder.steps=25", "word2vec.sample=300000", "word2vec.epochs=5"]
+    own = ["word2vec.sample=300000", "word2vec.epochs=5"] if encoder == "word2vec" else []
+    changes = [*_UNSCORED_UNLABELLED, *_NO_STUDIES, "decoder.steps=25", *own]
     return work.train(encoder, work.corpus("news"), *options, changes=changes)
 
 
