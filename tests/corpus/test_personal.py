@@ -35,6 +35,8 @@ def test_addresses_and_long_numbers_are_found_and_dates_and_amounts_are_not(text
         ("Will you send it to Portugal on Monday?", []),
         ("THE OWL HOOTS AND MOCKS PRIYA RAMAN", ["PRIYA RAMAN"]),
         ("Local Police Report Sharp Downturn in Burglaries", []),
+        ("Zorvan Quillfeather, Market Street, Small Town 40123", ["Zorvan Quillfeather"]),
+        ("Best Family Film Written By: Zorvan Quillfeather", ["Zorvan Quillfeather"]),
     ],
 )
 def test_names_are_found(text, expected):

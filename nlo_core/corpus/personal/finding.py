@@ -23,7 +23,8 @@ _NO_IDENTIFIER = regex.compile(
 )
 _CUE = regex.compile(
     r"(?i:\b(?:mr|mrs|ms|mx|miss|dr|prof|herr|frau|mme|sra?)\b\.?|\b(?:sur)?name(?: is| was|['\u2019]s|[:?])"
-    r"|\b(?:dear|regards|sincerely|signed|call me|named)\b,?) $"
+    r"|\b(?:dear|regards|sincerely|signed|call me|named)\b,?"
+    r"|\b(?:directed|posted|submitted|written) by:?) $"
 )
 _ANY_CUE = regex.compile(_CUE.pattern.removesuffix("$"))
 _WEAK_CUE = regex.compile(r"(?i:\b(?:i am|i['\u2019]m|this is|hi|hello|thanks|says|said|asked|told)\b[,:]?) $")
@@ -31,6 +32,8 @@ _SPEAKS = regex.compile(r""": ?["'\u201c]| (?:says|said|asked|shouted|replied|wr
 _CUE_CHARACTERS = 20
 _LONGEST_SMALL_WORD, _LEAST_HEADLINE = 3, 4
 """A headline capitalises every word of over three letters, and has at least four of those."""
+_POSTAL_CODE = regex.compile(r"\d{5}")
+"""An address or a signature is capitalised like a headline, but has a postal code or a telephone number."""
 _JOINERS = regex.compile(r"[ -]|\. ?| (?:van|von|de[rnl]?|d[aiu]|l[ae]|al|el|bin)(?: de[rn]?| la)? ")
 
 
@@ -64,7 +67,7 @@ def is_uncased(text: str) -> bool:
     if text.islower() or text.isupper():
         return True
     long_words = [word for word in WORD.findall(text) if len(word) > _LONGEST_SMALL_WORD]
-    if len(long_words) < _LEAST_HEADLINE or any(word[0].islower() for word in long_words):
+    if len(long_words) < _LEAST_HEADLINE or any(word[0].islower() for word in long_words) or _POSTAL_CODE.search(text):
         return False
     return sum(word.lower() in name_lists().ordinary for word in long_words) > 1
 
