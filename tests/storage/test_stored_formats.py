@@ -112,12 +112,18 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(nlo, tmp_path, monkeypatch, a
     assert "decoder: carrying on from step 100 of 400" in outcome.err
 
 
+def leaderboard():
+    """Without the fields that are null, as a later release may add some."""
+    text = Path("sweep/sweep/leaderboard.json").read_text()
+    return json.loads(text, object_hook=lambda own: {key: value for key, value in own.items() if value is not None})
+
+
 def test_a_version_3_sweeps_own_command_runs_no_trial(nlo, third):
-    before, board = stored_files("sweep"), json.loads(Path("sweep/sweep/leaderboard.json").read_text())
+    before, board = stored_files("sweep"), leaderboard()
     assert made(nlo("evaluate", "sweep")) == {"evaluation"}  # which the sweep would start Ray for
     assert made(nlo(*third("sweep")["arguments"])) == set()
     assert before.items() <= stored_files("sweep").items()
-    assert json.loads(Path("sweep/sweep/leaderboard.json").read_text()) == board
+    assert leaderboard() == board
     assert {each.name for each in swept_encoders(Location.parse("sweep"))} == {"gru", "lsa"}
 
 
