@@ -146,7 +146,7 @@ def _hide_restart_warning() -> None:
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 2)
         try:
-            ray.kill(actor.remote(ray.put(None)))
+            ray.kill(actor.remote(ray.put(None)))  # type: ignore[arg-type]
         finally:
             os.dup2(standard_error, 2)
             os.close(standard_error)
