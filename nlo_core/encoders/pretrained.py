@@ -12,8 +12,8 @@ from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.kind import Encoder, Identity, PretrainedKind
 from nlo_core.errors import NloError
-from nlo_core.kernels.devices import has_fast_bfloat16
-from nlo_core.networks.hub import hub_name_or_path, loading, model_files, require_hub, saving_to
+from nlo_core.kernels.products import has_fast_bfloat16
+from nlo_core.networks.hub import hub_name_or_path, loading, model_files, require_hub, saving_to, use_fastest_attention
 from nlo_core.networks.sentence_batches import embed
 from nlo_core.settings.fields import Count
 from nlo_core.settings.run import EncoderSettings, Settings
@@ -65,6 +65,8 @@ class HubEncoder:
     def __init__(self, model: Any, prefix: str = "") -> None:
         """`prefix` goes before every sentence, with a space between: e5 expects `query:`."""
         self._model, self._prefix = model, f"{prefix.strip()} ".lstrip()
+        if model.transformers_model is not None:
+            use_fastest_attention(model.transformers_model)
 
     @classmethod
     def named(cls, name: str, device: torch.device, prefix: str = "") -> Self:
@@ -91,10 +93,7 @@ class HubEncoder:
 
     @cached_property
     def _in_bfloat16(self) -> Any:
-        model = copy.deepcopy(self._model).to(torch.bfloat16)
-        if model.device.type == "cpu" and model.transformers_model is not None:
-            model.transformers_model.set_attn_implementation("eager")  # the fused kernel is slow on short sentences
-        return model
+        return copy.deepcopy(self._model).to(torch.bfloat16)
 
     def _texts(self, sentences: Sequence[str]) -> list[str]:
         return [self._prefix + sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string

@@ -62,13 +62,3 @@ def cpu_count() -> int:
     macOS has no such limit.
     """
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether the device multiplies matrices several times faster in bfloat16 than in float32.
-
-    A CPU needs AMX for that. On one without, bfloat16 can be four times slower.
-    """
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("amx_bf16")) and torch.cpu._init_amx()

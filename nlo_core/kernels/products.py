@@ -1,4 +1,4 @@
-"""How matrices are multiplied in training: by which library on a CPU, and in what precision on a GPU."""
+"""How matrices are multiplied: by which library on a CPU, and in what precision on a GPU."""
 
 import os
 from collections.abc import Iterator
@@ -10,6 +10,15 @@ from torch import Tensor
 
 def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies matrices about twice as fast in bfloat16 as in float32, or more.
+
+    A CPU needs AMX or AVX-512's bfloat16 instructions for that. Without them, bfloat16 can be four times slower.
+    """
+    cpu = torch.cpu.get_capabilities()
+    return has_bfloat16(device) if device.type == "cuda" else bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
 
 
 def operand_type(weight: Tensor) -> torch.dtype:
@@ -30,8 +39,8 @@ def tensor_cores() -> Iterator[None]:
 
 
 @contextmanager
-def fastest_products() -> Iterator[None]:
-    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is twice as fast.
+def fastest_cpu_products() -> Iterator[None]:
+    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is two to three times as fast.
 
     PyTorch hands products to oneDNN only if it may round them to bfloat16. oneDNN does that only with AMX, so
     without it they stay in full precision. The choice holds for the whole process.
@@ -44,14 +53,18 @@ def fastest_products() -> Iterator[None]:
         for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(cache, "64")
     try:
-        with tensor_cores():
-            yield
+        yield
     finally:
         products.fp32_precision = before
 
 
+@contextmanager
+def fastest_products() -> Iterator[None]:
+    """For training, which can bear a GPU's rounding to TF32."""
+    with fastest_cpu_products(), tensor_cores():
+        yield
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
     """Multiplies in bfloat16 where the hardware has it. Elsewhere that would be several times slower."""
-    cpu = torch.cpu.get_capabilities()
-    native = has_bfloat16(device) or (device.type == "cpu" and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16")))
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device))

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 from nlo_core.errors import NloError
 from nlo_core.storage.location import Location
@@ -44,6 +45,12 @@ def saving_to(folder: Location) -> Iterator[str]:
     with scratch_folder() as scratch:
         yield scratch
         Location.parse(scratch).copy_folder_to(folder)
+
+
+def use_fastest_attention(model: Any) -> None:
+    """On a CPU, PyTorch's fused attention is slower on short sentences than plain products are."""
+    if model.device.type == "cpu":
+        model.set_attn_implementation("eager")
 
 
 def hub_name_or_path(name: str) -> str:

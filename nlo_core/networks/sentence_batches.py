@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from nlo_core.kernels.products import fastest_cpu_products
+
 _CPU_TOKENS, _GPU_TOKENS = 1024, 32_768
 """The most tokens in one forward pass. On a CPU, more would not fit in the processor's cache."""
 _CPU_PADDING, _GPU_PADDING = 48, 4096
@@ -18,6 +20,7 @@ _SENTENCES_AT_ONCE = 4096
 
 
 @torch.inference_mode()
+@fastest_cpu_products()
 def embed(model: Any, texts: list[str]) -> np.ndarray:
     """What `model.encode(texts)` gives, as float32 of shape (texts, width)."""
     starts = range(0, len(texts), _SENTENCES_AT_ONCE)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from nlo_core.events import Advanced, Finished, Listener, Started, ignore
-from nlo_core.kernels.devices import has_fast_bfloat16
+from nlo_core.kernels.products import has_fast_bfloat16
 from nlo_core.networks.hub import folder_checksum, hub_name_or_path, loading, require_hub
 from nlo_core.search.cache import Tables, pack_strings, read_tables, unpack_strings, write_tables
 

@@ -195,7 +195,21 @@ def tiny_writer(tmp_path_factory):
     return save_tiny(tmp_path_factory.mktemp("writer"), "llama", initializer_range=1.0)
 
 
+def test_a_writer_in_bfloat16_writes_what_it_does_in_float32(tiny_writer, monkeypatch):
+    def first_token(rounded):
+        monkeypatch.setattr("nlo_core.generation.synthesis.prompting.has_fast_bfloat16", lambda device: rounded)
+        writer = PromptedWriter(tiny_writer, torch.device("cpu"))
+        assert (writer._model.dtype == torch.bfloat16) == rounded
+        writer._line_ends = set(range(len(writer._tokeniser)))
+        return writer.write("pets", ["the dog runs"], 200, 1, torch.Generator().manual_seed(0))
+
+    exact, rounded = first_token(False), first_token(True)
+    assert len(set(exact)) > 1
+    assert sum(one == other for one, other in zip(exact, rounded, strict=True)) > 160
+
+
 def test_lines_that_share_a_cache_get_the_logits_that_each_gets_alone(tiny_writer, monkeypatch):
+    monkeypatch.setattr("nlo_core.generation.synthesis.prompting.has_fast_bfloat16", lambda device: False)
     writer, steps = PromptedWriter(tiny_writer, torch.device("cpu")), []
     writer._line_ends = set()
     draw = writer._draw

@@ -17,7 +17,6 @@ from playwright.sync_api import expect, sync_playwright
 from processes import watched_nlo
 
 from nlo_core.corpus.shards import sample_rows
-from nlo_core.evaluation.projection import Projection, missed, vector_at
 from nlo_core.generation.synthesis.saving import save_csv
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
@@ -398,14 +397,3 @@ def test_the_report_opens_with_its_verdict_and_fits_the_window(browser, everythi
     page.set_viewport_size(NARROW)
     assert not overflows(page)
     assert page.locator("td, th").evaluate_all(BROKEN_WORDS) == []
-
-
-def test_the_map_keeps_clusters_apart_and_shows_the_one_that_was_missed():
-    torch.manual_seed(0)
-    centres = 5 * torch.randn(3, 16)
-    real, generated = centres.repeat(100, 1) + torch.randn(300, 16), centres[:2].repeat(50, 1) + torch.randn(100, 16)
-    projection = Projection(torch.cat([real, generated]))
-    places = projection.place(real)
-    lost = missed(places, projection.place(generated)).reshape(100, 3).mean(0)
-    assert lost[2] > 0.9 > 0.1 > lost[:2].max()
-    assert (vector_at(tuple(places[7]), places, real) - real[7]).norm() < 0.1

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.testing import assert_close
 
-from nlo_core.networks.hub import hub_name_or_path, loading, require_hub
+from nlo_core.kernels.blocks import largest
+from nlo_core.kernels.products import has_fast_bfloat16
+from nlo_core.networks.hub import hub_name_or_path, loading, require_hub, use_fastest_attention
 
 DEFAULT_WRITER = "HuggingFaceTB/SmolLM2-135M"
 _LEAST_CHARACTERS_A_TOKEN = 3.3
@@ -60,7 +62,11 @@ class PromptedWriter:
         self._line_ends = {token for token, piece in enumerate(pieces) if "\n" in piece}
         self._line_ends |= set(self._tokeniser.all_special_ids)
         with loading(_failure(name)):
+            use_fastest_attention(self._model)
             self._check_branching()
+        if has_fast_bfloat16(device):
+            for weight in model.parameters():  # not the buffers: rounded frequencies would blur far positions
+                weight.data = weight.data.bfloat16()
 
     @torch.no_grad()
     def _check_branching(self) -> None:
@@ -76,7 +82,7 @@ class PromptedWriter:
         """(tokens, vocabulary): the logits after each token. All have one position, and see their `visible` keys."""
         logits: Tensor = self._model(
             tokens[None].to(self._device),
-            attention_mask=visible.float().log()[None, None].to(self._device),
+            attention_mask=visible.float().log()[None, None].to(self._device, self._model.dtype),
             position_ids=torch.full((1, len(tokens)), position, device=self._device),
             cache=cache,
         ).logits[0]
@@ -117,7 +123,7 @@ class PromptedWriter:
 
     def _draw(self, logits: Tensor, nodes: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
         """A token for each open line, from the logits of its node."""
-        best, tokens = (each.cpu()[nodes] for each in logits[:, : len(self._tokeniser)].topk(_CANDIDATES))
+        best, tokens = (each.cpu()[nodes] for each in largest(logits[:, : len(self._tokeniser)].float(), _CANDIDATES))
         weights = ((best - best[:, :1]) / max(temperature, _LEAST_TEMPERATURE)).exp()
         weights[weights < _LEAST_SHARE] = 0
         return tokens.gather(1, torch.multinomial(weights, 1, generator=generator))[:, 0]
