@@ -30,6 +30,7 @@ def _own_surroundings(tmp_path_factory):
     """No test reaches the user's cluster or MLflow store."""
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
         os.environ.pop(name, None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of Ray's many processes would compile nlo again
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("user-data"))
     os.environ[memo.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("user-cache"))
     os.environ.update(store.ENVIRONMENT)

@@ -1,6 +1,7 @@
 """Running `nlo` in the background while watching the processes that it starts."""
 
 import ipaddress
+import math
 import os
 import signal
 import subprocess
@@ -9,6 +10,9 @@ from contextlib import contextmanager, suppress
 
 import psutil
 from harness import NLO, Outcome
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+"""A look reads every process's sockets, which would take much of a core at each poll."""
 
 
 def _heed_ctrl_c():
@@ -53,12 +57,14 @@ class Watched:
                     found.append(process)
         return found
 
-    def until(self, condition, timeout=600, every=0.5):
+    def until(self, condition, timeout=600, every=0.1):
         """Returns the condition's first true value."""
-        deadline = time.monotonic() + timeout
+        deadline, looked = time.monotonic() + timeout, -math.inf
         while True:
             running = self.process.poll() is None
-            self.look()
+            if time.monotonic() - looked >= _SECONDS_BETWEEN_LOOKS:
+                looked = time.monotonic()
+                self.look()
             if found := condition():
                 return found
             assert running, self.err

@@ -165,7 +165,6 @@ def install():
         "current_device": 0,
         "get_arch_list": ["sm_75"],
         "get_device_capability": (7, 5),  # a card without bfloat16, which a CPU would be slow at
-        "is_bf16_supported": True,
         "is_current_stream_capturing": False,
         "mem_get_info": (_MEMORY, _MEMORY),
         "memory_reserved": 0,
