@@ -1,9 +1,10 @@
 """What synthetic rows add to a few real examples of each label, beside self-training on unlabelled text.
 
     python -m benchmarks.few_shot split TRAIN.csv FOLDER    writes few.csv, and mixed.csv with the other labels blank
-    python -m benchmarks.few_shot judge FOLDER SYNTHETIC.csv TEST.csv [--self-training]
+    python -m benchmarks.few_shot judge FOLDER SYNTHETIC.csv TEST.csv [--self-training] [--first=N]
 
-The files have a header, the text in their first column and the label in their second.
+The files have a header, the text in their first column and the label in their second. With `--first`, only the
+first N synthetic rows of each label count.
 """
 
 import csv
@@ -53,9 +54,17 @@ def self_trained(real: list[Row], unlabelled: list[str], rounds: int = 3) -> Cla
     return classifier
 
 
-def judge(folder: Path, synthetic: Path, held_out: Path, self_training: bool) -> None:
-    real, test = read(folder / "few.csv"), read(held_out)
-    evidence = compare(real, read(synthetic), test, HubEncoder.named(_ENCODER, torch.device("cpu")).encode)
+def first_of_each_label(rows: list[Row], count: int) -> list[Row]:
+    by_label: dict[str, list[Row]] = {}
+    for row in rows:
+        by_label.setdefault(row["label"], []).append(row)
+    return [row for own in by_label.values() for row in own[:count]]
+
+
+def judge(folder: Path, synthetic: Path, held_out: Path, self_training: bool, first: int | None) -> None:
+    real, test, added = read(folder / "few.csv"), read(held_out), read(synthetic)
+    added = first_of_each_label(added, first) if first else added
+    evidence = compare(real, added, test, HubEncoder.named(_ENCODER, torch.device("cpu")).encode)
     assert evidence is not None
     accuracy = {row["trained_on"]: row["accuracy"] for row in evidence["rows"]}
     found = {"the real rows": accuracy[REAL], "and copies of them": max(accuracy[REPEATED], accuracy[DROPPED])}
@@ -78,4 +87,5 @@ if __name__ == "__main__":
     if command == "split":
         split(*map(Path, arguments))
     else:
-        judge(Path(arguments[0]), Path(arguments[1]), Path(arguments[2]), "--self-training" in arguments)
+        first = next((int(each.partition("=")[2]) for each in arguments if each.startswith("--first=")), None)
+        judge(Path(arguments[0]), Path(arguments[1]), Path(arguments[2]), "--self-training" in arguments, first)

@@ -2,7 +2,7 @@
 
 The folder of corpora holds banking77/{train,test}.csv, snli/{sentences.txt,train_pairs.jsonl,snli_1.0_dev.jsonl.gz},
 open_text/{everyday_test.txt,personal.jsonl}, wmt/newstest2016-deen-ref.en.sgm, fiction/Stevenson_Treasure_1883.txt,
-and the folder senticap.
+ptb/{train,valid,test}.txt, analogies/{questions-words,msr}.txt, and the folders senticap, news, yelp, amazon and glue.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.tables import markdown, paper, recovery, results, scoring
+from benchmarks.tables import markdown, paper, recovery, results, scoring, systems
 from benchmarks.tables.workspace import Workspace
 from nlo_core.errors import NloError
 
@@ -18,11 +18,12 @@ TABLES: dict[str, Callable[[Workspace], str]] = {
     make.__name__: make
     for make in (
         *(recovery.decoding, recovery.reach, recovery.defences),
-        *(results.demo, results.synthetic, results.personal, results.priors, results.sweep),
-        *(results.paraphrase, results.shifts, results.novel),
+        *(results.demo, results.synthetic, results.decoded, results.personal, results.priors, results.sweep),
+        *(results.gan_sweep, results.paraphrase, results.shifts, results.novel),
         *(results.compared, results.speed, results.scale, scoring.mauve),
         *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),
         *(paper.premises, paper.sentiment),
+        *(systems.treebank, systems.encoders, systems.analogies, systems.corpora),
     )
 }
 

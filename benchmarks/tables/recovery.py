@@ -35,11 +35,10 @@ def decoding(work: Workspace) -> str:
             *(f"{share:.0%}" for share in (*found["exact_within"].values(), found["exact"])),
             f"{found['word_f1']:.2f}",
             None if found["names"] is None else f"{found['names']:.0%}",
-            found["seconds"],
         ]
         for name, found in cases.items()
     )
-    header = ["100 vectors of", "exact in 300 calls", "in 1,000", "in 3,000", "word F1", "names' words", "seconds each"]
+    header = ["100 vectors of", "exact in 300 calls", "in 1,000", "in 3,000", "word F1", "names' words"]
     greedy, drawn = (_measure(work, f"bank-{count}", questions, own, f"--budget={count}") for count in (1, 32))
     return (
         f"{table(header, rows)}\n\nThe run's decoder alone gets {greedy['exact']:.0%} exact, and {drawn['exact']:.0%} "

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
@@ -12,29 +13,46 @@ from benchmarks.speed.__main__ import benchmarks
 from benchmarks.speed.timing import HEADER, MISSED
 from benchmarks.tables import runs
 from benchmarks.tables.markdown import percent, table
-from benchmarks.tables.workspace import Workspace
+from benchmarks.tables.workspace import Run, Workspace
 
 DOCS = Path(__file__).parents[2] / "docs"
+_MINUTES = "minutes to write them"
 
 
 def synthetic(work: Workspace) -> str:
-    files, few, mixed = runs.few_shot_files(work), runs.few(work), runs.few_with_unlabelled(work)
-    cases = {
-        "the default, 50 rows a label": ("written", few, ["--top-up=60"]),
-        "`--writer decoder`, 200 rows": ("decoded", few, ["--top-up=210", "--writer=decoder"]),
-        "`--keep-unlabelled`, 200 rows": ("mixed", mixed, ["--top-up=210"]),
-    }
-    columns = []
-    for name, run, options in cases.values():
-        rows, test = work.folder / f"{name}.csv", work.corpus("banking77/test.csv")
-        options += [f"--out={rows}", "--no-evidence", "--seed=0", "--overwrite"]
-        seconds = work.nlo(f"{name}-rows", "synthesize", run.folder, *options).seconds
-        unlabelled = ["--self-training"] * (run is mixed)
-        judged = work.python(f"{name}-judged", "benchmarks.few_shot", "judge", files, rows, test, *unlabelled).json()
-        columns.append(judged | {"minutes to write them": round(seconds / 60)})
-    return table(
-        ["the classifier learns from", *cases], ([key, *(column.get(key) for column in columns)] for key in columns[-1])
+    seconds = _synthesize(work, "written", runs.few(work))
+    first, every = _judged(work, "written", "--first=50"), _judged(work, "written")
+    return _by_column({"the first 50 rows a label": first, "all 200": every | {_MINUTES: round(seconds / 60)}})
+
+
+def decoded(work: Workspace) -> str:
+    alone = _synthesize(work, "decoded", runs.few(work), "--writer=decoder")
+    mixed = _synthesize(work, "mixed", runs.few_with_unlabelled(work))
+    return _by_column(
+        {
+            "`--writer decoder`": _judged(work, "decoded") | {_MINUTES: round(alone / 60)},
+            "`--keep-unlabelled`": _judged(work, "mixed", "--self-training") | {_MINUTES: round(mixed / 60)},
+        }
     )
+
+
+def _synthesize(work: Workspace, name: str, run: Run, *options: str) -> float:
+    """Writes 200 new rows for each label, and returns the seconds that it took."""
+    common = f"--out={work.folder / name}.csv", "--no-evidence", "--seed=0", "--overwrite"
+    return work.nlo(f"{name}-rows", "synthesize", run.folder, "--top-up=210", *options, *common).seconds
+
+
+def _judged(work: Workspace, name: str, *options: str) -> dict[str, Any]:
+    files = runs.few_shot_files(work), work.folder / f"{name}.csv", work.corpus("banking77/test.csv")
+    record = f"{name}-judged{''.join(options)}"
+    cells: dict[str, Any] = work.python(record, "benchmarks.few_shot", "judge", *files, *options).json()
+    return cells
+
+
+def _by_column(columns: dict[str, dict[str, Any]]) -> str:
+    """The last column has every row."""
+    rows = ([key, *(column.get(key) for column in columns.values())] for key in [*columns.values()][-1])
+    return table(["the classifier learns from", *columns], rows)
 
 
 def personal(work: Workspace) -> str:
@@ -83,7 +101,14 @@ def priors(work: Workspace) -> str:
 
 
 def sweep(work: Workspace) -> str:
-    run = runs.ppca_sweep(work)
+    return _gain_and_cost(runs.ppca_sweep(work), "ppca")
+
+
+def gan_sweep(work: Workspace) -> str:
+    return _gain_and_cost(runs.gan_sweep(work), "mixture-gan")
+
+
+def _gain_and_cost(run: Run, space: str) -> str:
     journal = json.loads((run.folder / "sweep/journal.json").read_text())
     trials = [trial | trial["rungs"][-1] for trial in journal["trials"]]
     best, keys = trials[journal["conclusion"]["best"]], list(trials[0]["settings"])
@@ -94,7 +119,7 @@ def sweep(work: Workspace) -> str:
     )
     seconds = sum(trial["seconds"] for trial in trials)
     # A grid would have every listed value, and five values of each range.
-    listed = yaml.safe_load((DOCS.parent / "tune_spaces/ppca.yaml").read_text())["settings"].values()
+    listed = yaml.safe_load((DOCS.parent / f"tune_spaces/{space}.yaml").read_text())["settings"].values()
     grid = math.prod(len(each) if isinstance(each, list) else 5 for each in listed)
     return (
         f"{table(['', *(f'`{key}`' for key in keys), 'validation RPPL', 'copies'], rows)}\n\nIts {len(trials)} trials "

@@ -11,6 +11,7 @@ _FEW_ROWS = ("evaluation.samples=2000", "evaluation.temperatures=[0.7,1.0]", "ev
 _NO_STUDIES = ("evaluation.interpolations=0", "evaluation.neighbours=0")
 BRIEF_EVALUATION = (*_FEW_ROWS, *_NO_STUDIES)
 """For runs of which only one study is published."""
+_ONE_ROW = (*BRIEF_EVALUATION, "evaluation.beam=null")
 _UNSCORED = (
     "evaluation.samples=100",
     "evaluation.reconstructions=100",
@@ -23,6 +24,7 @@ _UNSCORED_UNLABELLED = tuple(change for change in _UNSCORED if "steered" not in 
 # On one thread, the LSTM then trains for at least as long as the encoder, the decoder and the GAN together.
 _COMPARED = ("lstm.epochs=10", "evaluation.temperatures=[0.5,0.7,0.85,1.0]")
 _PAPERS_SPLIT = ("corpus.reference_share=0.45", "corpus.max_valid=null", "corpus.max_reference=null")
+_TREEBANK_FILES = {"train": "", "valid": "--valid=", "test": "--reference="}
 
 
 def snli(work: Workspace) -> Run:
@@ -82,6 +84,13 @@ def ppca_sweep(work: Workspace) -> Run:
     return work.sweep("ppca", *files, *options, changes=[*_UNSCORED, *start])
 
 
+def gan_sweep(work: Workspace) -> Run:
+    """It starts from the preset, so one of its three decoders is `bank`'s."""
+    files = work.corpus("banking77/train.csv"), f"--reference={work.corpus('banking77/test.csv')}"
+    options = "--label-column=category", "--preset=embeddings", "--space=mixture-gan", "--trials=16", "--concurrent=1"
+    return work.sweep("mixture-gan", *files, *options, changes=_UNSCORED)
+
+
 def with_personal_values(work: Workspace, policy: str) -> Run:
     files = work.corpus("banking77/train.csv"), work.corpus("open_text/personal.jsonl"), work.folder / "personal.csv"
     work.python("personal-corpus", "benchmarks.personal", "mix", *files)
@@ -120,3 +129,30 @@ def noise_sweep(work: Workspace) -> Run:
     """It shares its encoder and its GAN with `snli`. As in the paper, every decoder has one fixed radius."""
     changes = [*_PAPERS_SPLIT, *BRIEF_EVALUATION, "decoder.epochs=2", "decoder.keep_bleu=null"]
     return work.sweep("noise", work.corpus(SNLI), "--preset=cpu", "--space=noise", "--min-bleu=0", changes=changes)
+
+
+def encoder_sweep(work: Workspace) -> Run:
+    options = "--limit=8000", "--preset=cpu", "--space=encoder", "--min-bleu=0", "--concurrent=1"
+    changes = [*_UNSCORED_UNLABELLED, *_NO_STUDIES, "evaluation.reconstructions=500", "gan.steps=1000"]
+    return work.sweep("encoders", work.corpus(SNLI), *options, changes=changes)
+
+
+def word_vectors(work: Workspace, encoder: str) -> Run:
+    """Only the encoder is probed, so the decoder and the prior get a token effort."""
+    options = "--preset=cpu", f"--encoder={encoder}", "--prior=gmm"
+    own = ["word2vec.sample=300000", "word2vec.epochs=5"] if encoder == "word2vec" else []
+    changes = [*_UNSCORED_UNLABELLED, *_NO_STUDIES, "decoder.steps=25", *own]
+    return work.train(encoder, work.corpus("news"), *options, changes=changes)
+
+
+def treebank(work: Workspace) -> Run:
+    files = (f"{option}{work.corpus(f'ptb/{name}.txt')}" for name, option in _TREEBANK_FILES.items())
+    return work.train("treebank", *files, "--config=benchmarks/settings/ptb.yaml")
+
+
+def news(work: Workspace) -> Run:
+    return work.train("news", work.corpus("news"), "--preset=cpu", "--systems=ngram", changes=_ONE_ROW)
+
+
+def reviews(work: Workspace, site: str) -> Run:
+    return work.train(site, work.corpus(site), "--preset=cpu", "--systems=ngram", changes=_ONE_ROW)
