@@ -34,10 +34,13 @@ def set_critic_gradients(
         scaled: Tensor = torch.ops.aten.leaky_relu_backward(values, activations, leak, True)
         return scaled
 
-    inputs = [torch.cat([real, fake, torch.lerp(fake, real, mix)])]
+    inputs = [torch.cat([real, fake, torch.empty_like(real)])]  # the last third is filled in below
     if context is not None:
         inputs[0] = torch.cat([inputs[0], context.repeat(3, 1)], 1)
-    for layer in layers[:-1]:
+    # The first layer is linear, so its output for a mixed row is the mix of its outputs.
+    of_real, of_fake = F.linear(inputs[0][: 2 * rows], layers[0].weight, layers[0].bias).chunk(2)
+    inputs.append(F.leaky_relu_(torch.cat([of_real, of_fake, torch.lerp(of_fake, of_real, mix)]), leak))
+    for layer in layers[1:-1]:
         inputs.append(F.leaky_relu_(F.linear(inputs[-1], layer.weight, layer.bias), leak))
     scores = F.linear(inputs[-1], layers[-1].weight, layers[-1].bias)
 

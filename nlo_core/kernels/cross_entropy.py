@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from nlo_core.kernels.products import operand_type
 
@@ -67,23 +68,25 @@ class _LinearCrossEntropy(torch.autograd.Function):
         size = max(_MIN_ROWS, (_GPU_LOGITS if features.is_cuda else _CPU_LOGITS) // len(weight))
         buffer = features.new_empty(min(size, len(features)), len(weight))
         likelihoods = bias.new_empty(len(features), 1)
+        # The bias joins the weights as a column, which saves two passes over the logits. Tensor cores want eight.
+        added = 8 if features.is_cuda else 1
+        blocks = F.pad(bias[:, None], (added - 1, 0)), weight, *(() if frozen is None else (frozen,))
+        joined = torch.cat([block.to(weight.dtype) for block in blocks], 1)
+        inputs = F.pad(features, (added, 0), value=1)
         if learning:
-            ctx.gradients = torch.empty_like(features), torch.zeros_like(weight), torch.zeros_like(bias)
-        if frozen is not None:
-            weight = torch.cat([weight, frozen.to(weight.dtype)], 1)
+            d_features, d_joined = torch.empty_like(features), weight.new_zeros(added + weight.shape[1], len(weight))
+            ctx.gradients = d_features, d_joined[added:].T, d_joined[added - 1]
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
-            chunk, wanted = features[rows], targets[rows, None]
-            scores = torch.addmm(bias.to(chunk.dtype), chunk, weight.T, out=buffer[: len(chunk)]).to(bias.dtype)
+            chunk, wanted = inputs[rows], targets[rows, None]
+            scores = torch.mm(chunk, joined.T, out=buffer[: len(chunk)]).to(bias.dtype)
             torch.softmax(scores, 1, out=scores)
             torch.gather(scores, 1, wanted, out=likelihoods[rows])
             if learning:
-                d_features, d_weight, d_bias = ctx.gradients
                 scores.scatter_(1, wanted, likelihoods[rows] - 1)  # now the logits' gradient
-                d_bias += scores.sum(0)
                 scores = scores.to(chunk.dtype)
-                torch.mm(scores, weight, out=d_features[rows])
-                d_weight.addmm_(scores.T, chunk[:, : d_weight.shape[1]])
+                torch.mm(scores, joined[:, added:], out=d_features[rows])
+                d_joined.addmm_(chunk[:, : len(d_joined)].T, scores)
         # A likelihood that underflows caps that token's reported loss, at 87 in float32. Its gradient is exact.
         return -likelihoods.clamp_(min=torch.finfo(bias.dtype).tiny).log_().sum()
 

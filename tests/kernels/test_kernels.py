@@ -90,7 +90,8 @@ def test_the_fastest_products_keep_full_precision():
 
 @pytest.mark.parametrize("rows", [1, 2, 64])
 def test_the_penalty_is_per_sample(rows):
-    critic = nn.Sequential(nn.Linear(2, 1))
-    critic[0].weight.data = torch.tensor([[3.0, 4.0]])
+    critic = nn.Sequential(nn.Linear(2, 1), nn.LeakyReLU(LEAK), nn.Linear(1, 1))
+    critic[0].weight.data, critic[2].weight.data = torch.tensor([[3.0, 4.0]]), torch.ones(1, 1)
+    critic[0].bias.data.fill_(100)  # so that the slope is 5 at every row
     terms = set_critic_gradients(critic, LEAK, *torch.randn(2, rows, 2), torch.rand(rows, 1), penalty=10, batch=rows)
     assert terms[1].item() == pytest.approx((5 - 1) ** 2)
