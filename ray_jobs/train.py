@@ -8,7 +8,6 @@ the driver only when the `fit` ends. So the workers send their events through a 
 import math
 import threading
 import uuid
-from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -32,11 +31,6 @@ from ray_jobs.rendezvous import Rendezvous
 
 _START_SECONDS = 60
 """How long Ray Train waits for room for its workers before it counts a failure and tries again."""
-
-
-@dataclass(frozen=True)
-class _Ended:
-    """The last message of a `fit`."""
 
 
 def fit(stage: str, work: TrainingWork, layout: Layout, wait_seconds: float, listener: Listener) -> None:
@@ -68,11 +62,11 @@ def fit(stage: str, work: TrainingWork, layout: Layout, wait_seconds: float, lis
                 trainer.fit()
             except Exception as error:
                 failures.append(error)
-            inbox.put.remote(_Ended())
+            inbox.put.remote(None)  # the last message
 
         # On the main thread, `fit` would take Ctrl-C over and exit with 0.
         threading.Thread(target=run, daemon=True).start()
-        while not isinstance(message := ray.get(inbox.take.remote()), _Ended):
+        while (message := ray.get(inbox.take.remote())) is not None:
             listener(message)
     if error := ray.get(inbox.error.remote()) or next(iter(failures), None):
         raise error

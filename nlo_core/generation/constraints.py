@@ -143,6 +143,6 @@ class RealWords(_Constraint):
         edges = torch.arange(len(rows), device=rows.device) + (first + counts - counts.cumsum(0))[rows]
         tokens = self.keys[edges] % size
         spared = logits[rows, tokens]
-        logits += self.biases[self.kinds[nodes]]
+        logits += self.biases.index_select(0, self.kinds[nodes])
         logits[rows, tokens] = spared
         return logits, (own, nodes)

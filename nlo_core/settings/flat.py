@@ -1,6 +1,8 @@
 """Settings by dotted key, such as `decoder.noise`: the form in which presets, files and `--set` are merged."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -20,6 +22,14 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
     return flat
 
 
+@lru_cache(maxsize=8)
+def _loaded(text: str | bytes) -> Any:
+    """A command reads its run's settings several times, and PyYAML takes a tenth of a second over them."""
+    import yaml
+
+    return yaml.safe_load(text)
+
+
 def parse_yaml(text: str | bytes, failure: str) -> Any:
     """`failure` is the start of the error's message. An alias can make a short text into a huge or endless value."""
     import yaml  # a served model has no use for it, and may lack it
@@ -28,7 +38,7 @@ def parse_yaml(text: str | bytes, failure: str) -> Any:
         f"{failure}: it is nested past {_MAX_DEPTH} levels, or has over {_MAX_VALUES:,} values. Flatten it."
     )
     try:
-        level = [tree := yaml.safe_load(text)]
+        level = [tree := copy.deepcopy(_loaded(text))]
     except (yaml.YAMLError, ValueError) as error:
         raise NloError(f"{failure}: {' '.join(str(error).split())}") from error
     except RecursionError as error:
