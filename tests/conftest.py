@@ -1,7 +1,9 @@
 import json
 import os
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,12 +17,14 @@ from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.reading import Record
 from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.reading.vectors import Vectors
+from nlo_core.kernels.memory import collect_garbage_less_often
 from nlo_core.storage import memo
 from ray_jobs.cli import main
 from ray_jobs.tracking import store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+collect_garbage_less_often()
 torch.set_num_threads(1)
 threadpool_limits(1)  # the other cores belong to pytest's other workers
 
@@ -35,6 +39,36 @@ def _own_surroundings(tmp_path_factory):
     os.environ[memo.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("user-cache"))
     os.environ.update(store.ENVIRONMENT)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _migrations_once(_own_surroundings):
+    """MLflow takes seconds to migrate a new SQLite store. In this process, later stores are copies of the first."""
+    try:
+        from mlflow.store.db import utils
+    except ModuleNotFoundError:  # the GPU tests need no MLflow
+        yield
+        return
+
+    migrate, first = utils._initialize_tables, sqlite3.connect(":memory:", check_same_thread=False)
+
+    def initialise(engine):
+        with closing(sqlite3.connect(engine.url.database)) as new:
+            if _has_tables(new):
+                migrate(engine)
+            elif _has_tables(first):
+                first.backup(new)
+            else:
+                migrate(engine)
+                new.backup(first)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(utils, "_initialize_tables", initialise)
+        yield
+
+
+def _has_tables(database):
+    return database.execute("select count(*) from sqlite_master").fetchone()[0] > 0
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ from ray_jobs.tracking import store
 pytestmark = pytest.mark.ray
 
 ROOT = Path(__file__).parents[2]
-LEARNS = {"encoder.steps": 300, "decoder.steps": 150, "gan.steps": 200, "evaluation.beam": "null"}
+BRIEF = {"gan.steps": 20, "evaluation.beam": "null"}
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +36,8 @@ def site(tmp_path_factory, corpus):
         for name, value in variables.items():
             patch.setenv(name, value)
         Location.parse("s3://bucket/corpus.txt").write_bytes(corpus.read_bytes())
-        often = {"MLFLOW_SYSTEM_METRICS_SAMPLING_INTERVAL": "3"}
-        cluster = stack.enter_context(ray_cluster(folder / "home", with_pretend_gpu() | often))
+        sampling = {"MLFLOW_SYSTEM_METRICS_SAMPLING_INTERVAL": "3", "RAY_enable_metrics_collection": "0"}
+        cluster = stack.enter_context(ray_cluster(folder / "home", with_pretend_gpu() | sampling))
         cluster.start_head("--num-cpus=1", "--num-gpus=1")
         cluster.add_node("--num-cpus=1", "--num-gpus=1", lacking=unshared if can_mount() else None)
         mlflow.wait()
@@ -67,7 +67,7 @@ def logged_runs(site, query):
 
 @pytest.fixture(scope="module")
 def job(site):
-    options = flags(LEARNS | {"compute.decoder_workers": 2})
+    options = flags(BRIEF | {"compute.decoder_workers": 2})
     return submit(site, "train", "s3://bucket/run", *options, "--cache", "s3://bucket/cache").ok()
 
 
@@ -94,7 +94,7 @@ def test_mlflow_and_status_know_the_job_its_commit_and_the_other_nodes_load(site
 
 @pytest.mark.fault
 def test_ray_job_stop_leaves_no_run_running(site, job, nlo, tmp_path):
-    options = [*flags(LEARNS | {"gan.steps": 10**6}), "--cache", "s3://bucket/cache", "--tracking-uri", site.mlflow]
+    options = [*flags(BRIEF | {"gan.steps": 10**6}), "--cache", "s3://bucket/cache", "--tracking-uri", site.mlflow]
     command = ["python", "-m", "ray_jobs", "train", "s3://bucket/corpus.txt", "--out", "s3://bucket/stop", *options]
     where = {"cwd": ROOT, "env": site.cluster.environment}
     query = "tags.`nlo.folder` = 's3://bucket/stop'"
@@ -126,7 +126,7 @@ def test_encoders_and_trainers_take_gpus_on_both_nodes_and_give_them_back(site, 
 
 
 @pytest.mark.slow
-def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site, job):
+def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site):
     # A generator that cannot learn scores worse than the starting settings', so ASHA stops its trial.
     space = {
         "search": "grid",
@@ -136,8 +136,8 @@ def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site, job):
     }
     Location.parse("s3://bucket/space.yaml").write_bytes(yaml.safe_dump(space).encode())
     options = ["--space", "s3://bucket/space.yaml", "--gpus-per-trial", 2, "--cache", "s3://bucket/cache"]
-    follows_its_vector = {"decoder.steps": 500, "decoder.noise": 0.2, "gan.steps": 400}
-    tiny = flags(LEARNS | follows_its_vector | {"compute.workers": "null"})
+    follows_its_vector = {"encoder.steps": 300, "decoder.steps": 500, "decoder.noise": 0.2, "gan.steps": 400}
+    tiny = flags(BRIEF | follows_its_vector | {"compute.workers": "null"})
     outcome = submit(site, "sweep", "s3://bucket/sweep", *tiny, *options).ok()
     assert re.search(r"trials: 1 at a time, each on 2 workers with 1 GPU and [\d.]+ GB each", outcome.out)
     rows = json.loads(Location.parse("s3://bucket/sweep/sweep/leaderboard.json").read_bytes())["rows"]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 
 import pytest
 from harness import flags, run_nlo
@@ -21,11 +22,13 @@ _RAYS_OWN_OUTPUT = ("INFO", "WARN", "DeprecationWarning", ".cc:")
 
 
 @pytest.fixture(scope="module")
-def private_run(corpus, tmp_path_factory):
+def private_run(corpus, trained, tmp_path_factory):
+    """It trains on Ray Train and evaluates on Ray Data. `test_cluster.py` runs every other stage on Ray."""
     folder = tmp_path_factory.mktemp("demo")
+    shutil.copytree(trained, folder / "run")
     (folder / "home").mkdir()
     environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/store/m.db", "HOME": str(folder / "home")}
-    command = ["train", corpus, *flags(), "--out", "run", "--workers", 2]
+    command = ["train", corpus, *flags({"decoder.steps": 80}), "--out", "run", "--workers", 2, "--overwrite"]
     with watched_nlo(folder / "logs", *command, cwd=folder, env=environment) as running:
         outcome = running.finish().ok()
         running.left_behind = running.alive()
