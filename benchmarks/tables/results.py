@@ -120,7 +120,7 @@ def _gain_and_cost(run: Run, space: str) -> str:
     seconds = sum(trial["seconds"] for trial in trials)
     # A grid would have every listed value, and five values of each range.
     listed = yaml.safe_load((DOCS.parent / f"tune_spaces/{space}.yaml").read_text())["settings"].values()
-    grid = math.prod(len(each) if isinstance(each, list) else 5 for each in listed)
+    grid = math.prod(len(each if isinstance(each, list) else each.get("values", range(5))) for each in listed)
     return (
         f"{table(['', *(f'`{key}`' for key in keys), 'validation RPPL', 'copies'], rows)}\n\nIts {len(trials)} trials "
         f"take {seconds / 60:.0f} minutes. A grid with five values of each range has {grid:,}, and at that rate would "
