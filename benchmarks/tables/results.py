@@ -112,7 +112,7 @@ def _gain_and_cost(run: Run, space: str) -> str:
     journal = json.loads((run.folder / "sweep/journal.json").read_text())
     trials = [trial | trial["rungs"][-1] for trial in journal["trials"]]
     best, keys = trials[journal["conclusion"]["best"]], list(trials[0]["settings"])
-    named = {"the start": trials[0], "the winner": best}
+    named = {"the start, which wins": best} if best is trials[0] else {"the start": trials[0], "the winner": best}
     rows = (
         [name, *(str(own["settings"][key]) for key in keys), own["rppl"], percent(own["copies"])]
         for name, own in named.items()
