@@ -29,7 +29,7 @@ def search(workload: Workload) -> Iterator[Row]:
     for name, encode in ways.items():
         slow, fast = race(lambda: len(library.encode(texts)), lambda encode=encode: len(encode(texts)), rounds=3)  # type: ignore[misc]
         least = float(cosines(library.encode(texts), encode(texts)).min())
-        measured = f"{fast:,.0f} sentences/s against {slow:,.0f}, with a cosine of {least:.4f} or more"
+        measured = f"{fast:,.0f} against {slow:,.0f} sentences/s, least cosine {least:.4f}"
         yield Row(f"hub encoder {name}", measured, fast / slow, TIMES, 1.5)
 
     batches: list[list[str]] = []
@@ -46,5 +46,5 @@ def search(workload: Workload) -> Iterator[Row]:
     calls = sum(found.calls for found in inverter.search(ours.encode(texts[:_VECTORS]), _BUDGET))
     searching = calls / (time.perf_counter() - began)
     (alone,) = race(lambda: sum(len(library.encode(batch)) for batch in batches), rounds=1, warm_up=False)
-    measured = f"{searching:,.0f} calls/s, where the library alone encodes the same batches at {alone:,.0f}"
+    measured = f"{searching:,.0f} against {alone:,.0f} calls/s"
     yield Row("search by edits", measured, searching / alone, SHARE, 0.8)

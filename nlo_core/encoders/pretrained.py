@@ -12,7 +12,7 @@ from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.kind import Encoder, Identity, PretrainedKind
 from nlo_core.errors import NloError
-from nlo_core.kernels.products import has_fast_bfloat16
+from nlo_core.kernels.products import has_fast_bfloat16, transpose_in_memory
 from nlo_core.networks.hub import hub_name_or_path, loading, model_files, require_hub, saving_to, use_fastest_attention
 from nlo_core.networks.sentence_batches import embed
 from nlo_core.settings.fields import Count
@@ -67,6 +67,7 @@ class HubEncoder:
         self._model, self._prefix = model, f"{prefix.strip()} ".lstrip()
         if model.transformers_model is not None:
             use_fastest_attention(model.transformers_model)
+            transpose_in_memory(model.transformers_model)
 
     @classmethod
     def named(cls, name: str, device: torch.device, prefix: str = "") -> Self:

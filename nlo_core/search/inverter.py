@@ -2,11 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from contextlib import AbstractContextManager
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from threadpoolctl import ThreadpoolController
 
 from nlo_core.corpus.in_memory import as_matrix
 from nlo_core.encoders.pretrained import HubEncoder
@@ -133,7 +135,8 @@ class Inverter:
                 yield unreported.popleft().result
 
     def _run_round(self, running: list[Search], defence: Defence, on_round: OnRound | None, quickly: bool) -> None:
-        proposals = [search.propose(int(self.encoder.approximates)) for search in running]
+        with _one_blas_thread():
+            proposals = [search.propose(int(self.encoder.approximates)) for search in running]
         if not (texts := [text for each in proposals for text in each]):
             return
         vectors, width = self.encoder.quickly(texts) if quickly else self.encoder(texts), len(running[0].stored)
@@ -141,7 +144,8 @@ class Inverter:
         parts = np.split(vectors[:, :width], np.cumsum([len(each) for each in proposals])[:-1])
         for search, proposed, part in zip(running, proposals, parts, strict=True):
             if proposed:
-                search.record(proposed, part, self.encoder if quickly and self.encoder.approximates else None)
+                with _one_blas_thread():
+                    search.record(proposed, part, self.encoder if quickly and self.encoder.approximates else None)
                 if on_round and on_round(search.row, search.result):
                     search.finish()
 
@@ -173,6 +177,20 @@ class Inverter:
             effects = self._effects["effects"][:, :width]
             self._spaces = {defence: SearchSpace.of(self._vocabulary, self._prior, whitening, effects)}
         return self._spaces[defence]
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    """For the search's own small products. Between them, the idle threads of NumPy's and SciPy's BLAS keep spinning on
+    the cores that the encoder needs, which halves the speed of the whole search."""
+    limited: AbstractContextManager[object] = _blas_libraries().limit(limits=1)
+    return limited
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which is found only once it is loaded.
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def check_budget(budget: int, least: int = 1) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 
 from nlo_core.search.edits import Editor, largest, remainder
 from nlo_core.search.geometry import Whitening, unit
@@ -64,13 +65,22 @@ class SearchSpace:
     """(words,): the length of the sum of each one's effects."""
     _neighbours: dict[int, np.ndarray] = field(default_factory=dict)
 
-    def neighbours(self, token: int) -> np.ndarray:
-        """The tokens whose effects are most like this one's, such as its other forms and its synonyms."""
-        if token not in self._neighbours:
-            cosines = (self.effects @ self.effects[token] / (self.sizes * self.sizes[token]))[:-1]
-            scores = cosines + _NEIGHBOUR_COMMONNESS * np.log(self.prior.unigrams[:-1])
-            self._neighbours[token] = largest(scores, _NEIGHBOURS)
-        return self._neighbours[token]
+    def products(self, vectors: np.ndarray) -> np.ndarray:
+        """The dot products of every effect with `vectors`, which is (width,) or (width, count).
+
+        Reading all the effects is the search's largest cost beside the encoder, and PyTorch does it on every core.
+        """
+        effects = torch.from_numpy(self.effects)
+        return (effects @ torch.from_numpy(vectors).to(effects.dtype)).numpy()
+
+    def neighbours(self, tokens: Tokens) -> list[np.ndarray]:
+        """For each token, those whose effects are most like its own, such as its other forms and its synonyms."""
+        if new := sorted(set(tokens) - self._neighbours.keys()):
+            commonness = _NEIGHBOUR_COMMONNESS * np.log(self.prior.unigrams[:-1])
+            for token, products in zip(new, self.products(self.effects[new].T).T, strict=True):
+                cosines = (products / (self.sizes * self.sizes[token]))[:-1]
+                self._neighbours[token] = largest(cosines + commonness, _NEIGHBOURS)
+        return [self._neighbours[token] for token in tokens]
 
     @classmethod
     def of(
@@ -102,7 +112,7 @@ class Rounds:
         self._visits = np.zeros(0)
         self._attempt = 0
         """The position of the first text since the last restart. Rounds start only from texts after it."""
-        self._by_target = self._promise(space.effects @ self._objective.target)
+        self._by_target = self._promise(space.products(self._objective.target))
 
     @property
     def best(self) -> int:
@@ -186,10 +196,10 @@ class Rounds:
         surrogate = Surrogate(space.effects, space.sizes, texts, self._vectors[fitted])
 
         residual = unit(objective.residual(vector))
-        promise = self._promise(products := space.effects @ residual)
+        promise = self._promise(products := space.products(residual))
         suggested = [largest(promise, _SUGGESTED), largest(self._by_target, _SUGGESTED_BY_TARGET)]
         used = [token for row in largest(-self._costs, _ROUND) for token in self._tokens[row]]
-        suggested += [space.neighbours(token) for token in tokens]
+        suggested += space.neighbours(tokens)
         shortlist = np.unique(np.concatenate([*suggested, space.common, np.array(used, np.int64)]))
         shortlist = shortlist[space.vocabulary.usable[shortlist]]
         editor = Editor(

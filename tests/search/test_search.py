@@ -13,6 +13,7 @@ from harness import NLO, demo_lines, run_nlo, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from mlflow import MlflowClient
+from threadpoolctl import threadpool_info, threadpool_limits
 from tiny_models import save_tiny
 
 from nlo_core import Inverter, NloError, OutlineModel
@@ -47,6 +48,23 @@ class Service:
 
 def search(vectors, budget=1500, **how):
     return list(Inverter(Service(), language_model=None, domain=DOMAIN).search(vectors, budget, **how))
+
+
+def test_the_encoder_and_the_caller_keep_their_blas_threads():
+    def threads():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    def encode(texts):
+        seen.update(threads())
+        return service(texts)
+
+    service, seen = Service(), set()
+    inverter = Inverter(encode, language_model=None, domain=DOMAIN)
+    list(inverter.search(service(SOUGHT[:1]), 200))  # which loads every library
+    seen.clear()
+    with threadpool_limits(2, "blas"):
+        list(inverter.search(service(SOUGHT[:1]), 200, on_round=lambda *_: seen.update(threads())))
+        assert seen == threads() == {2}
 
 
 def test_sentences_come_back_from_any_function_and_the_search_stops_there():
