@@ -8,9 +8,14 @@ _UNEXPLAINED = 0.15
 """The squared distance between unit vectors at which a defence's noise is weighed against a guess's own error."""
 
 
+def norms(vectors: np.ndarray) -> np.ndarray:
+    """The lengths along the last axis, with no copy of `vectors` such as `np.linalg.norm` makes."""
+    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
+
+
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Scaled to length 1 along the last axis. A zero vector stays zero."""
-    return vectors / np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None].clip(1e-12)
+    return vectors / norms(vectors)[..., None].clip(1e-12)
 
 
 class Whitening:

@@ -21,8 +21,9 @@ from nlo_core.search.effects import effects_of
 from nlo_core.search.encoder import PROBE_CALLS, Encode, SearchEncoder
 from nlo_core.search.geometry import Whitening
 from nlo_core.search.language import LanguagePrior
-from nlo_core.search.rounds import Rounds, SearchSpace
+from nlo_core.search.rounds import Rounds
 from nlo_core.search.search import Recovered, Search
+from nlo_core.search.space import SearchSpace
 from nlo_core.search.vocabulary import Vocabulary
 
 DEFAULT_BUDGET, MAX_BUDGET = 3000, 1_000_000
@@ -68,6 +69,7 @@ class Inverter:
         self._domain = domain
         self._listener = listener
         self._effects: dict[str, np.ndarray] | None = None
+        self._prior: LanguagePrior | None = None
         self._spaces: dict[Defence, SearchSpace] = {}
 
     def prepare(self, most_calls: int | None = None) -> None:
@@ -75,6 +77,7 @@ class Inverter:
         effects = effects_of(self.encoder, self._vocabulary, self._model, most_calls, self._listener, self._effects)
         if effects is not self._effects:
             self._effects, self._spaces = effects, {}
+        self._prior = self._prior or LanguagePrior(self._vocabulary, self._model, self._domain)
 
     def search(
         self,
@@ -161,12 +164,9 @@ class Inverter:
             raise NloError("The search needs a vocabulary, a language model or some sentences to take words from.")
         return Vocabulary.of_language(self._model.pieces if self._model else [], self._domain, self.encoder.uncased)
 
-    @cached_property
-    def _prior(self) -> LanguagePrior:
-        return LanguagePrior(self._vocabulary, self._model, self._domain)
-
     def _space(self, defence: Defence) -> SearchSpace:
         assert self._effects is not None
+        assert self._prior is not None
         if defence not in self._spaces:
             width = defence.stored_width(self.encoder.width)
             mean, covariance = self._effects["mean"], self._effects["covariance"]

@@ -1,18 +1,17 @@
 """The rounds of one search. Each proposes texts, and learns from the vectors that they turn out to have."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
-import torch
 
 from nlo_core.search.edits import Editor, largest, remainder
-from nlo_core.search.geometry import Whitening, unit
-from nlo_core.search.language import LanguagePrior
+from nlo_core.search.geometry import unit
 from nlo_core.search.ngrams import Joined
 from nlo_core.search.objective import Objective
-from nlo_core.search.surrogate import Surrogate, sum_rows
-from nlo_core.search.vocabulary import Tokens, Vocabulary
+from nlo_core.search.space import SearchSpace
+from nlo_core.search.surrogate import Surrogate
+from nlo_core.search.vocabulary import Tokens
 
 _FAR_AND_NEAR, _SHARPNESSES = (0.7, 0.9), (280.0, 130.0)
 """The objective's sharpness when the best similarity so far is far from 1, and when it is near. At first the vector
@@ -29,13 +28,12 @@ _DEPTH = 3
 """How many edits in a row one round makes on the surrogate's word alone."""
 _REVISIT = 3.0
 """Added to a text's cost, in nats, for each round that has started from it."""
-_SUGGESTED, _SUGGESTED_BY_TARGET, _COMMON, _NEIGHBOURS = 120, 60, 80, 10
-"""A round may insert so many of the tokens that the residual suggests, that the target suggests, that are commonest,
-and that are like each token of the text."""
-_NEIGHBOUR_COMMONNESS = 0.025
-"""What one nat of a token's log-probability is worth as cosine, when neighbours are ranked."""
+_SUGGESTED, _SUGGESTED_BY_TARGET = 120, 60
+"""A round may insert so many of the tokens that the residual suggests, and so many that the target suggests."""
 _WORDS, _PRESENT_COSINE, _WORD_NOISE = 60, 0.15, 0.01
 """How many whole words a round may insert, what a token that the text has counts as, and the noise on their cosines."""
+_LEAST_DRAW = 1e-9
+"""An exponential draw in float32 can be zero, which has no logarithm."""
 _PATIENCE, _KEPT_AT_RESTART = 280, 0.85
 """The search restarts after so many texts with none cheaper, from this share of the best text's rarer words."""
 _FIRST_TOKENS = 12
@@ -46,64 +44,14 @@ _LONGEST = 128
 """The most tokens in a text."""
 
 
-@dataclass(frozen=True)
-class SearchSpace:
-    """What the searches for all vectors of one encoder and one defence share."""
-
-    vocabulary: Vocabulary
-    prior: LanguagePrior
-    whitening: Whitening
-    effects: np.ndarray
-    """(tokens + 1, width): how each token moves a whitened vector. The last row, for the boundary, is zero."""
-    sizes: np.ndarray
-    """(tokens + 1,): the length of each effect. A typical one is 1."""
-    common: np.ndarray
-    """The commonest tokens."""
-    words: Joined
-    """The prior's words of several tokens."""
-    word_sizes: np.ndarray
-    """(words,): the length of the sum of each one's effects."""
-    _neighbours: dict[int, np.ndarray] = field(default_factory=dict)
-
-    def products(self, vectors: np.ndarray) -> np.ndarray:
-        """The dot products of every effect with `vectors`, which is (width,) or (width, count).
-
-        Reading all the effects is the search's largest cost beside the encoder, and PyTorch does it on every core.
-        """
-        effects = torch.from_numpy(self.effects)
-        return (effects @ torch.from_numpy(vectors).to(effects.dtype)).numpy()
-
-    def neighbours(self, tokens: Tokens) -> list[np.ndarray]:
-        """For each token, those whose effects are most like its own, such as its other forms and its synonyms."""
-        if new := sorted(set(tokens) - self._neighbours.keys()):
-            commonness = _NEIGHBOUR_COMMONNESS * np.log(self.prior.unigrams[:-1])
-            for token, products in zip(new, self.products(self.effects[new].T).T, strict=True):
-                cosines = (products / (self.sizes * self.sizes[token]))[:-1]
-                self._neighbours[token] = largest(cosines + commonness, _NEIGHBOURS)
-        return [self._neighbours[token] for token in tokens]
-
-    @classmethod
-    def of(
-        cls, vocabulary: Vocabulary, prior: LanguagePrior, whitening: Whitening, effects: np.ndarray
-    ) -> "SearchSpace":
-        whitened = np.vstack([effects, np.zeros_like(effects[:1])]).astype(np.float32) @ whitening.matrix
-        sizes = np.linalg.norm(whitened, axis=1)
-        typical = np.median(sizes[sizes > 0]) if sizes.any() else np.float32(1)
-        common = largest(prior.unigrams[:-1] * vocabulary.usable, min(_COMMON, vocabulary.usable.sum()))
-        whitened, words = whitened / typical, Joined(prior.words, prior.boundary)
-        word_sizes = np.linalg.norm(sum_rows(whitened, words.tokens, words.starts), axis=1).clip(1e-6)
-        return cls(
-            vocabulary, prior, whitening, whitened, np.where(sizes > 0, sizes / typical, 1), common, words, word_sizes
-        )
-
-
 class Rounds:
     def __init__(self, space: SearchSpace, stored: np.ndarray, attainable: float, seed: int) -> None:
         """`attainable` is the similarity of the right text, which noise in the stored vector makes less than 1."""
         self._space, self._attainable = space, attainable
         self._objective = Objective(space.whitening.of_stored(stored), _SHARPNESSES[0])
         self._random = np.random.default_rng(seed)
-        self._texts: list[str] = []
+        self._proposed: dict[str, Tokens] = {}
+        """The tokens of each text that has been proposed and not yet recorded."""
         self._tokens: list[Tokens] = []
         self._tried: set[Tokens] = {()}
         self._vectors = np.zeros((0, len(stored)), np.float32)
@@ -128,9 +76,8 @@ class Rounds:
         return bool(similarity < max(_POOR, by_chance) * self._attainable)
 
     def record(self, texts: Sequence[str], vectors: np.ndarray) -> None:
-        tokens = [self._space.vocabulary.tokens(text) for text in texts]
+        tokens = [self._proposed.pop(text, ()) or self._space.vocabulary.tokens(text) for text in texts]
         whitened = self._space.whitening(vectors)
-        self._texts += texts
         self._tokens += tokens
         self._tried.update(tokens)
         self._vectors = np.vstack([self._vectors, whitened])
@@ -162,6 +109,7 @@ class Rounds:
             seen = self._space.vocabulary.tokens(text)
             if seen not in self._tried and len(seen) <= _LONGEST:
                 texts.append(text)
+                self._proposed[text] = seen
             self._tried.update((tokens, seen))
         return texts
 
@@ -246,11 +194,10 @@ class Rounds:
             return []
         products = products.copy()
         products[list(tokens)] = products[list(tokens)].clip(0) + _PRESENT_COSINE * space.sizes[list(tokens)]
-        cosines = np.add.reduceat(products[space.words.tokens], space.words.starts) / space.word_sizes
-        return [
-            space.prior.words[row]
-            for row in largest(cosines + _WORD_NOISE * self._random.gumbel(size=len(cosines)), _WORDS)
-        ]
+        cosines = space.spellings @ products / space.word_sizes
+        # This is Gumbel noise. For a hundred thousand words, NumPy's own takes several times as long.
+        noise = -np.log(self._random.standard_exponential(len(cosines), np.float32).clip(_LEAST_DRAW))
+        return [space.prior.words[row] for row in largest(cosines + _WORD_NOISE * noise, _WORDS)]
 
     def _promise(self, products: np.ndarray) -> np.ndarray:
         """(tokens,): how much a unit vector suggests each token, in nats, from its products with the effects."""
