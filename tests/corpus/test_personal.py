@@ -6,9 +6,11 @@ import random
 import pandas as pd
 import pytest
 from harness import demo_lines, flags, train_here, verdicts, write_lines
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nlo_core import OutlineModel
-from nlo_core.corpus.personal.finding import emails_and_numbers, names
+from nlo_core.corpus.personal.finding import WORD, emails_and_numbers, lower_words, names
 from nlo_core.corpus.shards import sample_texts
 
 VALUES = ["oyelaran@mailbox.test", "DE44 5001 0517 5407 3249 31", "4539148803436467", "Wanjiru Okonkwo", "Zdenka Hrubá"]
@@ -123,3 +125,8 @@ def test_synthetic_rows_can_be_appended_to_the_users_file(nlo, tmp_path, typed, 
     assert set(rows["Intent"]) == ({"TrackParcel", "'-Refund"} if suffix == "csv" else {7, -1})
     both = json.loads(nlo("inspect", own, more, "--label-column", "Intent", "--json").ok().out)
     assert (len(both["labels"]), both["sentences"]) == (2, 440)
+
+
+@given(st.text(st.characters(max_codepoint=127)) | st.text("aBO'\u2019é\u0301 _1"))
+def test_the_quick_way_to_lower_words_finds_the_same_words(text):
+    assert lower_words(text) == [word.lower() for word in WORD.findall(text)]

@@ -9,7 +9,16 @@ from typing import Self
 
 import regex
 
-from nlo_core.corpus.personal.finding import WORD, Kind, Value, emails_and_numbers, is_uncased, names, overlaps
+from nlo_core.corpus.personal.finding import (
+    WORD,
+    Kind,
+    Value,
+    emails_and_numbers,
+    is_uncased,
+    lower_words,
+    names,
+    overlaps,
+)
 from nlo_core.corpus.personal.name_lists import name_lists
 from nlo_core.corpus.shards import MapShards, read_shard
 from nlo_core.errors import RunFailedError
@@ -52,9 +61,11 @@ class Census:
     def values_in(self, text: str) -> list[Value]:
         """The personal values of a sentence of the corpus, from first to last."""
         found = emails_and_numbers(text)
-        words = (Value("names", word.start(), word.end(), word[0].lower()) for word in WORD.finditer(text))
-        whole = (name for name in names(text, self.ordinary) if name.key in self.rare_names)
-        for value in (*whole, *(word for word in words if word.key in self.rare_words)):
+        candidates = [name for name in names(text, self.ordinary) if name.key in self.rare_names]
+        if not self.rare_words.isdisjoint(lower_words(text)):
+            words = (Value("names", word.start(), word.end(), word[0].lower()) for word in WORD.finditer(text))
+            candidates += [word for word in words if word.key in self.rare_words]
+        for value in candidates:
             if not overlaps((value.start, value.end), found):
                 found.append(value)
         return sorted(found, key=lambda value: value.start)
@@ -99,7 +110,7 @@ class Withheld:
         return cls(census.rare_names.union(census.rare_words, *found))
 
     def occur_in(self, text: str) -> bool:
-        words = [word.lower() for word in WORD.findall(text)]
+        words = lower_words(text)
         runs = (" ".join(words[at : at + size]) for size in range(1, _LONGEST_NAME + 1) for at in range(len(words)))
         return not self.keys.isdisjoint([*runs, *(value.key for value in emails_and_numbers(text))])
 

@@ -10,6 +10,9 @@ from nlo_core.corpus.personal.name_lists import name_lists
 Kind = Literal["emails", "numbers", "names"]
 
 WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*(?:['\u2019](?=\p{Lu})[\p{L}\p{M}]+)?")
+_ASCII_LETTERS = "".join(chr(code).lower() if chr(code).isalpha() else " " for code in range(128))
+"""A table for `str.translate`, which lowers each letter and turns anything else into a space."""
+_DIGIT = regex.compile(r"\d")
 _EMAIL = regex.compile(r"[\w.%+'-]{1,64} ?@ ?[\w-]+(?:\.[\w-]+)*\.\p{L}{2,}\b")
 _NUMBER = regex.compile(
     r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3}\b)?"  # an IBAN in groups of four
@@ -45,13 +48,20 @@ class Value(NamedTuple):
     """The same for every way of writing the value: in lower case, and of a number only its digits."""
 
 
+def lower_words(text: str) -> list[str]:
+    """Each match of `WORD`, in lower case. Most sentences have no name, and this is the quick way to tell."""
+    if text.isascii() and "'" not in text:
+        return text.translate(_ASCII_LETTERS).split()
+    return [word.lower() for word in WORD.findall(text)]
+
+
 def emails_and_numbers(text: str) -> list[Value]:
     """E-mail addresses, and numbers of seven digits or more that are no date or amount, such as phones and accounts."""
     found = [
         Value("emails", match.start(), match.end(), match[0].lower().replace(" ", ""))
         for match in (_EMAIL.finditer(text) if "@" in text else ())
     ]
-    for match in _NUMBER.finditer(text):
+    for match in _NUMBER.finditer(text) if _DIGIT.search(text) else ():
         digits = regex.sub(r"\D", "", match[0])
         if (
             len(digits) >= _LEAST_DIGITS
@@ -110,6 +120,10 @@ def _runs(text: str, ordinary: Set[str], uncased: bool) -> Iterator[list[regex.M
     """Runs of capitalised words. In `uncased` text, a word counts if it is listed as a name or follows a cue."""
     lists, run = name_lists(), list[regex.Match]()
     has_cue = uncased and bool(_ANY_CUE.search(text))
+    if uncased and not has_cue:
+        unusual = {word for word in lower_words(text) if word not in ordinary}
+        if lists.given.isdisjoint(unusual) and lists.surnames.isdisjoint(unusual):
+            return
     for match in WORD.finditer(text):
         word = match[0].lower() if uncased else match[0]
         if uncased:
