@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +29,13 @@ collect_garbage_less_often()
 torch.set_num_threads(1)
 threadpool_limits(1)  # the other cores belong to pytest's other workers
 
+_LONGEST_FILES = ["test_cluster.py"]
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files begin first, so that no worker is still busy with one when the others have finished."""
+    items.sort(key=lambda item: item.path.name not in _LONGEST_FILES)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_surroundings(tmp_path_factory):
@@ -39,6 +47,8 @@ def _own_surroundings(tmp_path_factory):
     os.environ[memo.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("user-cache"))
     os.environ.update(store.ENVIRONMENT)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+    folders = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -191,5 +191,4 @@ def make_decoder(vocabulary=5, hidden=6, tied=False, max_tokens=8, **more):
 
 def with_pretend_gpu():
     """Variables under which a new process has a pretend GPU, if its CUDA_VISIBLE_DEVICES names one."""
-    folders = [str(Path(__file__).with_name("pretend_gpu")), os.environ.get("PYTHONPATH")]
-    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    return {"NLO_TEST_PRETEND_GPU": "1"}

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from threadpoolctl import ThreadpoolController
 
 from nlo_core.corpus.in_memory import as_matrix
 from nlo_core.encoders.pretrained import HubEncoder
@@ -187,8 +186,9 @@ def _one_blas_thread() -> AbstractContextManager[object]:
 
 
 @cache
-def _blas_libraries() -> ThreadpoolController:
+def _blas_libraries() -> Any:
     import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which is found only once it is loaded.
+    from threadpoolctl import ThreadpoolController  # A model that only samples needs neither.
 
     return ThreadpoolController().select(user_api="blas")
 

@@ -21,6 +21,7 @@ from harness import (
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tiny_models import save_tiny
 from torch.testing import assert_close
 
 from nlo_core import OutlineModel
@@ -198,8 +199,11 @@ class TestGpt:
         assert_close(network.loss(no_vectors(1), tokens, lengths), expected, rtol=1e-4, atol=0)
         assert_close(stepped_loss(network, tokens.repeat(2, 1), lengths.repeat(2)), 2 * expected, rtol=1e-4, atol=0)
 
-    def test_it_is_tuned_stored_and_marked_everywhere(self, network, nlo, tmp_path):
-        changes = {"systems": "gpt", "gpt.steps": 2, "gpt.batch_size": 4, "gpt.warmup_steps": 0}
+    @pytest.mark.parametrize("name", [None, pytest.param(NAME, marks=pytest.mark.slow)])
+    def test_it_is_tuned_stored_and_marked_everywhere(self, name, nlo, tmp_path):
+        name = name or save_tiny(tmp_path / "gpt2", "gpt2")
+        network = CausalLm(name, CausalLmShape(20), "gpt.name").requires_grad_(False)
+        changes = {"systems": "gpt", "gpt.name": name, "gpt.steps": 2, "gpt.batch_size": 4, "gpt.warmup_steps": 0}
         changes |= {"evaluation.samples": 10, "evaluation.perplexity_sentences": 10, "evaluation.neighbours": 0}
         corpus = write_lines(tmp_path / "short.txt", demo_lines(260))
         plan = train_here(corpus, tmp_path / "run", changes | {"evaluation.temperatures": [0.7]})

@@ -74,6 +74,8 @@ def test_an_encoding_actor_dies(tmp_path):
 def test_a_training_worker_dies(corpus, run, tmp_path):
     changes = OFTEN | {"gan.steps": 600}
     expected = unbroken(corpus, run, changes)
+    for scored in (tmp_path / "unbroken/stages").glob("evaluation-*"):  # no worker dies there, so it need not run again
+        shutil.copytree(scored, run / "stages" / scored.name, dirs_exist_ok=True)
     with watched_nlo(tmp_path, "train", corpus, "--out", run, *flags(changes), "--overwrite") as running:
         running.until(lambda: checkpoints(run, "gan", after=100), every=0.05)
         kill(running, "ray::RayTrainWorker")

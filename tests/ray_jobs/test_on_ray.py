@@ -28,7 +28,8 @@ def private_run(corpus, trained, tmp_path_factory):
     shutil.copytree(trained, folder / "run")
     (folder / "home").mkdir()
     environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/store/m.db", "HOME": str(folder / "home")}
-    command = ["train", corpus, *flags({"decoder.steps": 80}), "--out", "run", "--workers", 2, "--overwrite"]
+    options = flags({"decoder.steps": 80, "compute.actors": 1})
+    command = ["train", corpus, *options, "--out", "run", "--workers", 2, "--overwrite"]
     with watched_nlo(folder / "logs", *command, cwd=folder, env=environment) as running:
         outcome = running.finish().ok()
         running.left_behind = running.alive()

@@ -35,7 +35,8 @@ def swept(corpus, trained, tmp_path_factory):
     run, space, uri = folder / "run", folder / "space.yaml", f"sqlite:///{folder}/m.db"
     space.write_text(SPACE)
     cache = shutil.copytree(trained / "stages", folder / "cache")
-    command = ["sweep", corpus, "--out", run, *flags(), "--space", space, "--cache", cache, "--tracking-uri", uri]
+    command = ["sweep", corpus, "--out", run, "--space", space, "--cache", cache, "--tracking-uri", uri]
+    command += flags({"compute.actors": 1})
     outcome = run_nlo(*command, "--min-bleu", 0).ok()
     board = json.loads((run / "sweep/leaderboard.json").read_text())
     return SimpleNamespace(run=run, cache=cache, uri=uri, command=[*command, "--min-bleu", 0], outcome=outcome, **board)

@@ -13,6 +13,7 @@ from harness import NLO, demo_lines, run_nlo, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from mlflow import MlflowClient
+from servers import ray_cluster
 from threadpoolctl import threadpool_info, threadpool_limits
 from tiny_models import save_tiny
 
@@ -205,13 +206,14 @@ def test_shards_resume_and_never_mix_two_corpora(nlo, trained, tmp_path, monkeyp
 @pytest.mark.ray
 def test_on_ray_a_stopped_decoding_resumes_and_gives_what_one_process_gives(trained, tmp_path):
     lines, shards = write_lines(tmp_path / "a.txt", demo_lines(9, seed=4)), tmp_path / "shards"
-    run_nlo("encode", trained, lines, "--out", shards, "--address", "local").ok()
-    command = ["decode", trained, shards, "--budget", 110]
-    with open("/dev/full", "w") as full:  # the first line that is printed stops it
-        assert subprocess.run(
-            [*NLO, *map(str, command), "--address", "local"], stdout=full, stderr=subprocess.PIPE
-        ).returncode
-    resumed = run_nlo(*command, "--address", "local").ok()
+    with ray_cluster(tmp_path / "home") as cluster:
+        cluster.start_head("--num-cpus=2", "--num-gpus=0", "--include-dashboard=false")
+        run_nlo("encode", trained, lines, "--out", shards, "--address", cluster.address, env=cluster.environment).ok()
+        command = [*map(str, ["decode", trained, shards, "--budget", 110, "--address", cluster.address])]
+        with open("/dev/full", "w") as full:  # the first line that is printed stops it
+            stopped = subprocess.run([*NLO, *command], stdout=full, stderr=subprocess.PIPE, env=cluster.environment)
+        assert stopped.returncode
+        resumed = run_nlo(*command, env=cluster.environment).ok()
     assert "Resuming" in resumed.err
     model, vectors = OutlineModel.load(trained), np.stack(pd.read_parquet(shards)["vector"])
     chunks = vectors[:8], vectors[8:]  # the decoder draws its guesses for a chunk at a time

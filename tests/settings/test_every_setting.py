@@ -109,6 +109,11 @@ def site(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def _each_corpus_is_read_once(monkeypatch):
+    monkeypatch.setattr("nlo_core.storage.memo.LEAST_BYTES", 0)
+
+
 def context_for(key, site):
     names = {key, key.partition(".")[0]}
     corpus = site / ("pairs.jsonl" if names & NEED_PAIRS else "corpus.txt")

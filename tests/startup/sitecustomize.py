@@ -1,10 +1,15 @@
-"""With this folder on PYTHONPATH, a process gets the pretend GPU when it imports torch. Ray's workers do too."""
+"""Python runs this as it starts, in every process that the tests start. That includes Ray's workers."""
 
+import atexit
+import gc
 import importlib.machinery
+import os
 import sys
 
 
 class _AfterTorch:
+    """Gives a process the pretend GPU when it imports torch."""
+
     def find_spec(self, name, path, target=None):
         if name != "torch":
             return None
@@ -19,4 +24,9 @@ class _AfterTorch:
         return spec
 
 
-sys.meta_path.insert(0, _AfterTorch())
+if os.environ.get("NLO_TEST_PRETEND_GPU"):
+    sys.meta_path.insert(0, _AfterTorch())
+
+# Most of these processes do little but import. Searching what they import for cycles would take a fifth of their time.
+gc.set_threshold(50_000, 20, 1000)
+atexit.register(gc.freeze)
