@@ -13,7 +13,7 @@ _NLO = ("-m", "ray_jobs")
 
 
 def start_up(workload: Workload) -> Iterator[Row]:
-    folder = RunFolder(Location.parse(workload.folder))
+    folder = RunFolder(Location.parse(workload.folder / "run"))
     with folder.locked():
         folder.begin(workload.plan)
         folder.publish_model(workload.plan)

@@ -1,6 +1,5 @@
 """The search by edits and the hub encoder that carries it, against `SentenceTransformer.encode` on the same cores."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +13,7 @@ from nlo_core.metrics.moments import cosines
 from nlo_core.search.encoder import SearchEncoder
 
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-_SENTENCES, _VECTORS, _BUDGET = 1024, 8, 600
+_SENTENCES, _VECTORS, _BUDGET, _ROUNDS = 1024, 8, 600, 5
 
 
 def search(workload: Workload) -> Iterator[Row]:
@@ -41,10 +40,16 @@ def search(workload: Workload) -> Iterator[Row]:
 
     inverter = Inverter(Recording.of_hub_encoder(ours, workload.device))
     inverter.prepare()
-    batches.clear()
-    began = time.perf_counter()
-    calls = sum(found.calls for found in inverter.search(ours.encode(texts[:_VECTORS]), _BUDGET))
-    searching = calls / (time.perf_counter() - began)
-    (alone,) = race(lambda: sum(len(library.encode(batch)) for batch in batches), rounds=1, warm_up=False)
+    # Each round has vectors of its own, so that the search cannot gain from having seen them.
+    groups = iter(np.split(ours.encode(texts[: _ROUNDS * _VECTORS]), _ROUNDS))
+
+    def search_a_group() -> float:
+        batches.clear()
+        return sum(found.calls for found in inverter.search(next(groups), _BUDGET))
+
+    def encode_its_batches() -> float:
+        return sum(len(library.encode(batch)) for batch in batches)
+
+    searching, alone = race(search_a_group, encode_its_batches, rounds=_ROUNDS, warm_up=False)
     measured = f"{searching:,.0f} against {alone:,.0f} calls/s"
     yield Row("search by edits", measured, searching / alone, SHARE, 0.8)
