@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import rel_entr
 
 from nlo_core.settings.seeds import choose
 
@@ -47,6 +46,8 @@ def mauve(real: np.ndarray, generated: np.ndarray) -> float:
 
 def frontier_area(p: np.ndarray, q: np.ndarray) -> float:
     """The area under the curve (exp(-c KL(q, r)), exp(-c KL(p, r))), as the mixture r goes from p to q."""
+    from scipy.special import rel_entr  # which sampling should not wait for
+
     weights = np.linspace(1 - 1e-6, 1e-6, _MIXTURES)[:, None]
     mixtures = weights * p + (1 - weights) * q
     x, y = (np.exp(-_SCALING * rel_entr(own, mixtures).sum(1)) for own in (q, p))
