@@ -77,6 +77,8 @@ class Cluster:
         self.environment |= {"PATH": path, "RAY_API_SERVER_ADDRESS": f"http://{LOOPBACK}:{self._dashboard}"}
         # Or a node with one CPU warns, in every job's log, once it has started four processes.
         self.environment["RAY_worker_maximum_startup_concurrency"] = "4"
+        # Most of the workers that Ray starts ahead of need are never used, and each takes a second of a core.
+        self.environment |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
         self.nodes = []
 
     def start_head(self, *options):
