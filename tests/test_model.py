@@ -131,7 +131,7 @@ def test_the_paper_preset_trains_at_full_width(tmp_path):
     corpus = write_lines(tmp_path / "corpus.txt", demo_lines(250))
     steps = {key: 2 for key in TINY if key.endswith(".steps")}
     plan = build_through(builder_for(corpus, tmp_path / "stages", preset="paper", base=steps), "gan")
-    with (folder := RunFolder(Location.parse(tmp_path))).locked():
+    with (folder := RunFolder(Location.parse(tmp_path / "run"))).locked():
         folder.publish_model(plan)
 
     def shapes(stage):
@@ -141,5 +141,5 @@ def test_the_paper_preset_trains_at_full_width(tmp_path):
     assert shapes(plan.decoder)["gru.weight_ih_l0"] == (3 * 2048, 512 + 2048)
     generator = [shape for name, shape in sorted(shapes(plan.prior).items()) if name.endswith("weight")]
     assert generator == [(1024, 128), *[(1024, 1024)] * 3, (2048, 1024)]
-    model = OutlineModel.load(tmp_path)
+    model = OutlineModel.load(tmp_path / "run")
     assert model.encode(model.sample(2, seed=0)).shape == (2, 2048)
