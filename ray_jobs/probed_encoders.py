@@ -9,7 +9,7 @@ from nlo_core.pipeline.spec import RunSpec
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
 from nlo_core.storage.parts import Part
-from ray_jobs.sweep.state import journal_file, settings_of, trial_keys
+from ray_jobs.sweep.state import journal_file, journal_keys, settings_of
 from tune_spaces import ranking
 from tune_spaces.journal import Journal
 
@@ -26,7 +26,7 @@ def swept_encoders(run: Location) -> list[ProbedEncoder]:
     if (journal := Journal.read(journal_file(folder))) is None:
         raise NloError(f"--every-encoder is for a sweep, and {run} holds none. Try `nlo sweep --space encoder`.")
     cache, start, found = folder.plan({}).cache, settings_from(journal.start), dict[str, ProbedEncoder]()
-    keys = trial_keys(journal, cache, outdated_too=True)
+    keys = journal_keys(journal, cache, outdated_too=True)
     for trial in filter(lambda trial: trial.rungs, ranking.ranked(journal)):
         plan = Plan(RunSpec(settings_of(trial, start), journal.survey, trial.pretrained), cache, keys)
         if not plan.encoder.intact():

@@ -64,22 +64,25 @@ class Rung(Score):
     seconds: float
 
 
-class Trial(BaseModel):
-    number: int
+class Point(BaseModel):
+    """Values of searched settings, and the stages that they give together with the journal's starting settings."""
+
     settings: Flat
-    state: State = "unfinished"
-    reason: str | None = None
-    rungs: list[Rung] = []
     pretrained: dict[str, str] | None = None
     """What its pretrained encoder is known by, if it has one."""
     stages: dict[str, StoredStage] = {}
-    """The stages of the run that it would make if it won."""
 
 
-class Variant(BaseModel):
+class Trial(Point):
+    number: int
+    state: State = "unfinished"
+    reason: str | None = None
+    rungs: list[Rung] = []
+
+
+class Variant(Point):
     """A decoder that several trials share, known by the searched settings that it depends on."""
 
-    settings: Flat
     bleu: float | None = None
     gaussian: Score | None = None
     failure: str | None = None

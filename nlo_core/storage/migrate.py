@@ -4,6 +4,7 @@ Each public function takes a file's parsed content, and returns it as this relea
 writes. To change a format, raise `FORMAT_VERSION` and add a step to the function that reads it.
 """
 
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -69,7 +70,7 @@ def run_record(header: Json, file: Location) -> Json:
 
 
 def journal(header: Json, file: Location) -> Json:
-    """A sweep's `journal.json`, which since version 4 holds the starting settings and names each trial's stages."""
+    """A sweep's `journal.json`, which since version 4 holds the starting settings and names the stages."""
     if version_of(header, file) < 4:
         header = _journal_3(header, file.parent.parent)
     return header | {"version": FORMAT_VERSION}
@@ -79,21 +80,28 @@ def _journal_3(header: Json, run: Location) -> Json:
     record, start = (run / "run.json").read_json(), _read_config_3(run / "config.yaml")
     searched = header["trials"][0]["settings"] if header["trials"] else {}
     start |= {fit: off for key, (fit, off) in _FITS_3.items() if key in searched}
-    trials = []
-    for trial in header["trials"]:
-        values, pretrained = start | trial["settings"], record["pretrained"]
+
+    def with_stages(point: Json, leaving_out: Collection[str] = ()) -> Json:
+        values, pretrained = start | point["settings"], record["pretrained"]
         if (encoder := values["encoder.name"]) != start["encoder.name"]:
             pretrained = None if encoder in _ENCODERS_3 else {"hub": encoder.removeprefix("sentence-transformers/")}
         # Another decoder brought other values from its preset, and a model's folder is known by its files. The run
         # recorded neither, so such a trial keeps its scores, and its stages are made again if they are needed.
         known = values["decoder.name"] == start["decoder.name"]
         known &= encoder == start["encoder.name"] or pretrained is None or not Location.parse(encoder).exists()
-        trials.append(
-            trial | {"pretrained": pretrained, "stages": _stages_3(values, record, pretrained, run) if known else {}}
-        )
+        stages = _stages_3(values, record, pretrained, run) if known else {}
+        kept = {name: stage for name, stage in stages.items() if name not in leaving_out}
+        return point | {"pretrained": pretrained, "stages": kept}
+
+    # A variant lacks the searched settings of these stages, and `start` may hold the winner's values of those.
+    of_a_trial = "constraints", "gan", "gmm", "flow", *start["systems"]
+    header = header | {
+        "trials": [with_stages(trial) for trial in header["trials"]],
+        "variants": [with_stages(variant, of_a_trial) for variant in header["variants"]],
+    }
     if (run / "best.yaml").is_file():  # config.yaml then has the winner's values, so the preset supplies these
         start = {key: value for key, value in start.items() if key not in searched}
-    return header | {"start": settings(start, run / "config.yaml"), "survey": record["survey"], "trials": trials}
+    return header | {"start": settings(start, run / "config.yaml"), "survey": record["survey"]}
 
 
 def _read_config_3(file: Location) -> Flat:

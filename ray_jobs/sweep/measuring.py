@@ -49,7 +49,13 @@ def _run(plan: Plan, objective: Objective, runner: Runner, tasks: Sequence[Calla
 
 
 def _variant(settings: Flat, plan: Plan, scorer: TrialScorer) -> Variant:
-    return Variant(settings=settings, bleu=scorer.bleu(plan), gaussian=scorer.score(plan, plan.gaussian))
+    return Variant(
+        settings=settings,
+        pretrained=plan.spec.pretrained,
+        stages=plan.stored_stages(),
+        bleu=scorer.bleu(plan),
+        gaussian=scorer.score(plan, plan.gaussian),
+    )
 
 
 def _decodings(best: Plan, plan: Plan, scorer: TrialScorer) -> list[str] | None:

@@ -14,7 +14,7 @@ from nlo_core.settings.flat import Flat
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from tune_spaces import ranking
-from tune_spaces.journal import Journal, Trial
+from tune_spaces.journal import Journal, Point, Trial
 from tune_spaces.leaderboard import FILES
 from tune_spaces.search import propose
 from tune_spaces.space import Space, changes_for, of_the_decoder
@@ -61,17 +61,21 @@ def starting_settings(folder: RunFolder) -> Flat | None:
     return journal.start | {key: own[key] for key in ("systems", "other_priors") if key in own}
 
 
-def trial_keys(journal: Journal, cache: Location, *, outdated_too: bool = False) -> dict[str, str]:
-    """What a plan needs in order to find the stages that the journal's trials name. See `graph.stored_keys`."""
+def journal_keys(journal: Journal, cache: Location, *, outdated_too: bool = False) -> dict[str, str]:
+    """What a plan needs in order to find the stages that the journal names. See `graph.stored_keys`."""
     start, keys = settings_from(journal.start), dict[str, str]()
-    for trial in journal.trials:
-        spec = RunSpec(settings_of(trial, start), journal.survey, trial.pretrained)
-        keys |= stored_keys(spec, cache, trial.stages, outdated_too=outdated_too) if trial.stages else {}
+    for point in _with_stages(journal):
+        spec = RunSpec(settings_of(point, start), journal.survey, point.pretrained)
+        keys |= stored_keys(spec, cache, point.stages, outdated_too=outdated_too)
     return keys
 
 
-def settings_of(trial: Trial, start: Settings) -> Settings:
-    return change_settings(start, changes_for(trial.settings, start))
+def _with_stages(journal: Journal) -> list[Point]:
+    return [point for point in (*journal.variants, *journal.trials) if point.stages]
+
+
+def settings_of(point: Point, start: Settings) -> Settings:
+    return change_settings(start, changes_for(point.settings, start))
 
 
 class SweepState:
@@ -90,18 +94,37 @@ class SweepState:
         self._stored = stored = Journal.read(journal_file(self.folder))
         plan = self.plan
         if stored:
-            self.plan = plan = Plan(plan.spec, plan.cache, plan.stored_keys | trial_keys(stored, plan.cache))
+            self.plan = plan = Plan(plan.spec, plan.cache, plan.stored_keys | journal_keys(stored, plan.cache))
         self.decoders = [(settings, self.plan_at(settings)) for settings in self._decoder_settings()]
         start = plan.settings.flat("compute")
         if stored and self._continues(stored):
             self.journal = stored
-            stored.start = start
+            self._restate(start)
         else:
             self.journal = Journal(
                 start=start, survey=plan.survey, space=self.request.name, objective=self.space.objective
             )
             if stored and not stored.trials:  # it was stopped before its first trial, and keeps its MLflow run
                 self.journal.id = stored.id
+
+    def _restate(self, start: Flat) -> None:
+        """Make the journal describe these starting settings, which may differ from its own where no trial's score does.
+
+        Its stages are found by the settings that it states, so the two must change together. A decoder that no trial
+        has reached may now be another one, and is then measured again.
+        """
+        journal = self.journal
+        outdated = [
+            variant
+            for variant in journal.variants
+            if variant.stages and self.plan_at(variant.settings).decoder.stored() != variant.stages["decoder"]
+        ]
+        for variant in outdated:
+            journal.variants.remove(variant)
+            journal.conclusion = None
+        for point in _with_stages(journal):
+            point.stages = self.plan_at(point.settings).stored_stages()
+        journal.start = start
 
     def _continues(self, stored: Journal) -> bool:
         """Whether this sweep would have tried the stored trials too, and given them the same scores and states."""

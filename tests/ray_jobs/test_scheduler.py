@@ -139,6 +139,37 @@ def test_another_share_of_bleu_to_keep_is_another_sweep(corpus, tmp_path):
         fitted_sweep(corpus, tmp_path, 0.5)[1].check_overwrite()
 
 
+def test_a_sweep_that_goes_on_with_other_settings_never_returns_to_the_stages_of_the_first(corpus, tmp_path):
+    def go_on(changes):
+        plan = builder_for(corpus, tmp_path / "stages", {"systems": ["ngram"]} | changes).plan
+        space = SpaceFile(search="grid", settings={"gan.penalty": [1]}).around(plan.settings)
+        sweep = SweepState(plan, SweepRequest("space", space), RunFolder(Location.parse(tmp_path)))
+        sweep.add_trial()
+        sweep.begin()
+        (trial,) = sweep.journal.trials
+        return sweep.journal.id, sweep.plan_of(trial).stored_stages()
+
+    changes = {"ngram.order": 3, "evaluation.samples": 77}
+    (name, first), second, third = go_on({}), go_on(changes), go_on(changes)
+    assert second[0] == name
+    assert {stage for stage in first if first[stage] != second[1][stage]} == {"ngram", "evaluation"}
+    assert third == second
+
+
+def test_a_decoder_that_changes_before_any_trial_has_reached_it_loses_its_scores(corpus, tmp_path):
+    def opened(width):
+        plan = builder_for(corpus, tmp_path / "stages", {"lsa.width": width}).plan
+        space = SpaceFile(search="grid", settings={"encoder.name": ["gru", "lsa"]}).around(plan.settings)
+        return SweepState(plan, SweepRequest("space", space, min_bleu=0), RunFolder(Location.parse(tmp_path)))
+
+    sweep = opened(8)
+    sweep.journal.variants = [Variant(settings=own, stages=plan.stored_stages()) for own, plan in sweep.decoders]
+    sweep.add_trial()
+    sweep.save()
+    assert [variant.settings["encoder.name"] for variant in opened(8).journal.variants] == ["gru", "lsa"]
+    assert [variant.settings["encoder.name"] for variant in opened(9).journal.variants] == ["gru"]
+
+
 def test_a_trial_that_copies_cannot_win_or_stop_others(open_sweep):
     sweep, scheduler = open_sweep()
     sweep.journal.objective = Objective(max_copies=0.05)

@@ -19,6 +19,8 @@ from nlo_core.pipeline.settings import AllSettings, resolve_settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
 from ray_jobs.probed_encoders import swept_encoders
+from ray_jobs.sweep.state import SweepRequest, SweepState, starting_settings
+from tune_spaces.space import SpaceFile
 
 
 @pytest.fixture
@@ -125,6 +127,21 @@ def test_a_version_3_sweeps_own_command_runs_no_trial(nlo, third):
     assert before.items() <= stored_files("sweep").items()
     assert leaderboard() == board
     assert {each.name for each in swept_encoders(Location.parse("sweep"))} == {"gru", "lsa"}
+
+
+def stopped_sweep():
+    folder = RunFolder(Location.parse("stopped-sweep"))
+    plan = folder.plan(starting_settings(folder))
+    space = SpaceFile.model_validate(yaml.safe_load(Path("space.yaml").read_text())).around(plan.settings)
+    return SweepState(plan, SweepRequest("space.yaml", space, min_bleu=0), folder)
+
+
+def test_a_stopped_version_3_sweep_finds_the_decoders_that_no_trial_has_reached(third):
+    for _ in ("as version 3 stored it", "as it is stored now"):
+        sweep = stopped_sweep()
+        assert len(sweep.journal.trials) == 3
+        assert [plan.decoder.finished() for _, plan in sweep.decoders] == [True] * 4
+        sweep.begin()
 
 
 @pytest.mark.ray
