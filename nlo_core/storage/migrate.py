@@ -99,9 +99,12 @@ def _journal_3(header: Json, run: Location) -> Json:
         "trials": [with_stages(trial) for trial in header["trials"]],
         "variants": [with_stages(variant, of_a_trial) for variant in header["variants"]],
     }
+    start = settings(start, run / "config.yaml")
     if (run / "best.yaml").is_file():  # config.yaml then has the winner's values, so the preset supplies these
+        then = _PRESETS_3.get(start.get("preset"), {})
         start = {key: value for key, value in start.items() if key not in searched}
-    return header | {"start": settings(start, run / "config.yaml"), "survey": record["survey"]}
+        start |= {key: value for key, value in then.items() if key in searched}
+    return header | {"start": start, "survey": record["survey"]}
 
 
 def _read_config_3(file: Location) -> Flat:
@@ -242,6 +245,22 @@ _LENGTH_3 = ("epochs", "min_steps", "max_steps", "steps")
 _ENCODERS_3 = ("gru", "lsa", "word2vec", "elmo", "mlm")
 _FITS_3 = {"decoder.noise": ("decoder.keep_bleu", None), "encoder.bottleneck": ("encoder.fit_width", False)}
 """A sweep that searched one of these keys switched its fit off, in the starting settings too."""
+_PRESETS_3: dict[str | None, Flat] = {
+    "demo": {
+        "encoder.steps": 500,
+        "encoder.batch_size": 48,
+        "encoder.hidden": 128,
+        "encoder.bottleneck": 32,
+        "encoder.token_drop": 0.1,
+        "encoder.noise": 0.4,
+        "encoder.label_weight": 3.0,
+        "decoder.steps": 1200,
+        "decoder.noise": 0.9,
+        "decoder.vector_scale": 1.0,
+    },
+    "embeddings": {"decoder.epochs": 2.5, "sampling.noise": 1.0, "gan.generator_learning_rate": 0.0004},
+}
+"""The numbers that version 3's presets had and today's do not. A space may search multiples of them."""
 
 _LETTER_3 = r"[[\p{L}\p{M}\p{N}_\u200c\u200d]--[\p{Han}\p{Hiragana}\p{Katakana}]]"
 _WORD_PATTERN_3 = rf"</?s>|<unk>|'(?:s|t|d|m|re|ve|ll)(?!{_LETTER_3})|{_LETTER_3}+|\S\p{{M}}*"

@@ -129,6 +129,18 @@ def test_a_version_3_sweeps_own_command_runs_no_trial(nlo, third):
     assert {each.name for each in swept_encoders(Location.parse("sweep"))} == {"gru", "lsa"}
 
 
+def test_a_version_3_sweep_that_no_later_command_has_touched_keeps_its_trials(nlo, third):
+    outcome = nlo(*third("sweep")["arguments"], "--dry-run").ok()
+    assert "# trials: 4 of 4 have ended" in outcome.out
+    assert "would run" not in outcome.out
+
+
+def test_a_finished_version_3_sweep_starts_from_what_its_preset_had_then(third):
+    config = Path("sweep/config.yaml")
+    config.write_text(config.read_text().replace("preset: cpu", "preset: demo"))
+    assert starting_settings(RunFolder(Location.parse("sweep")))["decoder.noise"] == 0.9
+
+
 def stopped_sweep():
     folder = RunFolder(Location.parse("stopped-sweep"))
     plan = folder.plan(starting_settings(folder))
