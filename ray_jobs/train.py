@@ -6,7 +6,10 @@ the driver only when the `fit` ends. So the workers send their events through a 
 """
 
 import math
+import sys
 import threading
+import time
+import traceback
 import uuid
 from typing import Any
 
@@ -31,6 +34,7 @@ from ray_jobs.rendezvous import Rendezvous
 
 _START_SECONDS = 60
 """How long Ray Train waits for room for its workers before it counts a failure and tries again."""
+_ABORT_SECONDS = 10
 
 
 def fit(stage: str, work: TrainingWork, layout: Layout, wait_seconds: float, listener: Listener) -> None:
@@ -65,11 +69,29 @@ def fit(stage: str, work: TrainingWork, layout: Layout, wait_seconds: float, lis
             inbox.put.remote(None)  # the last message
 
         # On the main thread, `fit` would take Ctrl-C over and exit with 0.
-        threading.Thread(target=run, daemon=True).start()
-        while (message := ray.get(inbox.take.remote())) is not None:
-            listener(message)
+        (fitting := threading.Thread(target=run, daemon=True)).start()
+        try:
+            while (message := ray.get(inbox.take.remote())) is not None:
+                listener(message)
+        except BaseException:
+            _abort(fitting)
+            raise
     if error := ray.get(inbox.error.remote()) or next(iter(failures), None):
         raise error
+
+
+def _abort(fitting: threading.Thread) -> None:
+    """End the thread that is in `fit`. If it still waited when Ray shuts down, Ray could exit with no clean-up.
+
+    Killing Ray Train's controller makes `fit` raise. Ray Train gives out no handle to it, so that comes from the
+    thread's stack, where it appears once `fit` has got so far.
+    """
+    deadline = time.monotonic() + _ABORT_SECONDS
+    while (top := sys._current_frames().get(fitting.ident or 0)) and time.monotonic() < deadline:
+        for frame, _ in traceback.walk_stack(top):
+            if isinstance(controller := frame.f_locals.get("controller"), ray.actor.ActorHandle):
+                ray.kill(controller)
+        fitting.join(timeout=0.5)
 
 
 class _ReportFailures(ray.train.UserCallback):
