@@ -19,7 +19,7 @@ from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.shards import read_shard, shard_names
 from nlo_core.events import Listener, Measured, ignore
 from nlo_core.kernels.memory import keep_freed_memory
-from nlo_core.kernels.products import fastest_products
+from nlo_core.kernels.products import tensor_cores
 from nlo_core.pipeline.pieces import PieceFiles
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import Stream
@@ -86,7 +86,7 @@ def workers(workload: Workload) -> Iterator[Row]:
     yield Row("a step fed from Parquet under Ray Train", measured, one / memory, SHARE, 0.9)
 
 
-@fastest_products()
+@tensor_cores()
 def _train(objective: Objective, batches: Iterable[Batch]) -> float:
     tokens = 0
     for step, batch in enumerate(itertools.islice(batches, _STEPS), 1):

@@ -16,7 +16,7 @@ from nlo_core.decoders.denoising import Denoising
 from nlo_core.decoders.pretrained import PretrainedDecoder
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.generation.writer import Writer
-from nlo_core.kernels.products import fastest_products, mixed_precision
+from nlo_core.kernels.products import mixed_precision, tensor_cores
 from nlo_core.networks.decoder import previous_tokens
 from nlo_core.networks.transform import Transform
 from nlo_core.pipeline.stages.components import new_objective, training_data
@@ -93,7 +93,7 @@ def pretrained(workload: Workload) -> Iterator[Row]:
 def _progress(objective: Objective, least_steps: int) -> Iterator[tuple[int, float, float]]:
     """The steps so far, their seconds, and the validation loss. Validation is not timed."""
     seconds = 0.0
-    with fastest_products():
+    with tensor_cores():
         for step, batch in enumerate(objective.batches(0), 1):
             began = time.perf_counter()
             objective.step(step, batch)["loss"].item()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from nlo_core.kernels.products import fastest_products, has_bfloat16
+from nlo_core.kernels.products import has_bfloat16, tensor_cores
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def products(device: torch.device) -> Work:
     matrix = torch.randn(size, size, device=device, dtype=torch.bfloat16 if has_bfloat16(device) else None)
     product = torch.empty_like(matrix)
 
-    @fastest_products()
+    @tensor_cores()
     def work() -> float:
         for _ in range(4):
             torch.mm(matrix, matrix, out=product)

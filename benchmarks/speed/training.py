@@ -8,7 +8,7 @@ import torch
 from benchmarks.speed import plain
 from benchmarks.speed.timing import SHARE, TIMES, Row, products, race
 from benchmarks.speed.workload import Workload, decoder_training, splits
-from nlo_core.kernels.products import fastest_products, tensor_cores
+from nlo_core.kernels.products import tensor_cores
 from nlo_core.networks.conditions import UNCONDITIONAL
 from nlo_core.networks.gru_decoder import GruDecoderSettings, GruDecoderShape
 from nlo_core.networks.transform import Transform
@@ -38,7 +38,7 @@ def decoder(workload: Workload) -> Iterator[Row]:
     objective = decoder_training(plan, WorkerGroup(device=device))
     batches = enumerate(prefetched(objective.batches(0), device), 1)
 
-    @fastest_products()
+    @tensor_cores()
     def ours() -> float:
         tokens = 0
         for step, batch in itertools.islice(batches, 200 if on_gpu else 20):
@@ -74,7 +74,7 @@ def gan(workload: Workload) -> Iterator[Row]:
     real, numbers = torch.randn(rows, turns, _PAPER_WIDTH, device=workers.device), itertools.count(1)
     steps = 50 if on_gpu else 3
 
-    @fastest_products()
+    @tensor_cores()
     def ours() -> float:
         for number in itertools.islice(numbers, steps):
             gan_step.step(number, real, UNCONDITIONAL, Draws(workers, rows, 0, number))

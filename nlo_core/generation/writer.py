@@ -7,7 +7,6 @@ from nlo_core.corpus.tokenisers import END, START
 from nlo_core.generation.beam import beam_search
 from nlo_core.generation.sampling import sample_tokens
 from nlo_core.generation.strategy import Strategy
-from nlo_core.kernels.products import fastest_cpu_products
 from nlo_core.networks.conditions import UNCONDITIONAL, Condition
 from nlo_core.networks.decoder import Decoder, State, no_vectors
 from nlo_core.networks.prior import VectorSource
@@ -68,7 +67,6 @@ class Writer:
         return lines
 
     @torch.inference_mode()
-    @fastest_cpu_products()
     def write(self, vectors: Tensor, strategy: Strategy, generator: torch.Generator) -> list[str]:
         """Write one non-empty line for each of `vectors`, which are in the decoder's units."""
         decoder, device = self._decoder, self._decoder.device

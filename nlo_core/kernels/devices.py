@@ -1,4 +1,4 @@
-"""Choosing where tensors live."""
+"""Choosing where tensors live. Every process that does work chooses a device first, so that is when it is set up."""
 
 import os
 import re
@@ -8,6 +8,7 @@ import torch
 
 from nlo_core.errors import NloError, RunFailedError
 from nlo_core.kernels.nvidia_smi import query_gpus
+from nlo_core.kernels.products import use_fastest_cpu_products
 
 
 def gpu_count() -> int:
@@ -27,6 +28,7 @@ def gpu_count() -> int:
 
 def pick_device(name: str) -> torch.device:
     """`auto` is CUDA where there is a GPU."""
+    use_fastest_cpu_products()
     if name == "auto":
         name = "cuda" if gpu_count() else "cpu"
     if not (match := re.fullmatch(r"cpu|cuda(?::(0|[1-9]\d*))?", name)):
@@ -40,6 +42,7 @@ def pick_device(name: str) -> torch.device:
 
 def assigned_device(gpus: float) -> torch.device:
     """The device of a worker to which a scheduler has given this many GPUs. One that has a GPU never uses its CPU."""
+    use_fastest_cpu_products()
     if gpus and not gpu_count():
         raise RunFailedError(
             f"A worker was given a GPU that PyTorch cannot use. {_describe_cuda()} Install a PyTorch that suits that "

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +30,10 @@ def operand_type(weight: Tensor) -> torch.dtype:
 
 @contextmanager
 def tensor_cores() -> Iterator[None]:
-    """Lets a GPU multiply float32 matrices as TF32."""
+    """Lets a GPU multiply float32 matrices as TF32, which training can bear.
+
+    The switch is the whole process's, so only the one training loop uses this. No other thread works beside it.
+    """
     products = torch.backends.cuda.matmul
     before, products.fp32_precision = products.fp32_precision, "tf32"
     try:
@@ -38,31 +42,25 @@ def tensor_cores() -> Iterator[None]:
         products.fp32_precision = before
 
 
-@contextmanager
-def fastest_cpu_products() -> Iterator[None]:
-    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is two to three times as fast.
+def gains_from_onednn() -> bool:
+    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is two to three times as fast."""
+    cpu = torch.cpu.get_capabilities()
+    return bool(str(cpu.get("cpu_name")).startswith("AMD") and cpu.get("avx512_bf16") and not cpu.get("amx_bf16"))
 
-    PyTorch hands products to oneDNN only if it may round them to bfloat16. oneDNN does that only with AMX, so
-    without it they stay in full precision. The choice holds for the whole process.
+
+@cache
+def use_fastest_cpu_products() -> None:
+    """Choose the library that multiplies float32 matrices on this CPU, once for the whole process.
+
+    Call it before any work. It is never undone: the libraries round differently, so a result would otherwise depend on
+    what other threads were doing. PyTorch hands products to oneDNN only if it may round them to bfloat16. oneDNN does
+    that only with AMX, so without it they stay in full precision.
     """
-    cpu, products = torch.cpu.get_capabilities(), torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = products.fp32_precision
-    if str(cpu.get("cpu_name")).startswith("AMD") and cpu.get("avx512_bf16") and not cpu.get("amx_bf16"):
-        products.fp32_precision = "bf16"
+    if gains_from_onednn():
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
         # Each batch has shapes of its own. oneDNN and PyTorch each keep code for the last 1,024, which takes 700 MB.
-        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-            os.environ.setdefault(cache, "64")
-    try:
-        yield
-    finally:
-        products.fp32_precision = before
-
-
-@contextmanager
-def fastest_products() -> Iterator[None]:
-    """For training, which can bear a GPU's rounding to TF32."""
-    with fastest_cpu_products(), tensor_cores():
-        yield
+        for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(variable, "64")
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

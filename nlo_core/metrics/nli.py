@@ -7,7 +7,6 @@ import torch
 
 from nlo_core.corpus.reading.labels import spell
 from nlo_core.errors import NloError
-from nlo_core.kernels.products import fastest_products
 
 _BATCH, _MAX_TOKENS = 32, 256
 
@@ -28,7 +27,6 @@ def save(name: str, folder: str) -> None:
 
 
 @torch.inference_mode()
-@fastest_products()
 def judge(name: str, premises: Sequence[str], hypotheses: Sequence[str], device: torch.device) -> list[str]:
     tokeniser, model = _load("AutoTokenizer", name), _load("AutoModelForSequenceClassification", name).to(device).eval()
     order = sorted(range(len(premises)), key=lambda row: len(premises[row]) + len(hypotheses[row]))

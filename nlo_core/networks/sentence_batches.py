@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from nlo_core.kernels.products import fastest_cpu_products
 from nlo_core.networks.packed_bert import can_pack, packed_states
 
 _CPU_LIMITS, _PACKED_LIMITS, _GPU_LIMITS = (1024, 48), (4096, 4096), (32_768, 4096)
@@ -21,7 +20,6 @@ _SENTENCES_AT_ONCE = 4096
 
 
 @torch.inference_mode()
-@fastest_cpu_products()
 def embed(model: Any, texts: list[str]) -> np.ndarray:
     """What `model.encode(texts)` gives, as float32 of shape (texts, width)."""
     starts = range(0, len(texts), _SENTENCES_AT_ONCE)

@@ -12,6 +12,7 @@ import torch
 
 from nlo_core.events import Advanced, Listener, ignore
 from nlo_core.kernels.devices import cpu_count, pick_device
+from nlo_core.kernels.products import use_fastest_cpu_products
 from nlo_core.settings.run import ComputeSettings
 from nlo_core.training.workers import WorkerGroup
 
@@ -85,6 +86,9 @@ class LocalRunner:
     actors: int | None = None
     """With a number, that many threads stand in for Ray's actors, and training gets the threads of one Ray worker, so
     the results are those that Ray gives. With `None`, all work is done in the calling thread, as it is set up."""
+
+    def __post_init__(self) -> None:
+        use_fastest_cpu_products()
 
     @classmethod
     def like_ray(cls, compute: ComputeSettings, listener: Listener) -> Self:

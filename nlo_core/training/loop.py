@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from nlo_core.errors import DivergedError
 from nlo_core.events import Advanced, Listener, Measured, Notice, Point
 from nlo_core.kernels.memory import keep_freed_memory
-from nlo_core.kernels.products import fastest_products
+from nlo_core.kernels.products import tensor_cores
 from nlo_core.storage.location import Location
 from nlo_core.training.batching import Batch
 from nlo_core.training.checkpoints import Checkpoints
@@ -53,7 +53,7 @@ class Objective(Protocol):
         """Store the result as a part of the model. The leading worker calls this after training."""
 
 
-@fastest_products()
+@tensor_cores()
 def train(
     stage: str,
     objective: Objective,

@@ -6,12 +6,14 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from nlo_core import OutlineModel
 from nlo_core.kernels import blocks
 from nlo_core.kernels.critic import set_critic_gradients
 from nlo_core.kernels.cross_entropy import linear_cross_entropy
 from nlo_core.kernels.gru import _stock, run_gru
-from nlo_core.kernels.products import fastest_products
+from nlo_core.kernels.products import use_fastest_cpu_products
 from nlo_core.networks.wgan import LEAK, GanShape, mlp
+from nlo_core.pipeline.runner import LocalRunner
 
 
 def leaves(*shapes):
@@ -81,11 +83,40 @@ def test_searching_by_blocks_equals_searching_whole_rows(columns):
 
 def test_the_fastest_products_keep_full_precision():
     left, right = leaves((300, 256), (256, 700))
-    before = torch.backends.mkldnn.matmul.fp32_precision
-    with fastest_products():
-        product = left.float() @ right.float()
-    assert_close(product.double(), left @ right, atol=2e-4, rtol=0)  # bfloat16 would be off by 0.2
-    assert torch.backends.mkldnn.matmul.fp32_precision == before
+    use_fastest_cpu_products()
+    assert_close((left.float() @ right.float()).double(), left @ right, atol=2e-4, rtol=0)  # bfloat16 is off by 0.2
+
+
+@pytest.fixture
+def _onednn(monkeypatch):
+    """Sends products to oneDNN, as on AMD's processors, on any that then keeps them in full precision."""
+    if torch.cpu.get_capabilities().get("amx_bf16"):
+        pytest.skip("with AMX, oneDNN rounds products to bfloat16")
+    products = torch.backends.mkldnn.matmul
+    before, products.fp32_precision = products.fp32_precision, "none"
+    monkeypatch.setattr("nlo_core.kernels.products.gains_from_onednn", lambda: True)
+    use_fastest_cpu_products.cache_clear()
+    yield
+    products.fp32_precision = before
+    use_fastest_cpu_products.cache_clear()
+
+
+@pytest.mark.usefixtures("_onednn")
+def test_threads_that_write_and_encode_never_see_the_choice_of_library_change(trained):
+    def set_up(device):
+        model = OutlineModel.load(trained)
+
+        def work(seed):
+            before = torch.backends.mkldnn.matmul.fp32_precision
+            vectors = model.encode(model.sample(40, seed=seed % 2))
+            return before, torch.backends.mkldnn.matmul.fp32_precision, vectors.tobytes()
+
+        return work
+
+    results = LocalRunner(torch.device("cpu"), actors=4).map_with(set_up, range(12))
+    assert {precision for *seen, _ in results for precision in seen} == {"bf16"}
+    assert len({vectors for *_, vectors in results}) == 2
+    assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
 
 
 @pytest.mark.parametrize("rows", [1, 2, 64])
