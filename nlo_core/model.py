@@ -5,7 +5,7 @@ import secrets
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from nlo_core.generation.paraphrasing import Variation, paraphrase
 from nlo_core.generation.proposals import check_candidates
 from nlo_core.generation.recovery import DOMAIN_SENTENCES, Recovery, best_proposals
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
-from nlo_core.generation.systems import Baseline, Outlines
+from nlo_core.generation.systems import Baseline, Outlines, System
 from nlo_core.generation.typicality import Typicality
 from nlo_core.kernels.devices import pick_device
 from nlo_core.networks.conditions import Steering
@@ -37,7 +37,6 @@ from nlo_core.storage.model_folder import ModelFolder
 from nlo_core.training.batching import Shards
 
 if TYPE_CHECKING:
-    from nlo_core.corpus.personal.census import Withheld
     from nlo_core.pipeline.plan import Plan
 
 MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
@@ -47,12 +46,14 @@ _HELD_OUT_ROWS = 1000
 class OutlineModel:
     """Open one with `OutlineModel.load`. Bad input and a damaged folder raise `NloError`."""
 
-    def __init__(self, folder: ModelFolder, device: torch.device, prior: str | None = None) -> None:
+    def __init__(
+        self, folder: ModelFolder, device: torch.device, prior: str | None = None, keep_personal: bool = False
+    ) -> None:
         self._folder, self._device = folder, device
-        self._outlines = Outlines.of(folder, device, prior)
+        self._outlines = Outlines.of(folder, device, prior, keep_personal)
         self._run: Location | None = None
         self._listener: Listener = ignore
-        self._opened: dict[str, Outlines | Baseline] = {"outlines": self._outlines}
+        self._opened: dict[str, System] = {"outlines": self._outlines}
 
     @classmethod
     def load(
@@ -62,13 +63,15 @@ class OutlineModel:
         device: str = "auto",
         prior: str | None = None,
         encoder: Callable[[list[str]], npt.ArrayLike] | None = None,
+        keep_personal: bool = False,
     ) -> "OutlineModel":
         """Open a run folder or a model folder. `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
 
         `prior` is one of the model's `priors`; by default the first. `encoder` is a function from sentences to their
         vectors. It takes the place of the model's own, which one that was trained on ready-made vectors lacks.
+        With `keep_personal`, it may write the rare names and other personal values that it has learnt.
         """
-        model = cls(ModelFolder.open(Location.parse(path)), pick_device(device), prior)
+        model = cls(ModelFolder.open(Location.parse(path)), pick_device(device), prior, keep_personal)
         model._run = Location.parse(path)
         if encoder is not None:
             model._outlines.encoder = FunctionEncoder(encoder, model.width)
@@ -139,22 +142,7 @@ class OutlineModel:
         if not 0 <= n <= MAX_SAMPLES:
             raise NloError(f"The number of samples must be from 0 to {MAX_SAMPLES:,}; got {n}.")
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=DEFAULT_TEMPERATURE)
-        draw = partial(self._system(system).sample, strategy=strategy, steering=_steering(label, given, code))
-        seed = _or_random(seed)
-        lines = draw(n, seed=seed)
-        return (
-            self._withheld.redrawn(lines, lambda count, attempt: draw(count, seed=derive_seed(seed, attempt)))
-            if self._withheld
-            else lines
-        )
-
-    @cached_property
-    def _withheld(self) -> "Withheld | None":
-        if self._run is None or not (self._run / "run.json").is_file():
-            return None
-        from nlo_core.pipeline.personal import withheld_values  # a served model lacks what reading settings needs
-
-        return withheld_values(self._plan) if self._plan else None
+        return self._system(system).sample(n, strategy, _or_random(seed), _steering(label, given, code))
 
     def encode(self, sentences: Iterable[str]) -> npt.NDArray[np.float32]:
         """The frozen encoder's vectors, [sentences, width]."""
@@ -186,6 +174,26 @@ class OutlineModel:
         generator = torch.Generator().manual_seed(derive_seed(seed, "tokens"))
         rankings = best_proposals(self._outlines, rows, candidates, strategy, generator)
         return [ranking[0] if row.any() else "" for ranking, row in zip(rankings, rows, strict=True)]
+
+    def reconstruct(
+        self,
+        sentences: Iterable[str],
+        *,
+        beam: int | None = None,
+        seed: int | None = None,
+        candidates: int = 1,
+        budget: int | None = None,
+    ) -> list[str]:
+        """Encode each sentence, and `decode` it again. An empty one stays empty.
+
+        A personal value that the sentence itself lacks is redacted, since it can only be one of the training text's.
+        """
+        from nlo_core.corpus.vector_output import encode_filled  # a served model lacks what the readers need
+
+        cleaned = _cleaned(sentences, "reconstruct")
+        vectors = encode_filled(cleaned, self.encode, self.width)
+        decoded = self.decode(vectors, beam=beam, seed=seed, candidates=candidates, budget=budget)
+        return self._outlines.filter.redacted(decoded, cleaned)
 
     def search(
         self,
@@ -238,7 +246,13 @@ class OutlineModel:
         strategy = Strategy.of(None, None, None, beam, default_temperature=0)
         asked = (candidates, candidates) if budget is None else (budget, _unless_1(candidates))
         found = self._recovery.search(rows, *asked, strategy, _or_random(seed))
-        return [asdict(each) | context for each, context in zip(found, self._contexts(rows), strict=True)]
+        return [self._shown(asdict(each) | context) for each, context in zip(found, self._contexts(rows), strict=True)]
+
+    def _shown(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A row of `recover`, whose nearest training sentence keeps only the personal values that its text has too."""
+        if row.get("nearest") is None:
+            return row
+        return row | {"nearest": self._outlines.filter.for_real_text.redacted([row["nearest"]], [row["text"]])[0]}
 
     def _contexts(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """How each vector lies among the training vectors."""
@@ -335,16 +349,17 @@ class OutlineModel:
                 raise NloError("A label, a given sentence and a code steer only the noise method.")
             path = self._outlines.paths(sentences[:1], sentences[1:], method, PATH_POINTS)[0]
         writer = self._outlines.sampler if method == "noise" else self._outlines.writer
-        return sentences_along(lambda vectors: writer.write(vectors, strategy, torch.Generator()), path, steps)
+        lines = sentences_along(lambda vectors: writer.write(vectors, strategy, torch.Generator()), path, steps)
+        return self._outlines.filter.redacted(lines, [" ".join([*sentences, *steering.givens])] * len(lines))
 
-    def _system(self, name: str) -> Outlines | Baseline:
+    def _system(self, name: str) -> System:
         if name not in self.systems:
             raise NloError(
                 f"This model has no system {name!r}; it has {', '.join(self.systems)}. Add baselines by repeating "
                 "its `nlo train` command with --systems. A prior is chosen with --prior."
             )
         if name not in self._opened:
-            self._opened[name] = Baseline(name, self._folder, self._device)
+            self._opened[name] = Baseline(name, self._folder, self._device, lambda: self._outlines.filter)
         return self._opened[name]
 
 

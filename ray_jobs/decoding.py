@@ -1,12 +1,16 @@
 """Decoding a file of vectors: in this process, or on Ray Data's actors with each finished chunk kept for a resume."""
 
+import base64
+import hashlib
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from cryptography.fernet import Fernet
 
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.events import Listener, Notice
@@ -31,30 +35,56 @@ def decode_here(searcher: Searcher, vectors: Vectors, defence: Defence) -> Itera
 
 
 def decode_on_ray(
-    searcher: Searcher, vectors: Vectors, defence: Defence, runner: "RayRunner", kept: Location, listener: Listener
+    searcher: Searcher,
+    vectors: Vectors,
+    defence: Defence,
+    runner: "RayRunner",
+    kept: Location | None,
+    listener: Listener,
 ) -> Iterator[Recovered]:
-    """The results in order. Each chunk's are stored below `kept` as they arrive, and deleted at the end."""
+    """The results in order. Each chunk's are stored below `kept` as they arrive, and deleted at the end.
+
+    A job that is stopped leaves them there, so each is encrypted with a key that only its own vectors give. With no
+    such folder, the job cannot resume.
+    """
     request = searcher.request
     size = _UNEDITED_CHUNK if not request.edits else _GPU_CHUNK if runner.uses_gpus else _CPU_CHUNK
     parts = searcher.model._folder.manifest.model_dump() if searcher.model else None
-    folder = kept / digest([vectors.digest(), asdict(request), parts, size])
+    folder = kept and kept / digest([vectors.digest(), asdict(request), parts, size])
     starts = range(0, len(vectors), size)
-    done = {int(file.name.removesuffix(".json")) for file in folder.children() if file.name[0].isdecimal()}
-    if done:
-        listener(Notice(f"Resuming: {len(done):,} of {len(starts):,} chunks are done."))
+    files = folder.children() if folder else []
+    stored = {int(file.name): file for file in files if file.name.isdecimal()}
+
+    def chunk_at(start: int) -> np.ndarray:
+        return np.array(vectors.matrix[start : start + size], np.float32)
+
+    if stored:
+        listener(Notice(f"Resuming: {len(stored):,} of {len(starts):,} chunks are done."))
     for first in range(0, len(starts), _CHUNKS_A_JOB):
         own = starts[first : first + _CHUNKS_A_JOB]
-        left = [start for start in own if start not in done]
-        chunks = [np.array(vectors.matrix[start : start + size], np.float32) for start in left]
+        left = [start for start in own if start not in stored]
+        chunks = [chunk_at(start) for start in left]
         finishing = runner.as_finished(partial(_set_up, request, defence), chunks)
+        arrived: dict[int, Any] = {}
         for start in own:
-            while start not in done:
+            while start not in stored and start not in arrived:
                 position, rows = next(finishing)
-                (folder / f"{left[position]}.json").write_json(rows)
-                done.add(left[position])
-            yield from (Recovered(**row) for row in (folder / f"{start}.json").read_json())
+                arrived[left[position]] = rows
+                if folder:
+                    token = _cipher(chunks[position]).encrypt(json.dumps(rows).encode())
+                    (folder / str(left[position])).write_bytes(token)
+            if start in stored:
+                arrived[start] = json.loads(_cipher(chunk_at(start)).decrypt(stored[start].read_bytes()))
+            rows = arrived.pop(start)
+            yield from (Recovered(**row) for row in rows)
         next(finishing, None)  # which lets Ray Data end its job
-    folder.delete()
+    if folder:
+        folder.delete()
+
+
+def _cipher(chunk: np.ndarray) -> Fernet:
+    """Whoever has the vectors could recover their text anyway, and nobody else can make this key."""
+    return Fernet(base64.urlsafe_b64encode(hashlib.sha256(chunk.tobytes()).digest()))
 
 
 def _set_up(request: SearchRequest, defence: Defence, device: torch.device) -> Callable[[np.ndarray], object]:

@@ -53,9 +53,11 @@ class SearchRequest:
 
 
 class Searcher:
-    def __init__(self, request: SearchRequest, device: str, listener: Listener = ignore) -> None:
+    def __init__(
+        self, request: SearchRequest, device: str, listener: Listener = ignore, keep_personal: bool = False
+    ) -> None:
         self.request, self._device, self._listener = request, device, listener
-        self.model = OutlineModel.load(request.run, device=device) if request.run else None
+        self.model = OutlineModel.load(request.run, device=device, keep_personal=keep_personal) if request.run else None
         if self.model:
             self.model._listener = listener
 

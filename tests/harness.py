@@ -88,7 +88,8 @@ def request_for(file, out, changes=None, *, cache=None, preset="demo", base=TINY
     text = file
     if not isinstance(file, Source):
         text = Source(str(file), options=PAIRS if Path(file).name == "pairs.jsonl" else None)
-    corpus = Corpus(text, vectors=vectors, **{split: Source(str(path)) for split, path in own_splits.items()})
+    splits = {split: path if isinstance(path, Source) else Source(str(path)) for split, path in own_splits.items()}
+    corpus = Corpus(text, vectors=vectors, **splits)
     settings = SettingsFile(base | (changes or {}), resolved=True)
     cache = cache and Location.parse(cache)
     return TrainingRequest(RunFolder(Location.parse(out)), corpus, preset, settings, cache=cache, overwrite=True)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from nlo_core.baselines import outside_data_notices
 from nlo_core.corpus.survey import Survey
 from nlo_core.errors import NloError
+from nlo_core.metrics.scorer import PROTOCOL_VERSION
 from nlo_core.pipeline.stage import StoredStage
 from nlo_core.settings.fields import NonNegative, Positive, Section
 from nlo_core.settings.flat import Flat
@@ -71,6 +72,8 @@ class Point(BaseModel):
     pretrained: dict[str, str] | None = None
     """What its pretrained encoder is known by, if it has one."""
     stages: dict[str, StoredStage] = {}
+    checksums: tuple[tuple[str, str], ...] = ()
+    """The hashes that its pretrained models' folders had when those stages were named."""
 
 
 class Trial(Point):
@@ -105,6 +108,8 @@ class Journal(BaseModel):
     survey: Survey
     space: str
     objective: Objective
+    protocol: int = PROTOCOL_VERSION
+    """The version of the scoring protocol under which it began."""
     min_bleu: float = 0
     real: Score | None = None
     variants: list[Variant] = []

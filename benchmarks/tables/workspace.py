@@ -94,8 +94,7 @@ class Workspace:
 
     def _run(self, name: str, *arguments: object) -> Run:
         places = f"--out={self.folder / name}", f"--cache={self.folder / 'stages'}", "--overwrite"
-        personal = () if name.startswith("personal") else ("--keep-personal",)  # the corpora are public
-        return Run(self.folder / name, self.nlo(name, *arguments, *places, *personal, *_ONE_THREAD).seconds)
+        return Run(self.folder / name, self.nlo(name, *arguments, *places, *_ONE_THREAD).seconds)
 
 
 def _childrens_seconds() -> float:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nlo_core.corpus.reading.doubts import count_spellings
 from nlo_core.corpus.reading.labels import TypedLabel
 from nlo_core.corpus.reading.source import DEMO, Source
 from nlo_core.corpus.reading.vectors import Vectors
@@ -101,26 +102,26 @@ def survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
 
 
 def _survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
-    digest, sentences, dropped = hashlib.sha256(), 0, Counter[str]()
-    usable, ordered = set[int](), False
+    digest, sentences, dropped = TextDigest(), 0, Counter[str]()
+    usable, ordered, spellings = set[int](), False, Counter[str]()
     labels, paired = Counter[str | None](), bool(corpus.text.options.given_column)
     for source, split in corpus.with_splits():
-        if split:
-            digest.update(f"\0{split}\0".encode())
         for file, batch in source.batches():
             if paired and batch["given"].null_count:
                 raise NloError(f"{file.shown} is not a table, so it has no column for --given-column.")
-            digest.update(_hashed_bytes(batch))
+            digest.add(batch, split)
             if split:
                 continue
             ordered |= bool(pc.max(batch["position"]).as_py())
             sentences += len(batch)
+            spellings += count_spellings(batch["text"])
             labels.update({each["values"]: each["counts"] for each in batch["label"].value_counts().to_pylist()})
             if len(usable) < MIN_SENTENCES:
                 fitting = batch["text"].filter(~too_long_rows(batch, settings))
                 usable.update(identities(fitting.combine_chunks()).tolist())
         dropped += source.dropped
     corpus.text.require_columns()
+    corpus.text.warn_of_mixed_spellings(spellings, sentences)
     if len(usable) < MIN_SENTENCES:
         raise NloError(
             f"The corpus is too small: of its {sentences:,} sentences, {len(usable)} are distinct and within "
@@ -132,10 +133,9 @@ def _survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
     found = sorted(label for label, count in labels.items() if label and count)
     if corpus.text.options.keep_unlabelled and (paired or len(found) < 2):
         raise NloError("--keep-unlabelled needs a --label-column with two labels or more, and no --given-column.")
-    if keeps := corpus.text.options.keep_unlabelled and bool(labels[None]):
-        digest.update(b"\0unlabelled\0")
+    keeps = corpus.text.options.keep_unlabelled and bool(labels[None])
     return Survey(
-        digest.hexdigest(),
+        digest.result(keeps),
         sentences,
         empty,
         corpus.text.names,
@@ -149,6 +149,27 @@ def _survey(corpus: Corpus, settings: CorpusSettings) -> Survey:
         typed_labels={label: typed for label, typed in corpus.text.typed_labels().items() if label in found},
         column_names=corpus.text.column_names(),
     )
+
+
+class TextDigest:
+    """The hash that `Survey.digest` holds, taken a batch at a time."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._split: str | None = None
+
+    def add(self, batch: pa.Table, split: str | None) -> None:
+        """`split` names the split that the batch's file brings, if it brings one."""
+        if split != self._split:
+            self._hash.update(f"\0{split}\0".encode())
+            self._split = split
+        self._hash.update(_hashed_bytes(batch))
+
+    def result(self, keeps_unlabelled: bool) -> str:
+        whole = self._hash.copy()
+        if keeps_unlabelled:
+            whole.update(b"\0unlabelled\0")
+        return whole.hexdigest()
 
 
 def _hashed_bytes(batch: pa.Table) -> pa.Buffer:

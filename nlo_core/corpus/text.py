@@ -19,6 +19,30 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}"
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}_\u200c\u200d]--[{_UNSPACED}]]"
 WORD_PATTERN = rf"</?s>|<unk>|'(?:s|t|d|m|re|ve|ll)(?!{_LETTER})|{_LETTER}+|\S\p{{M}}*"
 """Matches a word, an English clitic, a punctuation mark, or one character of a script that has no spaces."""
+RESPELLINGS = {
+    "[\u2018\u2019]": "'",
+    "[\u201c\u201d\u201e]|` ?`|''": '"',
+    "' '": '"',
+    "`": "'",
+    "\u2026": "...",
+    r"(?i) n ?' ?t\b": "n't",
+    r"(?i)(\w) ?' (s|t|d|m|re|ve|ll)\b": r"\1'\2",
+    r"(?i)\b(?:(can) (not)|(gon|wan) (na)|(got) (ta)|(gim|lem) (me))\b": r"\1\2\3\4\5\6\7\8",
+    **{
+        rf"(?i)- ?{name} ?-": mark
+        for name, mark in zip(("lrb", "rrb", "lsb", "rsb", "lcb", "rcb"), "()[]{}", strict=True)
+    },
+}
+"""Replacements that give a sentence one spelling, whichever tokeniser has cut it up. They apply in this order.
+
+The Penn Treebank's tokeniser, which BookCorpus has been through, writes `did n't` and has its own quotation marks and
+brackets. Python and Arrow both apply these patterns, so they keep to the syntax that the two share.
+"""
+NEEDS_RESPELLING = (
+    "(?i)[\u2018\u2019\u201c\u201d\u201e\u2026`]|'[' ]| n ?'|can not|on na|an na|got ta|m me|- ?[lr][rsc]b"
+)
+"""A quick test that matches every sentence which `RESPELLINGS` would change."""
+_NEEDS_RESPELLING = re.compile(NEEDS_RESPELLING)
 _NOT_WORDING = regex.compile(r"[\p{P}\p{Z}\s`]+")
 _RESERVED = {"<s>": "_s_", "</s>": "_end_s_", "<unk>": "_unk_"}
 
@@ -46,7 +70,20 @@ def split_words(sentence: str, pattern: str = WORD_PATTERN) -> list[str]:
 
 def protocol_words(sentence: str, *, tokenized: bool = False) -> list[str]:
     """The words that are scored. The marks that an n-gram model reserves are renamed."""
-    words = clean(sentence.lower()).split() if tokenized else split_words(sentence)
+    text = clean(sentence.lower())
+    return words_as_spelt(text if tokenized else _respelt(text), tokenized)
+
+
+def _respelt(text: str) -> str:
+    if _NEEDS_RESPELLING.search(text):
+        for pattern, replacement in RESPELLINGS.items():
+            text = re.sub(pattern, replacement, text, flags=re.ASCII)
+    return text
+
+
+def words_as_spelt(text: str, tokenized: bool) -> list[str]:
+    """`protocol_words` of text that is cleaned, in lower case and respelt already."""
+    words: list[str] = text.split() if tokenized else _compiled(WORD_PATTERN).findall(text)
     return [_RESERVED.get(word, word) for word in words] if "<" in "".join(words) else words
 
 

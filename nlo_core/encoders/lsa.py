@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from nlo_core.corpus.shards import training_sentences
+from nlo_core.corpus.personal.output_filter import vocabulary_sentences
 from nlo_core.encoders.kind import Encoder, EncoderKind
 from nlo_core.encoders.words import WordVectors, commonest_terms, count_terms
 from nlo_core.errors import NloError
@@ -78,7 +78,7 @@ class Lsa(EncoderKind):
         Its vectors are narrower than `lsa.width` if the matrix's rank is lower.
         """
         own, seed = settings.of(LsaSettings), derive_seed(settings.seed, "encoder")
-        encoder = LsaEncoder.fit(training_sentences(data.folders["corpus"], own.sample), own, seed)
+        encoder = LsaEncoder.fit(vocabulary_sentences(data.folders["corpus"], own.sample), own, seed)
         encoder.words.save(folder, self.name, **encoder.arrays)
         return {}
 

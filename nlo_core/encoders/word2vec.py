@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from nlo_core.corpus.personal.output_filter import vocabulary_sentences
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.corpus.reading.word_vectors import read_word_vectors
-from nlo_core.corpus.shards import training_sentences
 from nlo_core.encoders.kind import Encoder, EncoderKind, Identity, PretrainedKind
 from nlo_core.encoders.words import WordVectors, commonest_terms, terms
 from nlo_core.errors import NloError
@@ -67,7 +67,7 @@ class Word2vec(EncoderKind):
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
         own = settings.of(Word2vecSettings)
-        sentences = training_sentences(data.folders["corpus"], own.sample)
+        sentences = vocabulary_sentences(data.folders["corpus"], own.sample)
         if len(commonest_terms(sentences, 2, own.min_count)) < 2:
             raise NloError(f"Fewer than two words occur {own.min_count} times or more. Lower word2vec.min_count.")
         learned = require_gensim().models.Word2Vec(

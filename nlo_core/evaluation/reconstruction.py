@@ -8,7 +8,7 @@ import torch
 
 from nlo_core.corpus.shards import sample_column, sample_texts, vector_matrix
 from nlo_core.encoders.kind import Encoder
-from nlo_core.evaluation.context import SHOWN, EvaluationContext, shuffled
+from nlo_core.evaluation.context import EvaluationContext, shuffled
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Summary
 from nlo_core.generation.strategy import Strategy
@@ -51,8 +51,11 @@ def study_reconstruction(context: EvaluationContext) -> Summary:
     run, encoder = context.run, context.outlines.encoder
     held_out = HeldOut.of(run, "reference", encoder)
     outputs = held_out.decode(run, context.outlines.writer)
+    shown = context.rows_to_show(held_out.texts)
     return held_out.compare(outputs, encoder if run.encoder.can_encode else None) | {
         "sentences": len(outputs),
-        "examples": list(zip(held_out.texts[:SHOWN], outputs, strict=False)),
+        "examples": list(
+            zip([held_out.texts[row] for row in shown], context.outputs_to_show(outputs, shown), strict=True)
+        ),
         "held_out": held_out,
     }

@@ -6,6 +6,7 @@ import pyarrow as pa
 import torch
 
 from nlo_core.corpus import demo
+from nlo_core.corpus.personal.output_filter import Samples
 from nlo_core.corpus.shards import sample_column, sample_texts, vector_matrix, write_shard
 from nlo_core.evaluation.context import SHOWN, EvaluationContext, shuffled
 from nlo_core.evaluation.remembering import REMEMBERING, remembering_control
@@ -42,7 +43,7 @@ def table_rows(run: TrainedRun) -> list[Row]:
 
 def score_row(row: Row, count: int, folder: Location, context: EvaluationContext) -> tuple[Scores, Hashes]:
     """Sample and score one row of the report, and save its samples in `folder`."""
-    samples = _samples(row, count, context)
+    samples, refused = _samples(row, count, context)
     write_shard(folder / f"{row.system}-{row.decoding.replace('=', '')}.parquet", pa.table({"text": samples}))
     words = context.scorer.words(samples)
     hashes = Hashes.of(words)
@@ -52,18 +53,27 @@ def score_row(row: Row, count: int, folder: Location, context: EvaluationContext
         scores["mauve"] = context.mauve_scorer.score(samples)
     if context.run.survey.synthetic:
         scores["grammatical"] = sum(demo.parse(sample) is not None for sample in samples) / len(samples)
-    return scores | {"examples": samples[:SHOWN]}, hashes
+    examples = [samples[at] for at in context.rows_to_show(samples)] if row.strategy is None else samples[:SHOWN]
+    return scores | {"refused": refused / count, "examples": examples}, hashes
 
 
-def _samples(row: Row, count: int, context: EvaluationContext) -> list[str]:
+def _samples(row: Row, count: int, context: EvaluationContext) -> Samples:
+    """Real text is scored as it is, with a count of the sentences that the filter would refuse."""
     if row.strategy is None:
-        return shuffled(sample_texts(context.run.corpus, "train", count))
+        sentences = shuffled(sample_texts(context.run.corpus, "train", count))
+        return Samples(sentences, context.outlines.filter.passes(sentences).count(False))
     if row.system == REMEMBERING:
-        return remembering_control(count, context)
+        return _redacted(remembering_control(count, context), context)
     if row.system == "real_vectors":
         vectors = vector_matrix(sample_column(context.run.vectors, "train", "vector", count, context.seed))
         outlines = context.outlines.transform(torch.from_numpy(vectors))
         generator = torch.Generator().manual_seed(derive_seed(context.seed, "tokens"))
         outlines = context.outlines.prior.add_noise(outlines, generator)
-        return shuffled(context.outlines.sampler.write(outlines, row.strategy, generator))
-    return context.system(row.system).sample(count, row.strategy, context.seed)
+        return _redacted(shuffled(context.outlines.sampler.write(outlines, row.strategy, generator)), context)
+    return context.system(row.system).filtered(count, row.strategy, context.seed)
+
+
+def _redacted(lines: list[str], context: EvaluationContext) -> Samples:
+    """A control decodes given vectors, so a refused line cannot be drawn again."""
+    redacted = context.outlines.filter.redacted(lines)
+    return Samples(redacted, sum(map(str.__ne__, lines, redacted)))

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from nlo_core.baselines import BASELINES
 from nlo_core.baselines.kind import BaselineKind
+from nlo_core.corpus.personal.output_filter import NO_FILTER, PART, OutputFilter
 from nlo_core.corpus.survey import Survey
 from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders.kind import EncoderKind, PretrainedKind
@@ -36,6 +38,19 @@ class TrainedRun:
         """The noise on a prior's vectors, in the decoder's units."""
         fitted = fitted_noise(self)
         return self.settings.sampling.noise * (self.settings.decoder.noise if fitted is None else fitted)
+
+    @cached_property
+    def report_filter(self) -> OutputFilter:
+        """The filter for the real sentences that a report shows, and for those that a pretrained model is shown."""
+        if self.settings.corpus.personal == "keep":
+            return NO_FILTER
+        return OutputFilter.load(self.part(PART)).for_real_text if self.has(PART) else OutputFilter.fit(self.corpus)
+
+    def output_filter(self) -> OutputFilter:
+        """The filter for what the run's systems write. It is the one that its stored model has."""
+        if self.has(PART):
+            return OutputFilter.load(self.part(PART))
+        return self.report_filter if self.settings.corpus.personal == "withhold" else NO_FILTER
 
     def has(self, name: str) -> bool:
         return name in self.parts

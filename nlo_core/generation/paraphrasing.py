@@ -70,6 +70,7 @@ def _around(
         rows = [row for row, found in enumerate(variants) for _ in range(variation.count - len(found))]
         targets = centres[rows] + _offsets(outlines, len(rows), variation.distance, generator)
         rankings = rank_candidates(outlines, outlines.paraphraser, targets, variation.candidates, Strategy(), generator)
+        rankings = _passing(outlines, [originals[row] for row in rows], rankings)
         if variation.min_similarity is not None and rows:
             rankings = _similar(outlines, [originals[row] for row in rows], rankings, variation.min_similarity)
         for row, ranking in zip(rows, rankings, strict=True):
@@ -77,6 +78,14 @@ def _around(
                 taken[row].add(wording(new))
                 variants[row].append(new)
     return variants
+
+
+def _passing(outlines: Outlines, originals: list[str], rankings: list[list[str]]) -> list[list[str]]:
+    """The candidates that pass the model's filter. Each may have the personal values of its own original."""
+    texts = [text for ranking in rankings for text in ranking]
+    sources = [original for original, ranking in zip(originals, rankings, strict=True) for _ in ranking]
+    passes = iter(outlines.filter.passes(texts, sources))
+    return [[text for text in ranking if next(passes)] for ranking in rankings]
 
 
 def _similar(outlines: Outlines, originals: list[str], rankings: list[list[str]], least: float) -> list[list[str]]:

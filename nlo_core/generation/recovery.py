@@ -116,6 +116,6 @@ class Recovery:
     def inverter(self) -> Inverter:
         """An encoder that learnt from the corpus knows only its words, so its search needs no pretrained model."""
         pretrained = isinstance(self._outlines.encoder, HubEncoder | FunctionEncoder)
-        domain = self._training_text() or self._outlines.sample(_SAMPLED_DOMAIN, Strategy(1), seed=0)
+        domain = self._training_text() or self._outlines.unfiltered(_SAMPLED_DOMAIN, Strategy(1), seed=0)
         language_model = DEFAULT_LANGUAGE_MODEL if pretrained else None
         return Inverter(self._encoder, language_model=language_model, domain=domain, listener=self._listener)

@@ -1,14 +1,15 @@
 """The systems that a model holds, opened from its parts: outlines, and any baselines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
 from nlo_core.baselines import BASELINES
+from nlo_core.corpus.personal.output_filter import OutputFilter, Samples
 from nlo_core.corpus.tokenisers import load_tokeniser
 from nlo_core.decoders.corrector import Corrector
 from nlo_core.decoders.denoising import shrinkage
@@ -19,6 +20,7 @@ from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import NloError
 from nlo_core.generation.constraints import Constraints
 from nlo_core.generation.interpolation import ascent
+from nlo_core.generation.stored_filter import stored_filter
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.writer import Writer
 from nlo_core.networks.conditions import UNCONDITIONAL, UNSTEERED, Condition, Controls, Steering
@@ -93,26 +95,63 @@ class NoisyPrior:
         return vectors * self.scale
 
 
-class Outlines:
+class System:
+    """Anything that writes new sentences. They all pass the model's filter for personal values."""
+
+    def __init__(self, open_filter: Callable[[], OutputFilter]) -> None:
+        self._open_filter = open_filter
+
+    @cached_property
+    def filter(self) -> OutputFilter:
+        """Opened on first use, so that a model which may not write can still encode and decode."""
+        return self._open_filter()
+
+    def unfiltered(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
+        """Sentences as the network writes them. They are for nlo's own use, and are never shown."""
+        raise NotImplementedError
+
+    def filtered(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> Samples:
+        """Sentences that pass the filter, with the number that it refused. Each may have its given sentence's names."""
+
+        def redraw(rows: list[int], attempt: int) -> list[str]:
+            return self.unfiltered(len(rows), strategy, derive_seed(seed, attempt), steering.take(rows))
+
+        sources = list(steering.givens) * (count if len(steering.givens) == 1 else 1)
+        return self.filter.redrawn(self.unfiltered(count, strategy, seed, steering), redraw, sources)
+
+    def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
+        return self.filtered(count, strategy, seed, steering).lines
+
+
+class Outlines(System):
     """A prior and the decoder. Its vectors are in the decoder's units."""
 
     def __init__(
-        self, parts: Parts, prior: str, noise: float, device: torch.device, told_noise: float | None = None
+        self,
+        parts: Parts,
+        prior: str,
+        noise: float,
+        device: torch.device,
+        open_filter: Callable[[], OutputFilter],
+        told_noise: float | None = None,
     ) -> None:
+        super().__init__(open_filter)
         self._parts, self._device = parts, device
         self.transform = Transform.load(parts.part("transform"))
         self._decoder, self._constraints = open_decoder(parts, device), constraints_of(parts)
         self.prior = NoisyPrior.of(load_prior(parts.part(f"prior/{prior}"), device), noise, parts, told_noise)
 
     @classmethod
-    def of(cls, model: ModelFolder, device: torch.device, prior: str | None = None) -> Self:
+    def of(
+        cls, model: ModelFolder, device: torch.device, prior: str | None = None, keep_personal: bool = False
+    ) -> Self:
         if prior is not None and prior not in model.priors:
             raise NloError(
                 f"This model has no prior {prior!r}; it has {', '.join(model.priors)}. Add one by repeating "
                 "its `nlo train` command with --prior."
             )
-        manifest = model.manifest
-        return cls(model, prior or manifest.default_prior, manifest.noise, device, manifest.told_noise)
+        manifest, open_filter = model.manifest, partial(stored_filter, model, keep_personal)
+        return cls(model, prior or manifest.default_prior, manifest.noise, device, open_filter, manifest.told_noise)
 
     @cached_property
     def writer(self) -> Writer:
@@ -157,7 +196,7 @@ class Outlines:
         vectors: Tensor = self.transform(torch.from_numpy(self.encoder.encode(sentences)))
         return vectors
 
-    def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
+    def unfiltered(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
         return self.sampler.sample(self.prior, count, strategy, seed, self.condition(steering))
 
     def noise_path(self, points: int, seed: int, steering: Steering) -> Tensor:
@@ -181,15 +220,18 @@ class Outlines:
         return self.prior.controls.condition(steering, self.vectors)
 
 
-class Baseline:
-    def __init__(self, name: str, parts: Parts, device: torch.device) -> None:
+class Baseline(System):
+    """A system that outlines are compared with, such as a plain language model."""
+
+    def __init__(self, name: str, parts: Parts, device: torch.device, open_filter: Callable[[], OutputFilter]) -> None:
+        super().__init__(open_filter)
         part = Part.open(parts.part(f"system/{name}"))
         self.decoder, self._source, self._encode = part.choose(BASELINES).load(
             part, load_tokeniser(parts.part("tokeniser")), device
         )
         self._name, self._writer = name, Writer(constraints_of(parts).on(self.decoder, real_words=True))
 
-    def sample(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
+    def unfiltered(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
         controls = self._source.controls if self._source else Controls()
         controls.check(steering, self._name)
         condition = controls.condition(steering, self._encode) if self._encode else UNCONDITIONAL

@@ -11,13 +11,15 @@ from typing import Any
 
 import regex
 
-from nlo_core.corpus.personal.finding import names
+from nlo_core.corpus.personal.name_lists import name_lists
 from nlo_core.corpus.text import protocol_words
 from nlo_core.metrics.bleu import bleu
 from nlo_core.metrics.intervals import wilson
 
 _NUMBER = regex.compile(r"\p{Nd}+(?:[.,]\p{Nd}+)*")
 _CAPITALISED = regex.compile(r"(?<=[\p{L}\p{N},;] )\p{Lu}[\p{L}\p{M}]+")
+_OPENING = regex.compile(r"(?P<word>\p{L}[\p{L}\p{M}]{2,})(?P<more> (?!I\b)\p{Lu}|: [\"'\u201c])?")
+"""A sentence's first word, and what shows it to be a name: another capital, or a speaker's colon."""
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _ADDRESS = regex.compile(
     r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|(?:https?://|www\.)[\w./-]*\w"
@@ -35,9 +37,11 @@ def _squeezed(text: str) -> str:
 
 
 def _names(original: str) -> list[str]:
-    """The capitalised words inside a sentence, and the words of any name that begins it."""
-    opening = (name for name in names(original, frozenset()) if name.start == 0)
-    return [*(name.key.split()[0] for name in opening), *_CAPITALISED.findall(original)]
+    """The capitalised words inside a sentence, and its first word if that is a listed given name or begins a name."""
+    opening, lists = _OPENING.match(original), name_lists()
+    if opening and (word := opening["word"].lower()) not in lists.ordinary and (word in lists.given or opening["more"]):
+        return [word, *_CAPITALISED.findall(original)]
+    return list(_CAPITALISED.findall(original))
 
 
 DETAILS: dict[str, tuple[Callable[[str], list[str]], Callable[[str, str], bool]]] = {

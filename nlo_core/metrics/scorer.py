@@ -19,7 +19,7 @@ ORDER = 5
 
 Scores = dict[str, Any]
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 """Stated with every score, so that figures from different protocols are not compared."""
 
 

@@ -1,7 +1,7 @@
 """Asking for sentences of some kind: with a label, for a given sentence, or with an InfoGAN code."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,11 @@ class Steering(NamedTuple):
     labels: Sequence[str] = ()
     givens: Sequence[str] = ()
     codes: Sequence[int] = ()
+
+    def take(self, rows: Sequence[int]) -> "Steering":
+        """The request for these of the sentences."""
+        fields: list[Any] = [values if len(values) <= 1 else [values[row] for row in rows] for values in self]
+        return Steering(*fields)
 
 
 class Condition(NamedTuple):

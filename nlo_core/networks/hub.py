@@ -68,12 +68,11 @@ def folder_checksum(name: str) -> str | None:
     if not (folder := Location.parse(name)).is_folder():
         return None
     files = model_files(folder)
-    infos = folder.filesystem.get_file_info([(folder / file).path for file in files])
-    sums = [_checksum(str(folder / file), info.size, info.mtime_ns) for file, info in zip(files, infos, strict=True)]
+    sums = [_checksum(str(folder / file), (folder / file).stamp()) for file in files]
     return hashlib.sha256(repr([files, sums]).encode()).hexdigest()[:16]
 
 
 @cache
-def _checksum(file: str, size: int, changed_at: int) -> str:
-    """The size and the time only key the cache: a sweep resolves its settings hundreds of times."""
+def _checksum(file: str, stamp: tuple[int, str | None]) -> str:
+    """The stamp only keys the cache: a sweep resolves its settings hundreds of times."""
     return Location.parse(file).sha256()

@@ -19,10 +19,12 @@ from nlo_core.pipeline.runner import Runner
 from nlo_core.settings.run import FORMAT_VERSION
 from nlo_core.storage.lease import LeaseHeldError, lease
 from nlo_core.storage.location import Location
+from nlo_core.storage.outputs import check_output_folder
 
 SHARD_ROWS = 8192
 # Readers of a folder of Parquet files pass over names that begin with an underscore or a dot.
-_RECORD, _INPUT, _FORMAT = "_nlo.json", "_input", "nlo-vectors"
+_RECORD, _INPUT, _LOCK = "_nlo.json", "_input", ".lock"
+_FORMAT = "nlo-vectors"
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,12 @@ class ShardedEncoding:
 
     def check(self) -> None:
         """Refuse a folder that holds anything but an earlier encoding."""
-        if self.folder.is_file() or (
-            self._record() is None and any(each.name[0] != "." for each in self.folder.children())
-        ):
-            raise NloError(f"--out {self.folder} holds other files. Name a new or empty folder.")
+        check_output_folder(self.folder, "a folder of vectors", self._record() is not None, self.folder / _LOCK)
 
     def write(self, corpus: Traced, runner: Runner, listener: Listener) -> int:
         """Returns the number of sentences. Only this process reads the corpus, and workers read what it copies."""
         try:
-            with lease(self.folder / ".lock", self.folder):
+            with lease(self.folder / _LOCK, self.folder):
                 return self._write(corpus, runner, listener)
         except LeaseHeldError as error:
             raise NloError(f"{self.folder} is in use by {error.holder}. Wait for it to end.") from error

@@ -13,6 +13,7 @@ With `--init`, the stage `init` comes first, and `tokens`, `encoder` and `transf
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from nlo_core.baselines import BASELINES
 from nlo_core.decoders.corrector import CorrectorSettings
@@ -94,7 +95,15 @@ def stored_keys(
         if record.version != kind.version and (not outdated_too or isinstance(kind, EvaluationStage)):
             continue
         inputs = [found[name] for name in names]
+        # A corpus that has to be split again may be split differently now, and then no later stage would fit it.
+        if isinstance(kind, CorpusStage) and not _can_be_reused(Stage.of(kind, spec, cache, [], {}), record):
+            break
         keys[Stage.of(kind, spec, cache, inputs, {}).checkpoint_key] = record.checkpoint_key
         keys[Stage.of(kind, spec, cache, inputs, keys).key] = record.key
         found[kind.name] = Stage.of(kind, spec, cache, inputs, keys)
     return keys
+
+
+def _can_be_reused(stage: Stage, stored: StoredStage) -> bool:
+    """Whether the stored stage is the one that this release would make, or else is still there."""
+    return stage.key == stored.key or replace(stage, key=stored.key).intact()

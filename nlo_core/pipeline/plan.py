@@ -76,7 +76,7 @@ class Plan:
 
     def parts(self) -> dict[str, Stage]:
         """The stages that make the model, by the name of their part."""
-        parts = {stage.kind.part: stage for stage in self.stages.values() if stage.kind.part}
+        parts = {name: stage for stage in self.stages.values() if (name := stage.part_name)}
         return dict(sorted(parts.items()))
 
     def stored_stages(self) -> dict[str, StoredStage]:

@@ -9,13 +9,20 @@ from nlo_core.encoders.external import EXTERNAL
 from nlo_core.encoders.kind import Identity
 from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.errors import NloError
-from nlo_core.events import Listener, Notice
+from nlo_core.events import Listener, Notice, ignore
 from nlo_core.kernels.devices import gpu_count
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.earlier_model import EarlierModel, refuse_changes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.pipeline.settings import SettingsFile, change_settings, layered, resolve_settings, settings_from
+from nlo_core.pipeline.settings import (
+    SettingsFile,
+    change_settings,
+    layered,
+    resolve_settings,
+    settings_from,
+    with_current_checksums,
+)
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.unused import refuse_unused
 from nlo_core.priors import PRIORS
@@ -64,7 +71,7 @@ class TrainingRequest:
             raise NloError(f"--cache {cache} is a file. Name a folder.")
         stored = stored or self.folder.stored_settings()
         earlier = self._earlier_model(stored)
-        settings = self._settings(stored, earlier, listener)
+        settings = with_current_checksums(self._settings(stored, earlier, listener))
         surveyed = survey(self.corpus, settings.corpus)
         if surveyed.labels and not surveyed.labelled:
             problem = f"{surveyed.unlabelled:,} sentences have no label, so the model takes none."
@@ -79,7 +86,21 @@ class TrainingRequest:
             listener(
                 Notice("With --vectors there is no encoder to call, so the lexical term and augmentation are left out.")
             )
-        return Plan(spec, cache, self.folder.stored_keys())
+        return Plan(spec, cache, self.folder.stored_keys() if self.keeps_stages(listener) else {})
+
+    def keeps_stages(self, listener: Listener = ignore) -> bool:
+        """False if `--overwrite` is to replace stages that an earlier release made from text that it had altered."""
+        if not (guessed := self.folder.guessed_values()):
+            return True
+        if not self.overwrite:
+            listener(
+                Notice(
+                    f"An earlier release replaced {guessed:,} words and numbers in this run's training text, on a "
+                    "guess that they were personal. The run keeps that text. --overwrite retrains on your own.",
+                    warning=True,
+                )
+            )
+        return not self.overwrite
 
     def _earlier_model(self, stored: Flat | None) -> EarlierModel | None:
         """The model of `--init`. A run that has copied it in no longer needs it, and it may have gone."""

@@ -9,19 +9,27 @@ from pydantic import BaseModel
 
 from nlo_core.corpus.survey import Survey
 from nlo_core.errors import FULL_DISK, NloError
+from nlo_core.evaluation.report import REPORT_FILES
 from nlo_core.pipeline.graph import stage_graph, stored_keys
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.progress import LOCK_FILE
-from nlo_core.pipeline.settings import change_settings, read_settings, settings_from
+from nlo_core.pipeline.settings import (
+    change_settings,
+    known_settings,
+    read_settings,
+    settings_from,
+    with_current_checksums,
+)
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stage import StoredStage
 from nlo_core.priors import PRIORS
 from nlo_core.settings.flat import Flat
 from nlo_core.settings.run import FORMAT_VERSION
 from nlo_core.storage import migrate
-from nlo_core.storage.lease import LeaseHeldError, is_lease, lease
+from nlo_core.storage.lease import LeaseHeldError, lease
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import MANIFEST, ModelFolder, write_model
+from nlo_core.storage.outputs import check_output_folder
 
 _FORMAT = "nlo-run"
 
@@ -85,6 +93,12 @@ class RunFolder:
     def record_file(self) -> Location:
         return self.root / "run.json"
 
+    def own_files(self) -> list[Location]:
+        """The files and folders that nlo keeps for this run. A user's own files may lie beside them."""
+        reports = (self.report / name for name in REPORT_FILES)
+        folders = self.model, self.stages, self._cache(self.record()), self.sweep, self.root / "reports"
+        return [self.record_file, self.config, self.best, *reports, *folders]
+
     def is_run(self) -> bool:
         """Whether nlo made this folder. Other programs write a `run.json` too."""
         try:
@@ -118,22 +132,23 @@ class RunFolder:
         """What a plan needs in order to find the stages that `run.json` names. See `graph.stored_keys`."""
         if not self.is_run() or (record := self.record()).survey is None or not record.stages:
             return {}
-        spec = RunSpec(settings_from(record.settings), record.survey, record.pretrained)
-        return stored_keys(spec, self._cache(record), record.stages, outdated_too=outdated_too)
+        return stored_keys(self._spec(record), self._cache(record), record.stages, outdated_too=outdated_too)
+
+    def guessed_values(self) -> int:
+        """See `migrate.guessed_values`. It is 0 for a run that has no finished `corpus` stage."""
+        if not self.is_run() or (stage := (record := self.record()).stages.get("corpus")) is None:
+            return 0
+        manifest = self._cache(record) / stage.folder / "stage.json"
+        return migrate.guessed_values(manifest.read_json()["summary"]) if manifest.is_file() else 0
 
     def update(self, **fields: object) -> None:
         self._write(self.record().model_copy(update=fields))
 
     def check_usable(self) -> None:
         """Refuse a place that holds anything but a run, so that nobody's files are replaced."""
-        if self.root.is_file():
-            raise NloError(f"--out {self.root} is a file. Name a new folder.")
-        if self.record_file.is_file():
+        if has_record := self.record_file.is_file():
             self.record()
-            return
-        visible = [child for child in self.root.children() if not child.name.startswith(".")]
-        if visible or (self._lock.exists() and not is_lease(self._lock)):
-            raise NloError(f"--out {self.root} holds other files, and is not a run. Name a new or empty folder.")
+        check_output_folder(self.root, "a run", has_record, self._lock)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -203,6 +218,10 @@ class RunFolder:
                 f" The corpus is not read as it was: it gave {then}, and now gives other text, with {now}. Its files, "
                 "the options or nlo's reader have changed; `nlo inspect` shows how it is read."
             )
+        before_sums = dict(record.settings.get("checksums", ()))
+        for entry, checksum in plan.settings.checksums:
+            if before_sums.get(entry, checksum) != checksum:
+                return f" The files in {entry.partition('=')[2]} have changed since it was trained."
         versions = {stage.name: stage.kind.version for stage in plan.training_stages()}
         outdated = [name for name, stage in record.stages.items() if versions.get(name, stage.version) != stage.version]
         return f" This release makes the {', '.join(outdated)} differently." * bool(outdated)
@@ -228,8 +247,6 @@ class RunFolder:
         self.config.write_bytes(plan.settings.to_yaml().encode())
 
     def publish_model(self, plan: Plan) -> None:
-        from nlo_core.evaluation.report.run import REPORT_FILES  # which imports Matplotlib
-
         parts = {name: (stage.key, stage.part) for name, stage in plan.parts().items()}
         if write_model(self.model, parts, plan.settings.prior, plan.trained_run().sampling_radius):
             for name in REPORT_FILES:  # they were another model's
@@ -250,17 +267,27 @@ class RunFolder:
         record, stored = self.record(), self.stored_settings()
         if record.survey is None or stored is None:
             raise NloError(f"{self.root} has not begun training. Repeat its `nlo train` command.")
-        spec = RunSpec(change_settings(settings_from(stored), overrides), record.survey, record.pretrained)
+        settings = with_current_checksums(change_settings(settings_from(stored), overrides), "evaluation.")
+        spec = RunSpec(settings, record.survey, record.pretrained)
         return Plan(spec, self._cache(record), self.stored_keys(outdated_too=True))
 
     def plan_with_text(self) -> Plan | None:
-        """The run's plan. `None` for a bare model folder, and for a run that has lost its sentences or vectors."""
-        plan = self.plan({}) if self.is_run() else None
-        return plan if plan and plan.corpus.intact() and plan.vectors.intact() else None
+        """The plan that the run's stages were made by, whatever has been done to `config.yaml` since.
+
+        `None` for a bare model folder, and for a run that has lost its sentences or vectors.
+        """
+        if not self.is_run() or (record := self.record()).survey is None:
+            return None
+        plan = Plan(self._spec(record), self._cache(record), self.stored_keys(outdated_too=True))
+        return plan if plan.corpus.intact() and plan.vectors.intact() else None
 
     @property
     def _lock(self) -> Location:
         return self.root / LOCK_FILE
+
+    def _spec(self, record: RunRecord) -> RunSpec:
+        assert record.survey is not None
+        return RunSpec(settings_from(known_settings(record.settings)), record.survey, record.pretrained)
 
     def _cache(self, record: RunRecord) -> Location:
         return Location.parse(record.cache) if record.cache else self.stages

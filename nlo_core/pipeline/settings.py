@@ -62,6 +62,12 @@ def settings_from(stored: Flat) -> Settings:
     return resolve_settings(stored.get("preset", Settings().preset), stored)
 
 
+def known_settings(values: Flat) -> Flat:
+    """The values without any whose key is no setting."""
+    known = flatten(AllSettings().model_dump())
+    return {key: value for key, value in values.items() if key in known}
+
+
 class SettingsFile(NamedTuple):
     values: Flat
     resolved: bool
@@ -113,19 +119,29 @@ def _sections() -> dict[str, Section]:
     return {name: value for name, value in AllSettings() if isinstance(value, Section)}
 
 
-def _with_checksums(settings: Settings) -> Settings:
+def _with_checksums(settings: Settings, hashed_again: str | None = None) -> Settings:
     """The settings with a hash of each model folder that one of them names.
 
-    One that is gone keeps its recorded hash.
+    A recorded hash stays, because it says what a run's stages were made from. Only the folders of the settings whose
+    keys begin with `hashed_again` are read again, if they are still there.
     """
-    recorded, found = dict(settings.checksums), []
+    recorded, checksums = dict(settings.checksums), []
     for name, section in settings:
         for key in section.model_names if isinstance(section, Section) else ():
             model, dotted = getattr(section, key), f"{name}.{key}"
-            entry = f"{dotted}={model}"
-            if model and not (dotted == "decoder.name" and model in DECODERS):
-                found += [(entry, checksum)] if (checksum := folder_checksum(model) or recorded.get(entry)) else []
-    return settings.model_copy(update={"checksums": tuple(found)})
+            if not model or (dotted == "decoder.name" and model in DECODERS):
+                continue
+            checksum = recorded.get(entry := f"{dotted}={model}")
+            if checksum is None or (hashed_again is not None and dotted.startswith(hashed_again)):
+                checksum = folder_checksum(model) or checksum
+            if checksum:
+                checksums.append((entry, checksum))
+    return settings.model_copy(update={"checksums": tuple(checksums)})
+
+
+def with_current_checksums(settings: Settings, prefix: str = "") -> Settings:
+    """The settings with the hashes that their model folders have now, for the keys that begin with `prefix`."""
+    return _with_checksums(settings, prefix)
 
 
 def validate_settings(flat: Flat) -> Settings:

@@ -54,6 +54,10 @@ class StageKind:
         """Write the output into `stage.folder`. `corpus` is the user's files, if the command was given them."""
         raise NotImplementedError
 
+    def makes_part(self, stage: "Stage") -> bool:
+        """Whether this run's stage gives its `part` to the model."""
+        return self.part is not None
+
     def training_needs(self, settings: Settings) -> "TrainingNeeds | None":
         """What its training workers need, or `None` if it has none."""
         return None
@@ -128,6 +132,11 @@ class Stage:
     def part(self) -> Location:
         """What this stage gives to the model, if anything."""
         return self.folder / "part"
+
+    @property
+    def part_name(self) -> str | None:
+        """The name of that part in the model, or `None` if this stage gives none."""
+        return self.kind.part if self.kind.makes_part(self) else None
 
     @property
     def curve_file(self) -> Location:

@@ -9,12 +9,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from nlo_core.corpus.personal.output_filter import NO_FILTER, OutputFilter
 from nlo_core.corpus.reading.labels import spell
 from nlo_core.corpus.shards import sample_texts
 from nlo_core.encoders.kind import Encoder
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import NloError
 from nlo_core.events import Advanced, Listener, Notice, Started
+from nlo_core.generation.stored_filter import stored_filter
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.deduplicator import Deduplicator
 from nlo_core.generation.synthesis.drawing import (
@@ -36,14 +38,13 @@ from nlo_core.generation.synthesis.prompting import DEFAULT_WRITER, knows_langua
 from nlo_core.generation.synthesis.saving import saver_for
 from nlo_core.kernels.devices import pick_device
 from nlo_core.networks.conditions import Controls, Steering
-from nlo_core.pipeline.personal import withheld_values
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import Runner
 from nlo_core.settings.seeds import random_stream
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
-from nlo_core.storage.outputs import check_output
 
 MAX_SENTENCES = 100_000_000
 _LEAST_CHUNK, _MOST_CHUNK, _MOST_ROUND = 256, 4096, 2**20
@@ -81,6 +82,7 @@ class Synthesis:
     checks_labels: bool = True
     writer: str | None = None
     """The language model that writes the rows, or `None` for the model's own decoder."""
+    keep_personal: bool = False
 
     @classmethod
     def of(
@@ -93,6 +95,7 @@ class Synthesis:
         out: Location,
         checks_labels: bool = True,
         writer: str = AUTO,
+        keep_personal: bool = False,
     ) -> Self:
         saver_for(out)
         model = ModelFolder.open(run)
@@ -101,8 +104,8 @@ class Synthesis:
                 f"{run} lacks the training text, so copies of it cannot be left out. Give the run folder with its "
                 "stages, which repeating its `nlo train` command makes again. `nlo sample` needs only the model."
             )
-        check_output(out, True, [model.root, plan.cache])
-        if out.exists() and out.name in plan.survey.names:
+        # The corpus may have moved since the run noted its place, and a run that Python trained has noted none.
+        if out.is_file() and out.name in plan.survey.names:
             raise NloError(f"--out {out} has the name of this run's corpus, whose rows would be lost. Name a new file.")
         if plan.survey.paired:
             raise NloError("This model writes for a given sentence. Use `nlo sample --given`.")
@@ -115,7 +118,7 @@ class Synthesis:
         chosen = _choose_writer(writer, plan)
         usual = _WRITER_TEMPERATURE if chosen else _DECODER_TEMPERATURE
         strategy = Strategy.of(temperature, None, None, None, default_temperature=usual)
-        return cls(model, plan, amount, asked, strategy, seed, out, checks_labels, chosen)
+        return cls(model, plan, amount, asked, strategy, seed, out, checks_labels, chosen, keep_personal)
 
     def write(self, runner: Runner, chunks_at_once: int, listener: Listener) -> tuple[dict[str, Any], list[Row]]:
         """Returns what was done, and the first rows. The file appears only once it is whole."""
@@ -126,6 +129,7 @@ class Synthesis:
         rows = min(plan.survey.sentences, plan.settings.corpus.limit or plan.survey.sentences)
         own = OwnRows.of(plan.corpus.folder, plan.vectors.folder, rows, len(plan.survey.labels), runner.map)
         quotas, known = self._quotas(own), {None, *own.examples.labels}
+        output_filter = self._output_filter()
         unseen = {label: quota for label, quota in quotas.items() if label not in known}  # all their rows are held out
         if unseen and self.amount.count:
             raise NloError(f"The label {next(iter(unseen))!r} has no training row: all of its rows are held out.")
@@ -134,9 +138,8 @@ class Synthesis:
         if labelled and self.checks_labels and len(known) > 2:
             check = LabelCheck(own.examples, self._has_hub_encoder)
         few: set[Label] = {label for label, count in own.counts.items() if count < FEW}
-        withheld = withheld_values(plan, runner.map)
         request = SynthesisRequest(
-            self.model, self.strategy, self.seed, own.examples, few, check, withheld, self.writer
+            self.model, self.strategy, self.seed, own.examples, few, check, output_filter, self.writer
         )
         layout = RowLayout.of(plan.survey)
         deduplicator = Deduplicator(quotas, own.wordings, exact=self.amount.count is not None)
@@ -160,7 +163,7 @@ class Synthesis:
             "writer": self.writer or DECODER,
             "dropped": deduplicator.dropped,
             "short": as_typed(dict(deduplicator.short) | unseen),
-            "replaced": plan.corpus.summary().get("personal", {}),
+            "replaced": migrate.replaced_values(plan.corpus.summary()),
             "nearness": nearness(plan.corpus.folder, [row["text"] for row in head]),
         }, head
 
@@ -172,6 +175,12 @@ class Synthesis:
         if encoder is None and self._has_hub_encoder:
             encoder = load_encoder(self.model.part("encoder"), pick_device("auto"))
         return gather_evidence(self.plan.corpus.folder, head, encoder.encode if encoder else None)
+
+    def _output_filter(self) -> OutputFilter:
+        """A pretrained writer has learnt other text than the corpus, so any number that it writes may be a real one."""
+        if not self.writer:
+            return stored_filter(self.model, self.keep_personal)
+        return NO_FILTER if self.keep_personal else self.plan.trained_run().report_filter
 
     @property
     def _has_hub_encoder(self) -> bool:

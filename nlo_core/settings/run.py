@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from nlo_core.settings.fields import Count, NonNegative, Number, Optimisation, Positive, Section
 from nlo_core.settings.flat import Flat, flatten
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """The version of every file that nlo stores. Raise it together with a new step in `storage/migrate.py`."""
 MAX_TEMPERATURE = 1e38
 """Beyond it, float32 logits cannot be divided."""
@@ -27,8 +27,13 @@ class CorpusSettings(Section):
     max_valid: Count | None = 5000
     max_reference: Count | None = 20_000
     limit: Count | None = None
+    seed: Annotated[int, Field(ge=0, le=MAX_SEED), Number] = 0
+    """Chooses the sentences that `limit` keeps. The run's own seed does not, so that replicates share their splits."""
     drop_overlap: bool = True
     personal: Literal["replace", "withhold", "keep"] = "replace"
+
+    def overruled(self) -> dict[str, str]:
+        return {} if self.limit else {"seed": "it chooses the sample of --limit, and there is no limit"}
 
     @model_validator(mode="after")
     def _leaves_training_text(self) -> Self:

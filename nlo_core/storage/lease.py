@@ -111,9 +111,11 @@ def lease(file: Location, folder: Location) -> Iterator[None]:
             file.delete()
 
 
-def is_lease(file: Location) -> bool:
-    """Whether nlo wrote this file as a lease."""
-    return file.is_file() and {"token", "host", "pid"} <= _holder(_read(file) or b"").keys()
+def is_foreign(file: Location) -> bool:
+    """Whether something other than one of nlo's leases is at this place."""
+    if file.is_folder():
+        return True
+    return (content := _read(file)) is not None and not {"token", "host", "pid"} <= _holder(content).keys()
 
 
 def living_holder(file: Location) -> dict[str, Any] | None:

@@ -6,9 +6,10 @@ import json
 import os
 import re
 import shutil
+import stat
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
@@ -90,14 +91,25 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self._info(self.path).type == fs.FileType.Directory)
 
+    def is_stream(self) -> bool:
+        """Whether this is a pipe or a device, such as `/dev/stdout`, which holds nothing that could be lost."""
+        return self.is_local and os.path.exists(self.path) and not os.path.isfile(self.path) and not self.is_folder()
+
     def size(self) -> int:
         """The file's size in bytes; 0 for a folder or a pipe."""
         return int(self._info(self.path).size or 0)
 
-    def stamp(self) -> tuple[int, int | None]:
-        """Its size, and when it last changed, if the store says."""
+    def stamp(self) -> tuple[int, str | None]:
+        """The file's size, and a value that changes whenever the file does. That is `None` if the store has none.
+
+        A program such as `cp -p` or `tar` can set a local file's time of modification, but not its inode's time of
+        change. An object store sets an object's time itself.
+        """
         info = self._info(self.path)
-        return info.size or 0, info.mtime_ns
+        if self.is_local and info.is_file:
+            status = os.stat(self.path)
+            return info.size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+        return info.size or 0, info.mtime_ns and str(info.mtime_ns)
 
     def children(self) -> list["Location"]:
         """What this folder holds, by name; nothing if it does not exist."""
@@ -120,7 +132,10 @@ class Location:
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
-        """A stream to this file. No reader sees the file until it is whole."""
+        """A stream to this file. No reader sees the file until it is whole.
+
+        A local file keeps its permissions, a link stays and its target is replaced, and a pipe is written to.
+        """
         if not self.is_local:
             # Closing an object store's stream publishes the object, after an error too. So it is opened last.
             whole = io.BytesIO()
@@ -128,13 +143,19 @@ class Location:
             self._check_guards()
             retrying(lambda: self._upload(whole))
             return
-        partial = Path(self.path).with_name(f".{self.name}.{uuid.uuid4().hex[:8]}.partial")
+        if self.is_stream():
+            with open(self.path, "wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(self.path))
+        partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:
             with naming(self), partial.open("wb") as stream:
+                _copy_access(target, partial)
                 yield stream
             self._check_guards()
-            partial.replace(self.path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -196,3 +217,11 @@ class Location:
     def _upload(self, whole: io.BytesIO) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as upload:
             upload.write(whole.getbuffer())
+
+
+def _copy_access(source: Path, file: Path) -> None:
+    """Give `file` the owner, group and mode of `source`, if that exists, as far as this user and file system allow."""
+    with suppress(OSError):
+        status = source.stat()
+        file.chmod(stat.S_IMODE(status.st_mode))
+        os.chown(file, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)

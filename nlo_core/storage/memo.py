@@ -12,7 +12,7 @@ from nlo_core.storage.location import Location
 LEAST_BYTES = 2**23
 """Less is read again, which takes a moment."""
 FOLDER_VARIABLE = "NLO_CACHE_DIR"
-_VERSION = 2
+_VERSION = 3
 
 
 def user_cache() -> Location:
@@ -22,9 +22,9 @@ def user_cache() -> Location:
 
 
 def memoised(files: Sequence[Location], question: object, read: Callable[[], Any]) -> Any:
-    """`read()`, which must give JSON. A file counts as unchanged while its size and its time are, as for `make`."""
+    """`read()`, which must give JSON. A file counts as unchanged while its `Location.stamp` is."""
     stamps = files[0].each(Location.stamp, files)
-    if sum(size for size, _ in stamps) < LEAST_BYTES or not all(time for _, time in stamps):
+    if sum(size for size, _ in stamps) < LEAST_BYTES or not all(change for _, change in stamps):
         return read()
     key = hashlib.sha256(repr((_VERSION, [*map(str, files)], question)).encode()).hexdigest()
     memo, state = user_cache() / "read" / f"{key}.json", hashlib.sha256(json.dumps(stamps).encode()).hexdigest()

@@ -6,7 +6,7 @@ writes. To change a format, raise `FORMAT_VERSION` and add a step to the functio
 
 from collections.abc import Collection
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from nlo_core.errors import NloError
 from nlo_core.settings.flat import Flat, flatten, parse_yaml
@@ -57,6 +57,8 @@ def settings(values: Flat, file: Location) -> Flat:
             "gan.mixture": False,
             "augmentation.max_corpus": None,
         } | _with_every_key_3(values)
+    if version_of(values, file) < 5:
+        values = _with_corpus_seed_4(values)
     return {key: value for key, value in values.items() if key not in ("resolved", "version", "preset_revision")}
 
 
@@ -66,6 +68,8 @@ def run_record(header: Json, file: Location) -> Json:
         values = _read_config_3(config)
         stages = _stages_3(values, header, header["pretrained"], file.parent)
         header = header | {"settings": settings(values, config), "stages": stages}
+    if version_of(header, file) < 5 and header.get("settings"):
+        header = header | {"settings": _with_corpus_seed_4(header["settings"])}
     return header | {"version": FORMAT_VERSION}
 
 
@@ -73,7 +77,59 @@ def journal(header: Json, file: Location) -> Json:
     """A sweep's `journal.json`, which since version 4 holds the starting settings and names the stages."""
     if version_of(header, file) < 4:
         header = _journal_3(header, file.parent.parent)
+    if version_of(header, file) < 5:
+        header = header | {"start": _with_corpus_seed_4(header["start"]), "protocol": 2}
     return header | {"version": FORMAT_VERSION}
+
+
+def replaced_values(corpus_summary: Json) -> dict[str, int]:
+    """The counts, by kind, of the personal values that a `corpus` stage replaced."""
+    return dict(corpus_summary.get("replaced") or corpus_summary.get("personal", {}))
+
+
+def guessed_values(corpus_summary: Json) -> int:
+    """How many words and numbers version 4 replaced in a training split, on a guess that they were personal."""
+    return sum(corpus_summary.get("personal", {}).get(kind, 0) for kind in ("names", "numbers"))
+
+
+class Unfiltered(NamedTuple):
+    """A stored model that has learnt personal values, must not write them, and carries no filter for that."""
+
+    is_set_to_withhold: bool
+    """False for a model folder that was moved away from its settings, of which only the version is known."""
+    corpus: Location | None = None
+    """The folder of its `corpus` stage, if it still has that."""
+
+
+def unfiltered(model: Location, version: int) -> Unfiltered | None:
+    """What is known of a model that has no filter. `None` if it needs none.
+
+    Up to version 4, `corpus.personal=withhold` was stored only in the run, or in the settings of a logged model. Up to
+    version 3 every model learnt its corpus as it was.
+    """
+    run, logged = model.parent / "run.json", model / "config.yaml"
+    if model.name == "model" and run.is_file() and (header := run.read_json()).get("format") == "nlo-run":
+        record = run_record(header, run)
+        if (policy := record.get("settings", {}).get("corpus.personal")) == "withhold":
+            cache = Location.parse(record["cache"]) if record["cache"] else model.parent / "stages"
+            corpus = cache / record["stages"]["corpus"]["folder"] if record["stages"] else None
+            return Unfiltered(True, corpus if corpus and _has_its_files(corpus) else None)
+        if policy:
+            return None
+    if logged.is_file():
+        values = settings(flatten(parse_yaml(logged.read_bytes(), f"{logged} is not valid YAML")), logged)
+        return Unfiltered(True) if values["corpus.personal"] == "withhold" else None
+    return Unfiltered(False) if version < 4 else None
+
+
+def _has_its_files(stage: Location) -> bool:
+    manifest = stage / "stage.json"
+    return manifest.is_file() and manifest.read_json()["files"].items() <= stage.sizes().items()
+
+
+def _with_corpus_seed_4(values: Flat) -> Flat:
+    """Up to version 4, the run's own seed chose the sample of `corpus.limit`."""
+    return {"corpus.seed": values.get("seed", 0) if values.get("corpus.limit") else 0} | values
 
 
 def _journal_3(header: Json, run: Location) -> Json:

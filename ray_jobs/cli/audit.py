@@ -1,7 +1,7 @@
 """`nlo audit`."""
 
-import io
 import json
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -61,6 +61,7 @@ def audit(
     from nlo_core.evaluation.audit import findings
     from nlo_core.evaluation.audit.page import audit_page
     from nlo_core.evaluation.audit.sample import AuditSample
+    from nlo_core.pipeline.inputs import inputs_of
     from nlo_core.search.inverter import DEFAULT_BUDGET
     from nlo_core.terminal import Terminal
     from ray_jobs.optional_ray import ray_runner, wants_ray
@@ -69,7 +70,8 @@ def audit(
     from ray_jobs.tracking.store import store_uri
 
     request = SearchRequest(run, encoder, prefix, language_model, budget, candidates, seed=seed)
-    source, page, uri = reading.source(file, keep_unlabelled=True), _page_file(out), store_uri(tracking_uri)
+    source, uri = reading.source(file, keep_unlabelled=True), store_uri(tracking_uri)
+    page = _page_file(out, inputs_of(run, file, *others, encoder, language_model))
     with Terminal() as terminal, ExitStack() as stack:
         searcher = Searcher(request, "cpu" if wants_ray(address) else device, terminal)
         stored = _stored_vectors(file, next(iter(others), None), vector_column, searcher.width)
@@ -89,13 +91,12 @@ def audit(
         if wants_ray(address):
             shared = [searcher.model._folder.root] if searcher.model else []
             runner = stack.enter_context(ray_runner("audit", address, device, shared, terminal))
-        recovered, *defended = _search(searcher, drawn, tried, runner, terminal)
+        recovered, defended = _search(searcher, drawn, tried, runner, terminal)
         nearest = [row["nearest"] for row in searcher.model._contexts(drawn.vectors)] if searcher.model else [""]
         found = findings.findings(drawn, recovered, nearest if nearest[0] else None)
         found |= {"budget": request.calls, "candidates": candidates, "in_training": _seen(nearest, drawn.sentences)}
         if defences:
-            each = zip([drawn.defence, *tried], [recovered, *defended], strict=True)
-            found["defences"] = [findings.defence_row(drawn, *pair, seed) for pair in each]
+            found["defences"] = [findings.defence_row(drawn, drawn.defence, recovered, seed), *defended]
             found["defences"][0] |= {"defence": "as stored", "retrieval": found["defences"][0]["retrieval"] and 1.0}
         page.write_bytes(
             audit_page(f"What the vectors of {source.names[0]} give away", found, findings.examples(drawn, recovered))
@@ -108,19 +109,21 @@ def audit(
         _print(found, page)
 
 
-def _page_file(out: str | None) -> "Location":
+def _page_file(out: str | None, inputs: "Iterable[Location]") -> "Location":
     """Only an earlier audit's page is ever replaced."""
     from nlo_core.evaluation.audit.page import MARK
     from nlo_core.storage.location import Location
+    from nlo_core.storage.outputs import check_output
     from ray_jobs.destination import refuse_job_copy
 
     page = Location.parse(out or "audit.html")
     if out:
         refuse_job_copy(page, "--out")
-    if page.exists():
-        with page.reading() if page.is_file() else io.BytesIO() as stream:
-            if MARK not in stream.read(1000):
-                raise NloError(f"{page} exists, and is not an audit's page. Name a new file with --out.")
+    is_audit = False
+    if page.is_file():
+        with page.reading() as stream:
+            is_audit = MARK in stream.read(1000)
+    check_output(page, inputs, is_audit, "It is not an audit's page, so name a new file with --out.")
     return page
 
 
@@ -135,19 +138,19 @@ def _stored_vectors(sentences: str, file: str | None, column: str | None, width:
 
 def _search(
     searcher: "Searcher", drawn: "AuditSample", tried: "list[Defence]", runner: "RayRunner | None", listener: Listener
-) -> "list[list[Recovered]]":
-    """What is recovered of the vectors as they are stored, and then under each defence."""
+) -> "tuple[list[Recovered], list[dict[str, Any]]]":
+    """What is recovered of the vectors as they are stored, and the figures for each defence."""
     from nlo_core.corpus.reading.vectors import Vectors
-    from nlo_core.storage.memo import user_cache
+    from nlo_core.evaluation.audit.findings import defence_row
     from ray_jobs.decoding import decode_on_ray
 
     listener(Started(f"Search {len(drawn.sentences):,} vectors" + f", {1 + len(tried)} times" * bool(tried)))
     if runner:
-        from ray_jobs.audit_grid import search_under_each
+        from ray_jobs.audit_grid import measure_defences
 
-        vectors, kept = Vectors("the sample", drawn.vectors), user_cache() / "decoding"
-        plain = list(decode_on_ray(searcher, vectors, drawn.defence, runner, kept, listener))
-        return [plain, *(search_under_each(searcher.request, drawn.vectors, tried, runner) if tried else [])]
+        vectors = Vectors("the sample", drawn.vectors)
+        plain = list(decode_on_ray(searcher, vectors, drawn.defence, runner, None, listener))
+        return plain, measure_defences(searcher.request, drawn, tried, runner) if tried else []
     settings = [
         (drawn.vectors, drawn.defence),
         *((each.apply(drawn.vectors, searcher.request.seed), each) for each in tried),
@@ -157,7 +160,8 @@ def _search(
         for each in searcher.search(*setting):
             own.append(each)
             listener(Advanced(sum(map(len, found)), len(settings) * len(drawn.sentences)))
-    return found
+    plain, *defended = found
+    return plain, [defence_row(drawn, *pair, searcher.request.seed) for pair in zip(tried, defended, strict=True)]
 
 
 def _seen(nearest: list[Any], sentences: list[str]) -> int:

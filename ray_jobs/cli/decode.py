@@ -40,14 +40,16 @@ def decode(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE.")] = False,
     address: options.OptionalRay = None,
     device: options.Device = "auto",
+    keep_personal: options.KeepPersonal = False,
 ) -> None:
     """Turn vectors back into text: one line out for each vector in. With --encoder, it needs no run."""
     run, (file,) = options.run_and_files(paths, encoder, "VECTORS")
     from nlo_core.corpus.reading.vectors import Vectors
+    from nlo_core.pipeline.inputs import inputs_of
     from nlo_core.search.defences import NO_DEFENCE, evident_defence
     from nlo_core.storage.location import Location
     from nlo_core.storage.memo import user_cache
-    from nlo_core.storage.outputs import check_output
+    from nlo_core.storage.outputs import check_output, writing_lines
     from nlo_core.terminal import Terminal
     from ray_jobs.decoding import decode_here, decode_on_ray
     from ray_jobs.destination import refuse_job_copy
@@ -57,12 +59,12 @@ def decode(
     request = SearchRequest(run, encoder, prefix, language_model, budget, candidates, beam, seed)
     target = Location.parse(out) if out else None
     if target:
-        inputs = [Location.parse(run) / name for name in ("model", "stages")] if run else []
-        check_output(target, overwrite, [Location.parse(file), *inputs])
+        check_output(target, inputs_of(run, file, encoder, language_model), overwrite)
         refuse_job_copy(target, "--out")
+    kept = target.parent / f".{target.name}.chunks" if target and not target.is_stream() else user_cache() / "decoding"
     stored = Vectors.open(file, vector_column)
     with Terminal() as terminal, ExitStack() as stack:
-        searcher = Searcher(request, "cpu" if wants_ray(address) else device, terminal)
+        searcher = Searcher(request, "cpu" if wants_ray(address) else device, terminal, keep_personal)
         vectors = stored.for_encoder(searcher.width)
         defence = evident_defence(next(vectors.blocks())) if request.edits or vectors is not stored else NO_DEFENCE
         _warn(searcher, vectors, defence == NO_DEFENCE, terminal)
@@ -71,23 +73,23 @@ def decode(
         if wants_ray(address):
             shared = [searcher.model._folder.root] if searcher.model else []
             runner = stack.enter_context(ray_runner("decode", address, device, shared, terminal))
-            kept = target.parent / f".{target.name}.chunks" if target else user_cache() / "decoding"
             found = decode_on_ray(searcher, vectors, defence, runner, kept, terminal)
         elif searcher.model and not (as_json or request.edits) and request.calls == 1 and defence == NO_DEFENCE:
             found = None  # greedy text alone needs no encoder, which may be slow to load
         else:
             found = decode_here(searcher, vectors, defence)
-        stream = stack.enter_context(target.writing()) if target else None
+        stream = stack.enter_context(writing_lines(target, lambda text: terminal(Notice(text)))) if target else None
         terminal(Started("Decode"))
         terminal(Advanced(0, len(vectors)))
         rows = _greedy(searcher, vectors) if found is None else map(asdict, found)
         exact = poor = 0
         for done, (row, context) in enumerate(zip(rows, _contexts(searcher, vectors, as_json), strict=True), 1):
-            line = json.dumps(row | context, ensure_ascii=False) if as_json else row["text"]
+            shown = searcher.model._shown(row | context) if searcher.model else row | context
+            line = json.dumps(shown, ensure_ascii=False) if as_json else row["text"]
             stream.write(f"{line}\n".encode()) if stream else terminal.output(line)
             exact, poor = exact + row.get("exact", 0), poor + row.get("poor", 0)
             terminal(Advanced(done, len(vectors)))
-    if target and wants_ray(address) and not kept.children():
+    if wants_ray(address) and not kept.children():
         kept.delete()
     if request.edits:
         more = " A larger --budget recovers more." * (exact < len(vectors))

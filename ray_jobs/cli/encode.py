@@ -44,6 +44,7 @@ def encode(
     from nlo_core.kernels.devices import pick_device
     from nlo_core.networks.hub import folder_checksum
     from nlo_core.pipeline.encoding import ShardedEncoding
+    from nlo_core.pipeline.inputs import inputs_of
     from nlo_core.storage.location import Location
     from nlo_core.storage.model_folder import ModelFolder
     from nlo_core.storage.outputs import check_output
@@ -55,8 +56,7 @@ def encode(
     if suffix in WRITERS:
         if address:
             raise NloError("With --address, the vectors are written as shards. Name a folder with --out.")
-        inputs = [Location.parse(run) / name for name in ("model", "stages")] if run else []
-        check_output(target, overwrite, [*(each.location for each in corpus.source.files), *inputs])
+        check_output(target, inputs_of(run, encoder, *files), overwrite)
         encode = open_encoder(pick_device(device))
         with target.writing() as stream:
             count = WRITERS[suffix](stream, corpus, encode, encode(["a"]).shape[1])

@@ -23,6 +23,7 @@ def explore(
         int | None, Option(metavar="P", min=1, max=65535, help="Default: the first free from 8050.")
     ] = None,
     device: options.Device = "auto",
+    keep_personal: options.KeepPersonal = False,
 ) -> None:
     """Serve a page for trying the model, on this machine's loopback address, until Ctrl-C."""
     if not all(map(importlib.util.find_spec, ("fastapi", "plotly", "uvicorn"))):
@@ -33,7 +34,7 @@ def explore(
     from ray_jobs.explorer.server import build_app
     from ray_jobs.explorer.session import Session
 
-    session, port = Session(run, device), free_port([port] if port else list(_PORTS))
+    session, port = Session(run, device, keep_personal), free_port([port] if port else list(_PORTS))
     token = secrets.token_urlsafe(24)
     with socket.create_server((LOOPBACK, port)) as listener:
         threading.Thread(target=session.build_map, daemon=True).start()

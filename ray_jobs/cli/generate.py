@@ -30,6 +30,7 @@ def sample(
     system: Annotated[str, Option(metavar="NAME", help="outlines, or a baseline from --systems.")] = "outlines",
     device: options.Device = "auto",
     prior: options.Prior = None,
+    keep_personal: options.KeepPersonal = False,
 ) -> None:
     """Write new sentences, one a line."""
     if greedy:
@@ -38,7 +39,7 @@ def sample(
         temperature = 0
     from nlo_core import OutlineModel
 
-    model = OutlineModel.load(run, device=device, prior=prior)
+    model = OutlineModel.load(run, device=device, prior=prior, keep_personal=keep_personal)
     for notice in outside_data_notices({system} & set(model.systems)):
         print(notice, file=sys.stderr)
     for line in model.sample(
@@ -71,11 +72,12 @@ def interpolate(
     code: Code = None,
     device: options.Device = "auto",
     prior: options.Prior = None,
+    keep_personal: options.KeepPersonal = False,
 ) -> None:
     """Write the sentences along a path between two outlines, one a line."""
     from nlo_core import OutlineModel
 
-    model = OutlineModel.load(run, device=device, prior=prior)
+    model = OutlineModel.load(run, device=device, prior=prior, keep_personal=keep_personal)
     warn_of_unreadable(model, [text for text in (start, end) if text])
     for line in model.interpolate(
         start, end, method=method, steps=steps, beam=beam, seed=seed, label=label, given=given, code=code

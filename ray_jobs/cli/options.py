@@ -70,6 +70,9 @@ Prefix = Annotated[str, Option(metavar="TEXT", help="What that encoder expects b
 LanguageModel = Annotated[
     str | None, Option(metavar="NAME", help="A small GPT-style model of the texts' language. Default: distilgpt2.")
 ]
+KeepPersonal = Annotated[
+    bool, Option("--keep-personal", help="Let the model write the rare names and other personal values that it learnt.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
@@ -159,10 +162,11 @@ class Training:
     valid: Annotated[str | None, _option("FILE", "The corpus's own validation split.")] = None
     reference: Annotated[str | None, _option("FILE", "The corpus's own test split, for scoring.")] = None
     keep_personal: Annotated[
-        bool, Option("--keep-personal", help="For public text: learn its rare names, addresses and numbers too.")
+        bool,
+        Option("--keep-personal", help="For public text: learn its addresses and numbers, and write its rare names."),
     ] = False
     overwrite: Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")] = False
-    seed: Annotated[int | None, _option("S", "The seed of training and evaluation.")] = None
+    seed: Annotated[int | None, _option("S", "The seed of training and evaluation. It changes no split.")] = None
     limit: Annotated[int | None, _option("N", "Use a seeded sample of N sentences, before splitting.")] = None
     dry_run: Annotated[bool, Option("--dry-run", help="Print the settings and what would run, and stop.")] = False
     cache: Annotated[str | None, _option("DIR", "Keep stages here, to share them between runs.")] = None

@@ -28,25 +28,25 @@ def ab(
     count: Annotated[int, Option("-n", metavar="N", min=1, max=100_000, help="How many pairs.")] = 100,
     seed: Annotated[int | None, Option(metavar="S", help="The same seed gives the same sheet and key.")] = None,
     device: options.Device = "auto",
+    keep_personal: options.KeepPersonal = False,
 ) -> None:
     """Write a blind sheet on which people compare two systems' samples, and its key."""
     from nlo_core.storage.location import Location
+    from nlo_core.storage.outputs import check_output
 
     names = [name.strip() for name in systems.split(",")]
     if len(names) != 2 or names[0] == names[1]:
         raise NloError(f"--systems takes two different systems, such as outlines:beam=5,lstm:T=0.5; got {systems!r}.")
     choices = {name: _sampling(name) for name in names}
     sheet_file, key_file = Location.parse(out), Location.parse(key or re.sub(r"(?i)\.csv$", "", out) + ".key.json")
-    if str(sheet_file) == str(key_file):
-        raise NloError("--out and --key name one file. The key has to be kept apart from the sheet.")
-    for file in (sheet_file, key_file):
-        if file.exists():
-            raise NloError(f"{file} exists, and raters' answers may depend on it. Choose another name.")
+    for file, other in ((sheet_file, key_file), (key_file, sheet_file)):
+        check_output(file, [other], False, "Raters' answers may depend on it, so choose another name.")
     from nlo_core import OutlineModel
     from nlo_core.evaluation.rating.sheet import make_sheet
     from nlo_core.settings.seeds import derive_seed
 
-    model, seed = OutlineModel.load(run, device=device), secrets.randbits(63) if seed is None else seed
+    model = OutlineModel.load(run, device=device, keep_personal=keep_personal)
+    seed = secrets.randbits(63) if seed is None else seed
     samples = {name: model.sample(count, seed=derive_seed(seed, name), **how) for name, how in choices.items()}
     for name, sentences in samples.items():
         if count >= 10 and len(set(sentences)) == 1:

@@ -34,6 +34,7 @@ def reconstruct(
     candidates: options.Candidates = None,
     budget: options.Budget = None,
     seed: options.FixedSeed = 0,
+    keep_personal: options.KeepPersonal = False,
 ) -> None:
     """Encode each sentence of a file and decode it again: one line out for each line or row in."""
     from nlo_core.corpus.traced import Traced
@@ -43,13 +44,12 @@ def reconstruct(
     if notice := corpus.notice("Each has a blank line, unless it ends the file."):
         print(notice, file=sys.stderr)
     from nlo_core import OutlineModel
-    from nlo_core.corpus.vector_output import encode_filled
 
-    model, candidates = OutlineModel.load(run, device=device), 1 if candidates is None else candidates
+    model = OutlineModel.load(run, device=device, keep_personal=keep_personal)
+    candidates = 1 if candidates is None else candidates
     warn_of_unreadable(model, [line for lines in blocks for line in lines if line])
     for lines in blocks:
-        vectors = encode_filled(lines, model.encode, model.width)
-        print(*model.decode(vectors, beam=beam, candidates=candidates, budget=budget, seed=seed), sep="\n")
+        print(*model.reconstruct(lines, beam=beam, candidates=candidates, budget=budget, seed=seed), sep="\n")
 
 
 def paraphrase(
@@ -70,6 +70,7 @@ def paraphrase(
     seed: options.Seed = None,
     as_json: Annotated[bool, Option("--json", help="A line of JSON for each sentence, with its variants.")] = False,
     device: options.Device = "auto",
+    keep_personal: options.KeepPersonal = False,
 ) -> None:
     """Write distinct variants of a sentence, one a line. With --file, a blank line ends each sentence's."""
     if (sentence is None) == (file is None):
@@ -83,7 +84,7 @@ def paraphrase(
         source.require_columns()
     from nlo_core import OutlineModel
 
-    model = OutlineModel.load(run, device=device)
+    model = OutlineModel.load(run, device=device, keep_personal=keep_personal)
     warn_of_unreadable(model, sentences)
     found = model.paraphrase(
         sentences,

@@ -51,7 +51,16 @@ def sweep(
     request, destination = read_options(training, reading)
     plan = request.plan(terminal, starting_settings(request.folder))
     name = PurePosixPath(space).name
-    asked = SweepRequest(name, written.around(plan.settings), trials, min_bleu, concurrent, gpus_per_trial, deadline)
+    asked = SweepRequest(
+        name,
+        written.around(plan.settings),
+        trials,
+        min_bleu,
+        concurrent,
+        gpus_per_trial,
+        deadline,
+        request.keeps_stages(),
+    )
     state = SweepState(plan, asked, request.folder)
     request.refuse_unused(state.plan, state.used_settings())
     ended = len(state.journal.trials) - len(state.to_resume())

@@ -43,13 +43,15 @@ def synthesize(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE.")] = False,
     address: options.OptionalRay = None,
     device: options.Device = "auto",
+    keep_personal: options.KeepPersonal = False,
 ) -> None:
     """Write labelled sentences to a file, with no duplicates and no copies of real sentences."""
+    from nlo_core.pipeline.inputs import inputs_of
     from nlo_core.storage.location import Location
     from nlo_core.storage.outputs import check_output
 
     file = Location.parse(out)
-    check_output(file, overwrite, [])
+    check_output(file, inputs_of(run, writer, evidence_encoder), overwrite)
     from nlo_core.encoders.pretrained import HubEncoder
     from nlo_core.kernels.devices import pick_device
     from nlo_core.pipeline.synthesize import Amount, Synthesis
@@ -59,7 +61,9 @@ def synthesize(
     refuse_job_copy(file, "--out")
     seed = secrets.randbits(32) if seed is None else seed
     amount = Amount(count, top_up)
-    job = Synthesis.of(Location.parse(run), amount, label or [], temperature, seed, file, check_labels, writer)
+    job = Synthesis.of(
+        Location.parse(run), amount, label or [], temperature, seed, file, check_labels, writer, keep_personal
+    )
     judge = HubEncoder.named(evidence_encoder, pick_device("auto")) if evidence_encoder else None
     with Terminal() as terminal:
         with ExitStack() as cluster:
@@ -83,16 +87,16 @@ def _runner(job: "Synthesis", address: str | None, device: str, cluster: ExitSta
 
 
 def _print(done: dict[str, Any], wanted_evidence: bool) -> None:
-    from nlo_core.corpus.personal.census import describe_personal
+    from nlo_core.corpus.personal.values import describe_replaced
 
     shares = f" ({_listed(done['labels'])})" if done["labels"] else ""
     print(f"Wrote {done['sentences']:,} sentences to {done['file']}{shares}, with seed {done['seed']}.")
     reasons = "{duplicates:,} duplicates, {copies:,} copies of real sentences, and {doubtful:,} with a doubtful label"
     print(f"Left out {reasons.format(**done['dropped'])}.")
     if personal := done["dropped"]["personal"]:
-        print(f"Withheld {personal:,} that repeat a personal value of the training text.")
-    if any(done["replaced"].values()):
-        print(f"The model never saw {describe_personal(done['replaced'])}: training put invented ones in their place.")
+        print(f"Withheld {personal:,} that have a rare name or another personal value.")
+    if replaced := describe_replaced(done["replaced"]):
+        print(f"Training put invented values in place of {replaced}.")
     if near := done["nearness"]:
         ours, real = near["synthetic"], near["held_out"]
         print(

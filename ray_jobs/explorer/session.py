@@ -49,9 +49,10 @@ class Map:
 
 
 class Session:
-    def __init__(self, run: str, device: str) -> None:
-        self._model, self._run = OutlineModel.load(run, device=device), Location.parse(run)
+    def __init__(self, run: str, device: str, keep_personal: bool = False) -> None:
+        self._model, self._run = OutlineModel.load(run, device=device, keep_personal=keep_personal), Location.parse(run)
         self._outlines = self._model._outlines
+        self._filter = self._outlines.filter
         self._can_encode = self._outlines.can_encode
         self._readability = Readability(self._model._folder, self._outlines)
         plan = RunFolder(self._run).plan_with_text()
@@ -122,18 +123,14 @@ class Session:
         whole = self._ready()
         vector = vector_at((x, y), whole.places, whole.vectors)[None]
         with self._turn:
-            (text,) = self._outlines.sampler.write(vector, Strategy(), torch.Generator())
-        return {"text": self._shown(text), "nearest": self._nearest(self._outlines.transform.undo(vector))}
-
-    def _shown(self, text: str) -> str:
-        withheld = self._model._withheld
-        return "(Withheld: it repeats a personal value.)" if withheld and withheld.occur_in(text) else text
+            (text,) = self._filter.redacted(self._outlines.sampler.write(vector, Strategy(), torch.Generator()))
+        return {"text": text, "nearest": self._nearest(self._outlines.transform.undo(vector))}
 
     def read(self, sentence: str, distance: float) -> Json:
         warning = self._checked(sentence)
         with self._turn:
             vector = self._model.encode([sentence])
-            (text,) = self._model.decode(vector)
+            (text,) = self._filter.redacted(self._model.decode(vector), [sentence])
             (similarity,) = cosines(vector, self._model.encode([text])).tolist()
             (variants,) = self._model.paraphrase([sentence], 5, distance=distance, candidates=5)
         found = {"text": text, "similarity": similarity, "paraphrases": variants, "place": self._places(vector)[0]}
@@ -171,7 +168,7 @@ class Session:
         """With no label asked for, one is drawn for each sentence, so that every row can be saved with its own."""
         labels: Sequence[str | None] = [] if label else self._drawn_labels(count, secrets.randbits(32))
         labels = labels or [label or None] * count
-        with self._turn:  # through the model's own method, which withholds personal values
+        with self._turn:
             texts = {
                 each: self._model.sample(number, temperature=temperature, label=each)
                 for each, number in Counter(labels).items()
@@ -202,7 +199,6 @@ class Session:
             asked = self._drawn_labels(_AT_ONCE, seed)
             with self._turn:
                 written = outlines.sample(_AT_ONCE, Strategy(DEFAULT_TEMPERATURE), seed, Steering(asked))
-                written = [*map(self._shown, written)]
                 # Encoded from their text where that can be done, so that the map shows what was really written.
                 blocks.append(
                     outlines.vectors(written)

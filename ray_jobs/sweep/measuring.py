@@ -53,6 +53,7 @@ def _variant(settings: Flat, plan: Plan, scorer: TrialScorer) -> Variant:
         settings=settings,
         pretrained=plan.spec.pretrained,
         stages=plan.stored_stages(),
+        checksums=plan.settings.checksums,
         bleu=scorer.bleu(plan),
         gaussian=scorer.score(plan, plan.gaussian),
     )

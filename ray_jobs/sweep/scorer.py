@@ -46,7 +46,7 @@ class TrialScorer:
         self._objective, self._device = objective, device
         self._corpus = plan.corpus.folder
         valid = sample_texts(self._corpus, "valid", plan.settings.evaluation.max_reference)
-        self._scorer = Scorer(valid)
+        self._scorer, self._filter = Scorer(valid), plan.trained_run().output_filter()
         self._mauve = MauveScorer(valid, Featuriser(objective.mauve, device)) if objective.mauve else None
 
     def __call__(self, task: "Callable[[TrialScorer], Result]") -> Result:
@@ -60,7 +60,7 @@ class TrialScorer:
         """
         seed = derive_seed(plan.settings.seed, "objective", draw)
         if stage.name in plan.baselines:
-            system = Baseline(stage.name, plan.trained_run(), self._device)
+            system = Baseline(stage.name, plan.trained_run(), self._device, lambda: self._filter)
             return self._of(self._samples(plan, partial(system.sample, seed=seed)), None)
         network = load_prior(stage.part, self._device)
         held_out = Shards("valid", vectors=plan.vectors.folder).sample(_FRECHET_ROWS, _FRECHET_ROWS)[0].vectors
@@ -71,7 +71,7 @@ class TrialScorer:
             name = PRIORS[plan.settings.prior].title
             raise DivergedError(f"The {name} diverged: its vectors lie at a Frechet distance of {frechet:.3g}.")
         run = plan.trained_run()
-        sample = partial(self._writer(plan).sample, NoisyPrior.of(network, run.sampling_radius, run), seed=seed)
+        sample = self._sampler(plan, NoisyPrior.of(network, run.sampling_radius, run), seed)
         return self._of(self._samples(plan, sample), frechet)
 
     def _samples(self, plan: Plan, sample: Callable[[int, Strategy], list[str]]) -> list[str]:
@@ -98,11 +98,20 @@ class TrialScorer:
     def decodings(self, plan: Plan) -> list[str]:
         """The prior's first vectors, decoded greedily."""
         prior = NoisyPrior.of(load_prior(plan.prior.part, self._device), 0, plan.trained_run())
-        return self._writer(plan).sample(prior, _DECODED, Strategy(), plan.settings.seed)
+        return self._sampler(plan, prior, plan.settings.seed)(_DECODED, Strategy())
 
-    def _writer(self, plan: Plan) -> Writer:
+    def _sampler(self, plan: Plan, prior: NoisyPrior, seed: int) -> Callable[[int, Strategy], list[str]]:
+        """A function that writes so many sentences with the plan's decoder, as its model would if it had this prior."""
         run = plan.trained_run()
-        return Writer(constraints_of(run).on(open_decoder(run, self._device), real_words=True))
+        writer = Writer(constraints_of(run).on(open_decoder(run, self._device), real_words=True))
+
+        def sample(count: int, strategy: Strategy) -> list[str]:
+            def redraw(rows: list[int], attempt: int) -> list[str]:
+                return writer.sample(prior, len(rows), strategy, derive_seed(seed, attempt))
+
+            return self._filter.redrawn(writer.sample(prior, count, strategy, seed), redraw).lines
+
+        return sample
 
     def _of(self, samples: list[str], frechet: float | None) -> Score:
         words = self._scorer.words(samples)

@@ -3,7 +3,10 @@
 import itertools
 from dataclasses import dataclass
 
+from nlo_core.corpus.shards import sample_texts
+from nlo_core.corpus.text import protocol_words, split_words
 from nlo_core.errors import NloError
+from nlo_core.metrics.scorer import PROTOCOL_VERSION
 from nlo_core.pipeline.graph import stored_keys
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
@@ -22,6 +25,8 @@ from tune_spaces.space import Space, changes_for, of_the_decoder
 DEFAULT_TRIALS = 12
 BLEU_KEPT = 0.8
 """The default floor, as a share of the BLEU that the starting settings reach."""
+_MOST_RESPELT = 0.02
+"""If the protocol has changed the words of a larger share of the sentences, its scores are not comparable."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class SweepRequest:
     gpus_per_trial: float | None = None
     deadline: float | None = None
     """When no more trials start, on the clock of `time.monotonic`."""
+    keeps_stages: bool = True
+    """See `TrainingRequest.keeps_stages`."""
 
 
 _SCORING = (
@@ -75,7 +82,9 @@ def _with_stages(journal: Journal) -> list[Point]:
 
 
 def settings_of(point: Point, start: Settings) -> Settings:
-    return change_settings(start, changes_for(point.settings, start))
+    """The settings that the point's stages were made with."""
+    recorded = {"checksums": point.checksums} if point.checksums else {}
+    return change_settings(start, changes_for(point.settings, start) | recorded)
 
 
 class SweepState:
@@ -93,7 +102,7 @@ class SweepState:
         """Take up the folder's journal if it is this sweep's, and otherwise begin a new one in memory."""
         self._stored = stored = Journal.read(journal_file(self.folder))
         plan = self.plan
-        if stored:
+        if stored and self.request.keeps_stages:
             self.plan = plan = Plan(plan.spec, plan.cache, plan.stored_keys | journal_keys(stored, plan.cache))
         self.decoders = [(settings, self.plan_at(settings)) for settings in self._decoder_settings()]
         start = plan.settings.flat("compute")
@@ -123,7 +132,8 @@ class SweepState:
             journal.variants.remove(variant)
             journal.conclusion = None
         for point in _with_stages(journal):
-            point.stages = self.plan_at(point.settings).stored_stages()
+            plan = self.plan_at(point.settings)
+            point.stages, point.checksums = plan.stored_stages(), plan.settings.checksums
         journal.start = start
 
     def _continues(self, stored: Journal) -> bool:
@@ -135,6 +145,8 @@ class SweepState:
         ):
             return False
         if not self.target.is_baseline and stored.min_bleu != self.bleu_floor(stored):
+            return False
+        if self._would_mix_protocols(stored):
             return False
         earlier_start = settings_from(stored.start)
         for trial in stored.trials:
@@ -152,6 +164,14 @@ class SweepState:
                 return False
         return True
 
+    def _would_mix_protocols(self, stored: Journal) -> bool:
+        """Whether new trials would be ranked against scores that rest on other words of the validation text."""
+        ended = sum(trial.state not in ("unfinished", "failed") for trial in stored.trials)
+        if stored.protocol == PROTOCOL_VERSION or ended >= self.wanted or not self.plan.corpus.intact():
+            return False
+        texts = sample_texts(self.plan.corpus.folder, "valid", self.plan.settings.evaluation.max_reference)
+        return sum(len(protocol_words(text)) != len(split_words(text)) for text in texts) > _MOST_RESPELT * len(texts)
+
     def bleu_floor(self, journal: Journal) -> float:
         """The reconstruction BLEU that a trial needs in order to win."""
         if self.request.min_bleu is not None:
@@ -167,6 +187,11 @@ class SweepState:
         """A sweep may replace its own best model with a better one, but nothing else."""
         advice = "Add --overwrite, or choose another --out (with --cache to share stages)."
         if self._stored and self._stored is not self.journal and self._stored.trials:
+            if self._would_mix_protocols(self._stored):
+                raise NloError(
+                    f"{self.folder.root} holds trials that an earlier release scored, and this one cuts tokenised text "
+                    "into other words. Add --overwrite to score them again; their finished stages are reused."
+                )
             raise NloError(f"{self.folder.root} holds a sweep with another corpus, space or settings. {advice}")
         if not (held := set(self.folder.held_parts().values())):
             return
@@ -230,7 +255,13 @@ class SweepState:
             return None
         plan = self.plan_at(settings)
         trials.append(
-            Trial(number=len(trials), settings=settings, pretrained=plan.spec.pretrained, stages=plan.stored_stages())
+            Trial(
+                number=len(trials),
+                settings=settings,
+                pretrained=plan.spec.pretrained,
+                stages=plan.stored_stages(),
+                checksums=plan.settings.checksums,
+            )
         )
         return trials[-1]
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nlo_core.corpus.reading.source import Source
-from nlo_core.evaluation.report.run import REPORT_FILES, Metrics
+from nlo_core.evaluation.report import REPORT_FILES
+from nlo_core.evaluation.report.run import Metrics
 from nlo_core.events import Event, Listener, Notice
 from nlo_core.pipeline.driver import Job, Tracker
 from nlo_core.pipeline.plan import Plan

@@ -28,6 +28,7 @@ from nlo_core import OutlineModel
 from nlo_core.baselines.ngram import NgramDecoder, NgramSettings
 from nlo_core.baselines.nnlm import Interpolated, NnlmDecoder, NnlmShape
 from nlo_core.baselines.rnn import RnnDecoder, RnnShape
+from nlo_core.corpus.personal.output_filter import NO_FILTER
 from nlo_core.corpus.shards import sample_texts, token_column, write_shard
 from nlo_core.corpus.tokenisers import END, START
 from nlo_core.evaluation.report.comparison import against_the_best
@@ -127,7 +128,7 @@ def test_a_beam_of_one_is_greedy(everything, system):
 
 def perplexity(plan, name):
     run = plan.trained_run()
-    system = Baseline(name, run, torch.device("cpu"))
+    system = Baseline(name, run, torch.device("cpu"), run.output_filter)
     return study_perplexity(name, SimpleNamespace(run=run, settings=run.settings.evaluation, system=lambda _: system))
 
 
@@ -208,7 +209,7 @@ class TestGpt:
         corpus = write_lines(tmp_path / "short.txt", demo_lines(260))
         plan = train_here(corpus, tmp_path / "run", changes | {"evaluation.temperatures": [0.7]})
         sentences = sample_texts(plan.corpus.folder, "reference", 10)
-        tuned = Baseline("gpt", plan.trained_run(), torch.device("cpu")).decoder
+        tuned = Baseline("gpt", plan.trained_run(), torch.device("cpu"), lambda: NO_FILTER).decoder
         assert negative_log_likelihood(tuned, sentences) < negative_log_likelihood(network, sentences)
         page = (tmp_path / "run/report/report.html").read_text()
         assert "gpt (outside data)" in page

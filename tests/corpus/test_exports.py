@@ -164,7 +164,12 @@ def test_every_option_that_the_readers_suggest_is_on_each_command_that_reads():
 
     def suggested(files):
         strings = (re.findall(r'^(?!\s*""").*?"(.*)"', file.read_text(), re.M) for file in files)
-        return {flag for own in strings for text in own for flag in re.findall(r"(?<![\w`-])--[a-z][a-z-]+", text)}
+        return {
+            flag
+            for own in strings
+            for text in own
+            for flag in re.findall(r"(?<![\w`-])(?<!zstd -d )--[a-z][a-z-]+", text)
+        }
 
     for_text = suggested(file for file in reading.glob("*.py") if "vector" not in file.name)
     assert {"--split", "--format", "--column", "--encoding"} <= for_text

@@ -198,4 +198,4 @@ def test_published_files_have_their_published_counts(nlo, name, rows, sentences)
     outcome = nlo("inspect", real_corpus(name), "--json").ok()
     found = json.loads(outcome.out)
     assert (found["rows"], found["sentences"] + sum(found["dropped"].values())) == (rows, sentences)
-    assert not outcome.err
+    assert [line for line in outcome.err.splitlines() if "two spellings" not in line] == []

@@ -1,132 +1,149 @@
-"""Personal values: finding them, and keeping them out of a model and of what it writes."""
+"""Personal values: which are replaced before training, and which the filter keeps out of what is written."""
 
+import gzip
 import json
-import random
+import re
 
-import pandas as pd
+import pyarrow as pa
 import pytest
-from harness import demo_lines, flags, train_here, verdicts, write_lines
+from harness import DATA, build_through, builder_for, demo_lines, real_corpus, verdicts, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nlo_core import OutlineModel
-from nlo_core.corpus.personal.finding import WORD, emails_and_numbers, lower_words, names
-from nlo_core.corpus.shards import sample_texts
+from nlo_core.corpus.personal.names import NameRule
+from nlo_core.corpus.personal.output_filter import OutputFilter
+from nlo_core.corpus.personal.values import find_values, values_in
+from nlo_core.corpus.shards import read_shard, shard_names
+from nlo_core.corpus.splits import SPLITS
+from nlo_core.storage.location import Location
 
-VALUES = ["oyelaran@mailbox.test", "DE44 5001 0517 5407 3249 31", "4539148803436467", "Wanjiru Okonkwo", "Zdenka Hrubá"]
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("Write to a.b+c@d-e.co.uk, or ring (020) 7946-0958.", ["a.b+c@d-e.co.uk", "020) 7946-0958"]),
-        ("Card 4539 1488 0343 6467 and GB29NWBK60161331926819.", ["4539 1488 0343 6467", "GB29NWBK60161331926819"]),
-        ("On 2024-01-31 I paid 1,250,000 or 12345.67 for 1990-1995, in 3 parts of 250.", []),
-    ],
-)
-def test_addresses_and_long_numbers_are_found_and_dates_and_amounts_are_not(text, expected):
-    assert [text[value.start : value.end] for value in emails_and_numbers(text)] == expected
+NOT_NAMES = DATA / "inputs/wmt/not_names.txt.gz"
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    "marked",
     [
-        ("Please call Dr. Xqal or Maika van de Noort.", ["Xqal", "Maika van de Noort"]),
-        ("Hello, I am Mohmad R. Vizirov from France.", ["Mohmad R. Vizirov"]),
-        ("my name is priya raman", ["priya raman"]),
-        ("Will you send it to Portugal on Monday?", []),
-        ("THE OWL HOOTS AND MOCKS PRIYA RAMAN", ["PRIYA RAMAN"]),
-        ("Local Police Report Sharp Downturn in Burglaries", []),
-        ("Zorvan Quillfeather, Market Street, Small Town 40123", ["Zorvan Quillfeather"]),
-        ("Best Family Film Written By: Zorvan Quillfeather", ["Zorvan Quillfeather"]),
+        "Write to <a.b+c@d-e.co.uk>, or ring <(020) 7946-0958>.",
+        "Card <4539 1488 0343 6467>, <4539148803436467> and <GB29NWBK60161331926819>.",
+        "Pay into <DE44 5001 0517 5407 3249 31> or account no. <12 34 56 78>.",
+        "mail <advocacy @ sba.gov> or <jo @ mail . com> , or call <( 202 ) 205-6936> .",
+        "Desk: <+41 (0)96 471 07 95> Fax: <345-899-3560x4587> Mobile: <723 813 266>",
+        "His social security number is <853-37-1694>, and his order is ORD<12345678>.",
+        "On 2024-01-31 I paid 1,250,000 or 12345.67 for 1990-1995, in 3 parts of 250.",
+        "The euro closed at 1.1305 (1.1268) dollars, or $1.1305, with 493 771 159 shares.",
+        "We gave EUR 11 785 377, $1234567 and 7654321 euros to 4 000-5 000 firms in 20092011.",
+        "See Regulation (EC) No 1049/2001, A6-0361-2007 and COM(2006) 367 - C5-0607/2003 2000/0115(COD).",
+        "Resolution 1244 (1999), budget item 10 04 04 02 and patent 5123456 apply.",
+        "She won 0-6 6-3 7-5 6-2 6-1, with totals of 36-81 24-35 104.",
+        "Read https://example.org/news/12345678 or follow @jo.doe today.",
     ],
 )
-def test_names_are_found(text, expected):
-    assert [text[name.start : name.end] for name in names(text, set())] == expected
+def test_a_value_is_found_only_where_its_pattern_is_certain(marked):
+    text = marked.replace("<", "").replace(">", "")
+    assert [text[value.start : value.end] for value in values_in(text)] == re.findall("<(.*?)>", marked)
 
 
-def messages():
-    """Each value is in so many copies of four messages that a tiny model learns it."""
-    own = [f"one red {who} ate {value} well" for value in VALUES for who in ("cats", "men", "owls", "cows")]
-    return verdicts(300) + own * 12 + [f"Sherlock Holmes {line}" for line in verdicts(30, seed=1)]
+@given(st.lists(st.sampled_from([*"0123456789", "00", "417", *" -.()+x@", "tel ", "GB29", "a.org"])).map("".join))
+def test_the_quick_search_over_an_array_finds_what_the_search_of_one_sentence_does(text):
+    assert [value for _, _, values in find_values(pa.array([text])) for value in values] == values_in(text)
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("personal")
-    corpus = write_lines(folder / "corpus.txt", messages())
-    changes = {
-        "tokeniser.kind": "tokenized",
-        "tokeniser.min_count": 1,
-        "decoder.steps": 120,
-        "decoder.learning_rate": 0.02,
-    }
-    for policy in ("replace", "withhold", "keep"):
-        train_here(corpus, folder / policy, changes | {"corpus.personal": policy}, cache=folder / "cache")
-    return folder
-
-
-def repeated(text):
-    return [
-        value
-        for value in VALUES
-        if value.split()[-2:][0].lower() in text.lower() and value.lower()[-12:] in text.lower()
-    ]
-
-
-def test_by_default_neither_the_model_nor_its_samples_hold_a_value(runs):
-    def everything(run):
-        stored = b" ".join(file.read_bytes() for file in (run / "model").rglob("*.json")).decode()
-        return stored, "\n".join(OutlineModel.load(run).sample(500, seed=0, temperature=1))
-
-    parts = ["oyelaran", "4539148803436467", "okonkwo", "hrubá"]
-    for text in everything(runs / "keep"):
-        assert sum(part in text.lower() for part in parts) >= 3
-    stored, samples = everything(runs / "replace")
-    assert not any(part in (stored + samples).lower() for part in parts)
-    assert "holmes" in samples.lower()  # a name that many sentences have is no secret
-
-
-def test_a_model_that_has_learnt_them_withholds_them(nlo, runs, tmp_path):
-    samples = OutlineModel.load(runs / "withhold").sample(500, seed=0, temperature=1)
-    assert (len(samples), repeated("\n".join(samples))) == (500, [])
-    command = ["-n", 200, "--seed", 0, "--temperature", 1.2, "--json"]
-    done = json.loads(nlo("synthesize", runs / "withhold", "--out", tmp_path / "a.jsonl", *command).ok().out)
-    assert done["dropped"]["personal"] > 0
-    assert repeated((tmp_path / "a.jsonl").read_text()) == []
-    done = json.loads(nlo("synthesize", runs / "replace", "--out", tmp_path / "b.jsonl", *command).ok().out)
-    assert set(done["replaced"]) == {"emails", "names", "numbers"}
-    assert 0 < done["nearness"]["synthetic"]["median"] < 1
-
-
-def test_the_demo_has_none_to_replace(corpus, trained):
-    plan = OutlineModel.load(trained)._plan
-    assert set(sample_texts(plan.corpus.folder, "train", 1000)) <= set(demo_lines(800))
+def output_filter():
+    subjects = [f"Then Mr Barroso and Sherlock Holmes told John Major {line}" for line in verdicts(20)]
+    subjects += [f"The French Prime Minister in New York {line}" for line in verdicts(20)]
+    return OutputFilter(NameRule.fit(pa.array([*demo_lines(300), *subjects, "We met Maria Keller."])))
 
 
 @pytest.mark.parametrize(
-    ("typed", "suffix"), [(("TrackParcel", "-Refund"), "csv"), ((7, -1), "jsonl"), ((7, -1), "parquet")]
+    "marked",
+    [
+        "The letter came from <Maria Keller> yesterday.",
+        "Please call <Dr. Xqal> or <Maika van de Noort>.",
+        "Hello, I am <Mohmad R. Vizirov> from France.",
+        "<Zorvan Quillfeather>'s dog met <Mr Brown> and <John Holmes>.",
+        "my name is <priya raman>",
+        "THE OWL MOCKS <PRIYA RAMAN>",
+        "Why is <Katrine> so quick?",
+        "Mr Barroso met Sherlock Holmes and John Major.",
+        "The French government will send it to Portugal on Monday.",
+        "His voice was harsh, and the Prime Minister flew to New York.",
+    ],
 )
-def test_synthetic_rows_can_be_appended_to_the_users_file(nlo, tmp_path, typed, suffix):
-    texts, rng = verdicts(400), random.Random(0)
-    labels = [typed[text.endswith("badly")] for text in texts]
-    labels = [label.upper() if suffix == "csv" and rng.random() < 0.1 else label for label in labels]
-    pd.DataFrame({"Intent": labels, "Utterance": texts}).to_csv(own := tmp_path / "own.csv", index=False)
-    nlo("train", own, "--label-column", "intent", "--out", tmp_path / "run", "--no-ray", *flags()).ok()
-    more = tmp_path / f"more.{suffix}"
-    nlo("synthesize", tmp_path / "run", "-n", 40, "--out", more, "--no-evidence", "--no-check-labels").ok()
-    read = {
-        "csv": pd.read_csv,
-        "parquet": pd.read_parquet,
-        "jsonl": lambda file: pd.read_json(file, lines=True, dtype=False),
-    }
-    rows = read[suffix](more)
-    assert list(rows) == ["Intent", "Utterance"]
-    assert set(rows["Intent"]) == ({"TrackParcel", "'-Refund"} if suffix == "csv" else {7, -1})
-    both = json.loads(nlo("inspect", own, more, "--label-column", "Intent", "--json").ok().out)
-    assert (len(both["labels"]), both["sentences"]) == (2, 440)
+def test_a_name_is_refused_unless_many_sentences_have_it(output_filter, marked):
+    text = marked.replace("<", "").replace(">", "")
+    assert output_filter.redacted([text]) == [re.sub("<.*?>", "[name]", marked)]
 
 
-@given(st.text(st.characters(max_codepoint=127)) | st.text("aBO'\u2019é\u0301 _1"))
-def test_the_quick_way_to_lower_words_finds_the_same_words(text):
-    assert lower_words(text) == [word.lower() for word in WORD.findall(text)]
+def test_a_name_in_many_copies_of_one_sentence_is_rare(tmp_path):
+    lines = [*demo_lines(300), *["We met Maria Keller."] * 40]
+    plan = build_through(builder_for(write_lines(tmp_path / "c.txt", lines), tmp_path / "cache"), "corpus")
+    assert OutputFilter.load(plan.corpus.part).passes(lines[-1:]) == [False]
+
+
+def test_a_text_may_have_the_values_of_its_own_source(output_filter):
+    text = "Maria Keller is on 020 7946 0958 and jo@mail.org."
+    assert output_filter.redacted(["Ask jo@mai or user@example.com."]) == ["Ask [address] or user@example.com."]
+    sources = ["jo@mail.org, (020) 7946-0958, maria keller", "Maria"]
+    assert output_filter.redacted([text, text], sources) == [text, "[name] is on [number] and [address]."]
+
+
+def test_refused_lines_are_drawn_again_and_counted(output_filter):
+    def redraw(rows, attempt):
+        return ["It is Maria Keller." if row or not attempt else "It is clean." for row in rows]
+
+    samples = output_filter.redrawn(["Ask Dr. Xqal.", "Ask Dr. Xqal.", "Ask me."], redraw)
+    assert samples == (["It is clean.", "It is [name].", "Ask me."], 2)
+
+
+WORDS = st.sampled_from(["Mr", ".", "B.", "Maria", "Keller", "Xqal", "van", "the", "é", "", "a@b.org", "\n", "Holmes"])
+
+
+@given(st.lists(st.lists(WORDS).map(" ".join), max_size=5))
+def test_a_sentence_is_judged_alike_alone_and_among_others(output_filter, texts):
+    assert output_filter.redacted(texts) == [output_filter.redacted([text])[0] for text in texts]
+
+
+def test_the_stored_filter_holds_no_rare_name_and_judges_as_before(output_filter, tmp_path):
+    output_filter.save(Location.parse(tmp_path))
+    stored = b" ".join(file.read_bytes() for file in tmp_path.iterdir()).lower()
+    assert (b"keller" in stored, b"maria" in stored, b"mr barroso" in stored) == (False, False, True)
+    texts = ["We met Maria Keller.", "We met Mr Barroso.", "we met priya raman"]
+    assert OutputFilter.load(Location.parse(tmp_path)).passes(texts) == [False, True, False]
+
+
+def stored_texts(file, cache):
+    folder = build_through(builder_for(file, cache), "corpus").corpus.folder
+    rows = (row for name in shard_names(folder, *SPLITS) for row in read_shard(folder / name).to_pylist())
+    return [row["text"] for row in sorted(rows, key=lambda row: row["id"])]
+
+
+def test_training_sees_places_titles_names_and_rates_as_they_are(nlo, tmp_path):
+    lines = gzip.decompress(NOT_NAMES.read_bytes()).decode().splitlines()
+    assert stored_texts(NOT_NAMES, tmp_path) == nlo("inspect", NOT_NAMES, "--sentences").ok().lines == lines
+    assert nlo("inspect", NOT_NAMES, "--changes").ok().out == ""
+
+
+def test_inspect_shows_the_very_text_that_every_split_gets(nlo, tmp_path):
+    lines = [
+        f"{line} Ring 020 7946 0958 or jo@mail.org." if row % 3 else line for row, line in enumerate(verdicts(300))
+    ]
+    file = write_lines(tmp_path / "c.txt", ["", "a " * 60, *lines])
+    seen = nlo("inspect", file, "--sentences").ok().lines
+    assert stored_texts(file, tmp_path / "cache") == seen
+    assert not re.search("7946 0958|mail.org", "".join(seen))
+    assert json.loads(nlo("inspect", file, "--json").ok().out)["replaced"] == dict.fromkeys(
+        ["sentences", "emails", "numbers"], 200
+    )
+    changes = nlo("inspect", file, "--changes").ok().lines
+    assert (len(changes), changes[:3]) == (600, [f"{file}, row 4", f"- {lines[1]}", f"+ {seen[1]}"])
+    assert nlo("inspect", file, "--sentences", "--keep-personal").ok().lines == lines
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["europarl/europarl-2004.en.gz", "news/news.en-00000.txt.gz", "bookcorpus_sample.txt", "banking77/train.csv"],
+)
+def test_hardly_a_sentence_of_public_text_changes(nlo, name):
+    found = json.loads(nlo("inspect", real_corpus(name), "--json").ok().out)
+    assert found["replaced"]["sentences"] <= 0.003 * found["sentences"]

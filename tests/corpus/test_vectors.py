@@ -97,7 +97,7 @@ def test_more_candidates_come_closer_and_never_farther(nlo, trained, tmp_path):
     assert (few <= greedy + 1e-4).all()
     assert many.mean() < few.mean() < greedy.mean()
     file = write_lines(tmp_path / "sentences.txt", sentences)
-    assert nlo("reconstruct", trained, file, "--candidates", 5).ok().lines == outputs[1]
+    assert nlo("reconstruct", trained, file, "--candidates", 5, "--keep-personal").ok().lines == outputs[1]
 
 
 def embed(sentences):

@@ -71,7 +71,7 @@ def test_the_model_works_when_moved_alone(whole, tmp_path):
     assert model.decode(vectors, beam=1) == model.decode(vectors)
     assert len(model.decode(vectors, beam=3, candidates=5)) == 2
     assert len(model.interpolate(first, second, steps=3)) == 3
-    assert json.loads((tmp_path / "moved/manifest.json").read_text())["version"] == 4
+    assert json.loads((tmp_path / "moved/manifest.json").read_text())["version"] == 5
 
 
 def test_steps_equal_teacher_forcing_for_the_decoder_and_its_corrector(whole):

@@ -1,6 +1,7 @@
 import io
 import itertools
 import json
+import random
 from collections import Counter
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from harness import run_nlo, train_here, verdicts, write_lines
+from harness import flags, run_nlo, train_here, verdicts, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import save_tiny
@@ -245,3 +246,26 @@ def test_a_small_english_corpus_is_written_by_a_language_model(nlo, tmp_path):
     assert sum(row["text"].endswith(row["label"]) for row in written) >= 4, "it follows each label's own examples"
     assert json.loads(nlo(*command, tmp_path / "b.jsonl", "--writer", "decoder").ok().out)["writer"] == "decoder"
     assert not knows_language(DEFAULT_WRITER, ["Warum wurde meine Karte gestern abgelehnt?", "我的卡丢了"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "suffix"), [(("TrackParcel", "-Refund"), "csv"), ((7, -1), "jsonl"), ((7, -1), "parquet")]
+)
+def test_synthetic_rows_can_be_appended_to_the_users_file(nlo, tmp_path, typed, suffix):
+    texts, rng = verdicts(400), random.Random(0)
+    labels = [typed[text.endswith("badly")] for text in texts]
+    labels = [label.upper() if suffix == "csv" and rng.random() < 0.1 else label for label in labels]
+    pd.DataFrame({"Intent": labels, "Utterance": texts}).to_csv(own := tmp_path / "own.csv", index=False)
+    nlo("train", own, "--label-column", "intent", "--out", tmp_path / "run", "--no-ray", *flags()).ok()
+    more = tmp_path / f"more.{suffix}"
+    nlo("synthesize", tmp_path / "run", "-n", 40, "--out", more, "--no-evidence", "--no-check-labels").ok()
+    read = {
+        "csv": pd.read_csv,
+        "parquet": pd.read_parquet,
+        "jsonl": lambda file: pd.read_json(file, lines=True, dtype=False),
+    }
+    rows = read[suffix](more)
+    assert list(rows) == ["Intent", "Utterance"]
+    assert set(rows["Intent"]) == ({"TrackParcel", "'-Refund"} if suffix == "csv" else {7, -1})
+    both = json.loads(nlo("inspect", own, more, "--label-column", "Intent", "--json").ok().out)
+    assert (len(both["labels"]), both["sentences"]) == (2, 440)

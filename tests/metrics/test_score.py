@@ -104,7 +104,7 @@ def test_a_script_without_spaces_is_scored_by_its_characters(nlo):
         return json.loads(nlo("score", *files, "--json", *options).ok().out)
 
     assert 5 * scored("close")["fppl"] < scored("noise")["fppl"]
-    assert scored("close")["protocol"]["version"] == 2
+    assert scored("close")["protocol"]["version"] == 3
     for lines in ((DATA / "inputs/thai_close.txt").read_text().splitlines(), ["ສະບາຍດີຕອນເຊົ້າ"], ["Hello there"]):
         assert bleu(lines, lines) == pytest.approx(100)
 

@@ -6,13 +6,14 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from harness import build_through, builder_for, demo_lines, objective_of, train_here, write_lines
+from harness import build_through, builder_for, demo_lines, objective_of, request_for, train_here, write_lines
 from tiny_models import save_tiny
 from torch.testing import assert_close
 
 from nlo_core import OutlineModel
 from nlo_core.decoders.transformer import OutlineTransformer, OutlineTransformerShape
 from nlo_core.errors import NloError
+from nlo_core.events import ignore
 from nlo_core.generation.systems import load_prior
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
@@ -93,3 +94,24 @@ def test_a_hub_encoder_and_decoder_go_on_with_the_lexical_term_and_augmentation(
     assert new.encoder.part.checksums() == old.encoder.part.checksums()
     assert new.stages["draft"].curve()[0]["loss"] < old.stages["draft"].curve()[0]["loss"] - 0.1
     assert plan_of(tmp_path / "new").finished()
+
+
+def test_a_run_is_stale_once_the_model_that_it_began_from_is_retrained(nlo, corpus, run, later, tmp_path):
+    train_here(later, new := tmp_path / "new", {"init.model": str(run), "decoder.steps": 25}, base={}, preset=None)
+    train_here(corpus, run, {"gan.steps": 25})
+    config, command = (new / "config.yaml").read_text(), ["train", later, "--out", new, "--init", run, "--no-ray"]
+    assert "# decoder: would run" in nlo(*command, "--dry-run").ok().out
+    nlo(*command).refused("The files in", "have changed", "--overwrite")
+    assert plan_of(new).finished(), "the run still opens as what it was made from"
+    assert (new / "config.yaml").read_text() == config
+
+
+def test_a_run_is_stale_once_the_files_of_its_decoder_change(corpus, tmp_path):
+    changes = {"decoder.name": save_tiny(tmp_path / "gpt2", "gpt2"), "decoder.lora_rank": None}
+    request = request_for(corpus, tmp_path / "run", changes)
+    with request.folder.locked():
+        request.folder.begin(before := request.plan(ignore))
+    assert request.plan(ignore).decoder.key == before.decoder.key
+    save_tiny(tmp_path / "gpt2", "gpt2", seed=1)
+    after = request.plan(ignore)
+    assert (after.decoder.key != before.decoder.key, after.vectors.key == before.vectors.key) == (True, True)

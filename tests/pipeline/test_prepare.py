@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from harness import build_through, builder_for, demo_lines, write_lines
@@ -56,8 +58,9 @@ def test_a_corpus_may_bring_its_own_splits(corpus, tmp_path):
     assert plan.corpus.summary()["dropped"]["held_out"] >= 55
 
 
-def test_limit_takes_a_seeded_sample(corpus, tmp_path):
-    samples = [prepared(corpus, tmp_path / str(n), {"corpus.limit": 300, "seed": n // 2})[1] for n in range(3)]
+def test_the_sample_of_a_limit_and_its_split_have_a_seed_of_their_own(corpus, tmp_path):
+    seeds = [{}, {"seed": 1}, {"corpus.seed": 1}]
+    samples = [prepared(corpus, tmp_path / str(n), {"corpus.limit": 300} | seed)[1] for n, seed in enumerate(seeds)]
     assert len(samples[0]) == 300
     assert samples[0] == samples[1] != samples[2]
 
@@ -77,3 +80,22 @@ def test_what_is_held_out_of_a_large_corpus_is_capped():
 def test_resizing_the_validation_split_leaves_the_reference_alone(position, before, after):
     in_reference = [Splitter(share, 0.45).split(np.uint64(position)) == "reference" for share in (before, after)]
     assert in_reference[0] == in_reference[1]
+
+
+def test_a_large_corpus_that_changes_with_the_same_size_and_time_is_another_corpus(tmp_path, monkeypatch):
+    monkeypatch.setattr("nlo_core.storage.memo.LEAST_BYTES", 0)
+    file = write_lines(tmp_path / "c.txt", demo_lines(300))
+    before, status = prepared(file, tmp_path / "cache")[0], file.stat()
+    file.write_text(file.read_text().replace("The", "One"))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    plan, rows = prepared(file, tmp_path / "cache")
+    assert plan.corpus.key != before.corpus.key
+    assert not any("The" in row["text"] for row in rows)
+
+
+def test_a_corpus_that_changes_during_the_command_is_not_stored_as_the_earlier_text(tmp_path):
+    builder = builder_for(file := write_lines(tmp_path / "c.txt", demo_lines(300)), tmp_path / "cache")
+    write_lines(file, demo_lines(300, seed=1))
+    with pytest.raises(NloError, match="has changed since this command began"):
+        build_through(builder, "corpus")
+    assert not builder.plan.corpus.intact()

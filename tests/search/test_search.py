@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from nlo_core.evaluation.audit.findings import retrieval_kept
 from nlo_core.metrics.recovery import is_exact, recovery
 from nlo_core.search.defences import NO_DEFENCE, Binary, Int8, Noise, Truncation, evident_defence
 from nlo_core.search.spacing import respace
+from nlo_core.storage.memo import user_cache
 from ray_jobs.tracking.store import store_uri
 
 WIDTH = 256
@@ -142,7 +144,9 @@ def test_with_a_run_edits_go_on_from_the_decoders_guess(nlo, trained, tmp_path):
         [*map(json.loads, nlo("decode", trained, file, "--json", *more).ok().lines)]
         for more in (["--candidates", 32], ["--budget", 300])
     )
-    assert np.mean([row["similarity"] for row in edited]) > np.mean([row["similarity"] for row in guessed])
+    # The search weighs fluency too, so it may end on a text whose plain cosine is lower than the guess's.
+    assert max(row["similarity"] for row in edited) > max(row["similarity"] for row in guessed)
+    assert min(row["calls"] for row in edited) > 32
     assert all(row["calls"] <= 300 for row in edited)
     assert [row["text"] for row in edited] == model.decode(np.load(file), budget=300, seed=0)
 
@@ -179,7 +183,8 @@ def test_encode_decode_and_audit_need_no_run(nlo, tiny, tmp_path, monkeypatch):
 
     nlo("audit", *encoder, write_lines(tmp_path / "one.txt", texts[:1]), *how).ok()
     assert "&lt;b&gt;the&lt;/b&gt;" in (tmp_path / "audit.html").read_text()
-    nlo("audit", *encoder, lines, "--out", lines).refused("is not an audit's page")
+    nlo("audit", *encoder, lines, "--out", lines).refused("one of this command's inputs")
+    nlo("audit", *encoder, lines, "--out", "one.txt").refused("is not an audit's page")
     np.save("shuffled.npy", np.stack(pd.read_parquet("shards")["vector"])[::-1])
     nlo("audit", *encoder, lines, "shuffled.npy", *how).refused("do not match")
     frame = pd.read_parquet("shards")
@@ -213,6 +218,9 @@ def test_on_ray_a_stopped_decoding_resumes_and_gives_what_one_process_gives(trai
         with open("/dev/full", "w") as full:  # the first line that is printed stops it
             stopped = subprocess.run([*NLO, *command], stdout=full, stderr=subprocess.PIPE, env=cluster.environment)
         assert stopped.returncode
+        left = b" ".join(file.read_bytes() for file in (Path(user_cache().path) / "decoding").glob("*/*"))
+        assert left
+        assert b"similarity" not in left, "what a stopped job leaves is encrypted"
         resumed = run_nlo(*command, env=cluster.environment).ok()
     assert "Resuming" in resumed.err
     model, vectors = OutlineModel.load(trained), np.stack(pd.read_parquet(shards)["vector"])

@@ -6,11 +6,14 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pytest
-from harness import demo_lines, flags
+from harness import demo_lines, flags, train_here, write_lines
 
+from nlo_core import OutlineModel
 from nlo_core.storage import lease
 from nlo_core.storage.location import Location
 
@@ -71,6 +74,87 @@ def test_synthesize_never_replaces_the_corpus_or_a_stage(nlo, labelled):
         before = file.read_bytes()
         nlo("synthesize", labelled, "-n", 5, "--out", file, "--overwrite").refused("would be lost")
         assert file.read_bytes() == before
+
+
+@pytest.fixture(scope="module")
+def with_own_splits(tmp_path_factory):
+    """A folder with a run on a corpus folder, and with that run's validation and reference files."""
+    folder = tmp_path_factory.mktemp("own-splits")
+    (folder / "corpus").mkdir()
+    for seed, name in enumerate(["corpus/a.csv", "elsewhere.csv", "valid.csv", "test.csv"]):
+        pd.DataFrame({"text": demo_lines(150, seed)}).to_csv(folder / name, index=False)
+    (folder / "corpus/b.csv").symlink_to(folder / "elsewhere.csv")
+    (folder / "link.csv").symlink_to(folder / "test.csv")
+    train_here(folder / "corpus", folder / "run", valid=folder / "valid.csv", reference=folder / "test.csv")
+    np.save(folder / "vectors.npy", OutlineModel.load(folder / "run").encode(demo_lines(3)))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "name", ["corpus/a.csv", "elsewhere.csv", "valid.csv", "test.csv", "link.csv", "run/config.yaml", "run/run.json"]
+)
+@pytest.mark.parametrize("command", ["synthesize", "decode", "audit", "ab"])
+def test_no_command_replaces_what_its_run_was_trained_on_or_consists_of(nlo, with_own_splits, corpus, command, name):
+    options = {
+        "synthesize": ["-n", 5, "--overwrite"],
+        "decode": [with_own_splits / "vectors.npy", "--overwrite"],
+        "audit": [corpus],
+        "ab": [],
+    }
+    before = (with_own_splits / name).read_bytes()
+    outcome = nlo(command, with_own_splits / "run", *options[command], "--out", with_own_splits / name)
+    outcome.refused("exists" if command == "ab" else "would be lost")
+    assert (with_own_splits / name).read_bytes() == before
+
+
+def test_encode_leaves_another_programs_lock_alone(nlo, trained, corpus, tmp_path):
+    (tmp_path / ".lock").write_text("theirs")
+    nlo("encode", trained, corpus, "--out", f"{tmp_path}/").refused(".lock")
+    assert (tmp_path / ".lock").read_text() == "theirs"
+
+
+def test_a_sheet_is_not_written_over_its_key_through_a_link(nlo, trained, tmp_path):
+    (tmp_path / "here").symlink_to(tmp_path)
+    (tmp_path / "sheet.csv").symlink_to(tmp_path / "key.json")
+    for sheet in ("here/key.json", "sheet.csv"):
+        options = ["--systems", "outlines,outlines:T=0.5", "--out", tmp_path / sheet, "--key", tmp_path / "key.json"]
+        nlo("ab", trained, *options).refused("would be lost")
+    assert not (tmp_path / "key.json").exists()
+
+
+def test_overwriting_keeps_a_mode_and_a_link_and_writes_into_a_pipe(nlo, with_own_splits, tmp_path):
+    command = ["decode", with_own_splits / "run", with_own_splits / "vectors.npy"]
+    expected = nlo(*command).ok().out
+    (private := tmp_path / "private.txt").touch(0o600)
+    (link := tmp_path / "link.txt").symlink_to(private)
+    nlo(*command, "--out", link, "--overwrite").ok()
+    assert (link.is_symlink(), private.stat().st_mode & 0o777, private.read_text()) == (True, 0o600, expected)
+    os.mkfifo(pipe := tmp_path / "pipe.txt")
+    with ThreadPoolExecutor(1) as reader:
+        received = reader.submit(pipe.read_text)
+        nlo(*command, "--out", pipe, "--overwrite").ok()
+    assert (pipe.is_fifo(), received.result()) == (True, expected)
+
+
+def test_a_stopped_decoding_keeps_its_lines_and_the_earlier_file(nlo, with_own_splits, tmp_path, monkeypatch):
+    def stopped_at_the_third(*_):
+        yield from [{}, {}]
+        raise KeyboardInterrupt
+
+    command = ["decode", with_own_splits / "run", with_own_splits / "vectors.npy"]
+    lines, out = nlo(*command).ok().lines, write_lines(tmp_path / "out.txt", ["earlier"])
+    monkeypatch.setattr("ray_jobs.cli.decode._contexts", stopped_at_the_third)
+    outcome = nlo(*command, "--out", out, "--overwrite")
+    assert (outcome.status, out.read_text(), "out.txt.partial" in outcome.err) == (130, "earlier\n", True)
+    assert (tmp_path / "out.txt.partial").read_text().splitlines() == lines[:2]
+
+
+def test_a_stray_key_in_the_settings_file_does_not_stop_the_model(nlo, run, tmp_path):
+    expected = nlo("sample", run, "--seed", 0).ok().out
+    (run / "config.yaml").write_text((run / "config.yaml").read_text() + "note: mine\n")
+    assert nlo("sample", run, "--seed", 0).ok().out == expected
+    nlo("synthesize", run, "-n", 5, "--out", tmp_path / "a.csv").ok()
+    assert OutlineModel.load(run).recover(np.ones((1, 8)))[0]["nearest"]
 
 
 HOLDER = """

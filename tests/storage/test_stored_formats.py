@@ -91,6 +91,66 @@ def test_a_version_3_runs_own_command_only_scores_it_again(nlo, third, name):
     assert made(nlo(*third(name)["arguments"])) == set()
 
 
+@pytest.fixture
+def fourth(tmp_path, monkeypatch):
+    """Runs and sweeps of version 4, finished and stopped. Their corpus has an address and a rare name."""
+    monkeypatch.chdir(tmp_path)
+    shutil.unpack_archive(DATA / "runs-v4.zip", tmp_path)
+    return lambda name: json.loads(Path(f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["replace", "withhold", "keep", "limited"])
+def test_a_version_4_run_writes_what_it_wrote_and_its_command_only_scores_it_again(nlo, fourth, name):
+    before = stored_files(name)
+    assert OutlineModel.load(name).sample(20, seed=0, temperature=1) == fourth(name)["samples"]
+    assert made(nlo(*fourth(name)["arguments"], "--no-ray")) == {"evaluation"}
+    assert before.items() <= stored_files(name).items()
+    assert made(nlo(*fourth(name)["arguments"])) == set()
+    assert ("oyelaran" in Path(name, "report/metrics.json").read_text()) == (name == "keep")
+
+
+def test_a_version_4_run_whose_names_were_guessed_says_so_and_retrains_with_overwrite(nlo, fourth):
+    command = [*fourth("replace")["arguments"], "--no-ray"]
+    assert "An earlier release replaced" in nlo(*command, "--dry-run").ok().err
+    assert {"corpus", "decoder"} <= made(nlo(*command, "--overwrite"))
+    assert "An earlier release replaced" not in nlo(*command, "--dry-run").ok().err
+    assert "filter" in json.loads(Path("replace/model/manifest.json").read_text())["parts"]
+    assert "would run" not in nlo(*command, "--overwrite", "--dry-run").ok().out
+
+
+def test_a_version_4_run_that_withholds_refuses_to_write_once_its_text_is_gone(nlo, fourth):
+    def values(outcome):
+        return outcome.ok().out.count("oyelaran") + outcome.out.count("wanjiru okonkwo")
+
+    many = ["-n", 500, "--seed", 0, "--temperature", 1.5]
+    Path("withhold/config.yaml").write_text("note: [")
+    assert values(nlo("sample", "withhold", *many)) == values(nlo("sample", "withhold/model", *many)) == 0
+    shutil.rmtree("withhold/stages")
+    for command in ("sample", "interpolate"):
+        nlo(command, "withhold").refused("--keep-personal")
+    assert values(nlo("sample", "withhold", *many, "--keep-personal")) > 0
+    model = OutlineModel.load("withhold")
+    assert len(model.decode(model.encode(["one red cats"]))) == 1
+
+
+def test_a_bare_model_of_version_3_writes_no_address_or_listed_name(tmp_path):
+    shutil.unpack_archive(DATA / "models-v3.zip", tmp_path)
+    texts = ["Ask jo@mail.org.", "Ask Maria Keller.", "The cat sat."]
+    assert OutlineModel.load(tmp_path / "gru")._outlines.filter.passes(texts) == [False, False, True]
+
+
+def test_a_stopped_version_4_run_goes_on_from_its_checkpoint(nlo, fourth):
+    assert "decoder: carrying on from step 25 of 400" in nlo(*fourth("stopped")["arguments"], "--no-ray").ok().err
+
+
+def test_a_version_4_sweep_keeps_its_trials(nlo, fourth):
+    assert OutlineModel.load("sweep").sample(20, seed=0, temperature=1) == fourth("sweep")["samples"]
+    for name, ended in (("sweep", 4), ("stopped-sweep", 2)):
+        outcome = nlo(*fourth(name)["arguments"], "--dry-run").ok()
+        assert f"# trials: {ended} of 4 have ended" in outcome.out
+        assert "would run" not in outcome.out
+
+
 def test_a_version_3_run_trains_on_from_its_checkpoint(nlo, third):
     outcome = nlo(
         "train",
@@ -294,5 +354,5 @@ def test_a_version_1_sweep_is_finished_under_its_own_settings(nlo, stored):
 
 @pytest.mark.parametrize("file", ["run.json", "config.yaml"])
 def test_a_later_version_is_refused(nlo, run, file):
-    (run / file).write_text('{"format": "nlo-run", "version": 5}')
+    (run / file).write_text('{"format": "nlo-run", "version": 6}')
     nlo("evaluate", run).refused("Upgrade nlo")

@@ -1,1 +1,1 @@
-"""Personal values in a corpus: e-mail addresses, long numbers, and names that only a few sentences have."""
+"""Personal values. Those that a pattern makes certain are replaced before training, and rare names are not written."""

@@ -6,20 +6,15 @@ import pkgutil
 from dataclasses import dataclass
 from functools import cache
 
-_SURROGATES = 40
-"""How many given names, and how many surnames, stand in for real ones. So few soon become common words to a model."""
-
 
 @dataclass(frozen=True)
 class NameLists:
-    """The sets are in lower case."""
+    """Public lists, which owe nothing to any corpus. Their words are in lower case."""
 
     given: frozenset[str]
     surnames: frozenset[str]
     ordinary: frozenset[str]
     """Common English words, and the names of places, currencies, months and days. Some are people's names too."""
-    surrogate_given: list[str]
-    surrogate_surnames: list[str]
 
 
 @cache
@@ -41,17 +36,4 @@ def name_lists() -> NameLists:
     english = vars(provider(lorem, "en_US"))
     words = [*english["word_list"], *(word for part in english["parts_of_speech"].values() for word in part)]
     ordinary = frozenset(word.lower() for word in (*words, *places, *calendar.month_name, *calendar.day_name))
-    american = vars(provider(person, "en_US"))
-
-    def commonest(weights: dict[str, float]) -> list[str]:
-        return [name for name in sorted(weights, key=lambda name: -weights[name]) if name.lower() not in ordinary][
-            :_SURROGATES
-        ]
-
-    return NameLists(
-        frozenset(given),
-        frozenset(surnames),
-        ordinary,
-        commonest(american["first_names"]),
-        commonest(american["last_names"]),
-    )
+    return NameLists(frozenset(given), frozenset(surnames), ordinary)

@@ -4,7 +4,6 @@ import fnmatch
 import glob
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from nlo_core.corpus.reading import hub
 from nlo_core.corpus.reading.files import File
@@ -18,26 +17,30 @@ _UNREADABLE = {
     suffix: advice
     for suffixes, advice in [
         ("numbers", "Save the sheet as CSV"),
-        ("tar tgz 7z rar zip", "Unpack it first"),
-        ("doc docx odt pdf rtf epub htm html xml xlf xliff", "Save its text as a .txt file"),
+        ("tar 7z rar zip", "Unpack it first"),
+        ("doc docx odt pdf rtf epub htm html xlf xliff", "Save its text as a .txt file"),
         ("pkl npy npz pt db sqlite", "Save its sentences as Parquet, CSV or text"),
         ("jpg jpeg png gif svg wav mp3 mp4 py sh ipynb", "Name a file of sentences"),
     ]
     for suffix in suffixes.split()
 }
-_SETTINGS = ("yaml", "yml")
-"""In a folder these hold settings. Such a file is read only if it is named by itself."""
+_SETTINGS = ("yaml", "yml", "xml")
+"""In a folder these mostly hold settings. Such a file is read only if its extension is named."""
 _SAVED_DATASET = re.compile(r"state\.json|dataset_(dict|info)\.json|cache-\w+\.arrow")
 """What lies beside the data in a folder from Hugging Face's `save_to_disk`."""
 
 
-def find_files(address: str, skipped: Callable[[str], None], any_name: bool = False) -> list[File]:
+def find_files(address: str, skipped: Callable[[str], None], any_name: bool = False, unpack: bool = True) -> list[File]:
     """The files that an address names, in the order of their names.
 
     `skipped` is told of each that a folder or archive holds and is no corpus. With `any_name`, a file that is named
-    by itself is taken whatever its extension.
+    by itself is taken whatever its extension. Without `unpack`, an archive stands for itself and is not opened.
     """
-    corpus_files = partial(_corpus_files, skipped=skipped)
+    named_suffix = address.rpartition(".")[2].lower()
+
+    def corpus_files(files: list[File]) -> list[File]:
+        return _corpus_files(files, skipped, named_suffix) if unpack else files
+
     if address in hub.NAMED and (not (local := Location.parse(address)).exists() or _is_run(local)):
         address = hub.NAMED[address]
     if address.startswith("hf://"):
@@ -52,14 +55,16 @@ def find_files(address: str, skipped: Callable[[str], None], any_name: bool = Fa
         named = File(location, name, location.size())
         if location.is_folder():
             files += corpus_files(list(_below(location, name, skipped)))
-        elif named.suffix == ".zip" or glob.has_magic(path):
+        elif named.is_archive or glob.has_magic(path):
             files += corpus_files([named])
         elif not any_name and (advice := _UNREADABLE.get(named.suffix[1:])):
             raise NloError(f"{name} is a {named.suffix} file, which nlo does not read. {advice}.")
         else:
             files.append(named)
-    if root.is_file() and path and root.name.lower().endswith(".zip"):  # a path into an archive
-        members = File(root, shown, root.size()).members()
+    if root.is_file() and path and (archive := File(root, shown, root.size())).is_archive:  # a path into it
+        if not unpack:
+            return [archive]
+        members = archive.members()
         inside = [file for file in members if any(fnmatch.fnmatch(file.member or "", p) for p in (path, f"{path}/*"))]
         files = corpus_files(inside)
     elif (
@@ -112,17 +117,18 @@ def _below(folder: Location, shown: str, skipped: Callable[[str], None]) -> Iter
             yield File(folder / name, f"{shown}/{name}", size)
 
 
-def _corpus_files(files: list[File], skipped: Callable[[str], None]) -> list[File]:
+def _corpus_files(files: list[File], skipped: Callable[[str], None], named_suffix: str) -> list[File]:
+    passed_over = {*_UNREADABLE, *_SETTINGS} - ({named_suffix} & set(_SETTINGS))
     kept, saved = [], {file.path.parent for file in files if file.suffix == ".arrow"}
     saved |= {folder.parent for folder in saved}
     for file in files:
         if file.member and _HIDDEN.search(file.member):
             continue
-        if file.suffix == ".zip" and not file.member:
-            kept += _corpus_files(file.members(), skipped)
+        if file.is_archive:
+            kept += _corpus_files(file.members(), skipped, named_suffix)
         elif file.path.parent in saved and _SAVED_DATASET.fullmatch(file.path.name):
             continue
-        elif file.suffix[1:] in (*_UNREADABLE, *_SETTINGS) or _ABOUT.fullmatch(file.path.name):
+        elif file.suffix[1:] in passed_over or _ABOUT.fullmatch(file.path.name):
             skipped(file.shown)
         else:
             kept.append(file)

@@ -50,6 +50,7 @@ def choose(file: File, table: Table, options: ReadOptions) -> Columns:
         if not found and name.isdecimal() and 1 <= int(name) <= len(table.names):
             return find(table.names[int(name) - 1], option)
         found = found or [each for each in table.names if has_path(f"{table.path}.{each}", name)]
+        found = found or [each for each in table.names if key(each).startswith(f"{key(name)}.")]
         if not found and key(name) == key(table.path) and len(table.names) == 1:  # a plain list
             return table.names[0]
         if len(found) != 1:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from nlo_core.corpus.reading.columns import KNOWN_NAMES, NUMBER, PLAIN_NAMES, has_words, mostly
 from nlo_core.corpus.reading.files import MAX_LINE_CHARACTERS, File
 from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.printed_dictionaries import parsed_dictionary
 from nlo_core.corpus.reading.table import Row, Table, key
 from nlo_core.corpus.spreadsheets import restored
 from nlo_core.errors import NloError
@@ -163,6 +164,8 @@ def _find_header(file: File, head: list[tuple[int, Cells]], asked: set[str], num
                 return at
         if len(rows) > 1 and NUMBER.fullmatch(rows[1][0].strip()):  # a column of printed vectors
             return None if NUMBER.fullmatch(rows[0][0].strip()) else 0
+        if len(rows) > 1 and parsed_dictionary(rows[1][0]):
+            return None if parsed_dictionary(rows[0][0]) else 0
         if numbered or has_words(rows[0][0]) or rows[0][0].rstrip().endswith((*_SENTENCE_END, "?")):
             return None
         raise NloError(

@@ -4,6 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from nlo_core.corpus.reading.columns import has_words, mostly
 from nlo_core.corpus.reading.files import File
 
@@ -19,6 +22,30 @@ _MARKS = {
 }
 _TAG = re.compile(r"O|[BIES]-\S+")
 _LANGUAGE = re.compile(r"\.(ar|cs|de|el|en|es|et|fi|fr|hi|hu|it|ja|ko|nl|pl|pt|ro|ru|sv|th|tr|uk|vi|zh|src|tgt|trg)")
+_SUBWORD_MARKS = {"##": re.compile(r"\w ##[a-z]"), "\u0120": re.compile(" \u0120"), "\u2581": re.compile(" \u2581")}
+"""Marks of subword pieces that reading does not undo."""
+_SPELLINGS = {"tokenised": r"(?i)[a-z] n't\b|[a-z]n 't\b|``", "ordinary": "(?i)[a-z]n['\u2019]t\\b"}
+_LEAST_MIXED_SENTENCES, _LEAST_MIXED_SHARE = 3, 0.001
+"""Each spelling must show in so many of the sentences. Most sentences show neither."""
+
+
+def subword_mark(texts: Sequence[str]) -> str | None:
+    """The mark of subword pieces that many of a file's first lines have, if there is one."""
+    for mark, pattern in _SUBWORD_MARKS.items():
+        if sum(bool(pattern.search(text)) for text in texts) > max(1, len(texts) / 10):
+            return mark
+    return None
+
+
+def count_spellings(texts: pa.ChunkedArray) -> Counter[str]:
+    """How many of the sentences show that they have been `tokenised`, and how many that they are `ordinary` text."""
+    return Counter(
+        {name: pc.sum(pc.match_substring_regex(texts, shows)).as_py() or 0 for name, shows in _SPELLINGS.items()}
+    )
+
+
+def mixes_spellings(counts: Counter[str], sentences: int) -> bool:
+    return min(counts[name] for name in _SPELLINGS) >= max(_LEAST_MIXED_SENTENCES, _LEAST_MIXED_SHARE * sentences)
 
 
 def doubt_about(texts: Sequence[str]) -> str | None:

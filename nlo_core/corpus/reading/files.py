@@ -1,9 +1,12 @@
-"""One file of a corpus: on any storage, perhaps compressed, perhaps inside a zip archive."""
+"""One file of a corpus: on any storage, perhaps compressed, perhaps inside an archive."""
 
 import bz2
 import gzip
 import io
 import lzma
+import re
+import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,12 +18,17 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from nlo_core.errors import NloError
+from nlo_core.corpus.reading.archives import Archive, Tar, Zip, seekable_copy
+from nlo_core.errors import FULL_DISK, NloError
 from nlo_core.storage.location import Location
 
 MAX_LINE_CHARACTERS = 10_000_000
 """Room for a whole book on one line."""
 _BLOCK_CHARACTERS = 8192
+_HEAD_BYTES = 65_536
+"""How much of a file shows what its lines end in."""
+_LINE_END = re.compile(r"\r{1,2}\n")
+"""CRLF, which gains a second CR when a program writes it in text mode on Windows."""
 
 _UNPACK: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
@@ -29,7 +37,11 @@ _UNPACK: dict[str, Callable[[IO[bytes]], Any]] = {
     ".zst": lambda raw: pa.input_stream(raw, compression="zstd"),
     ".zstd": lambda raw: pa.input_stream(raw, compression="zstd"),
 }
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, UnicodeDecodeError)
+_SHORT_SUFFIXES = {".tgz": ".tar.gz", ".tbz": ".tar.bz2", ".tbz2": ".tar.bz2", ".txz": ".tar.xz"}
+_DAMAGE = (
+    *(OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException, UnicodeDecodeError),
+    *(zipfile.BadZipFile, tarfile.TarError, NotImplementedError),  # the last is for a zip's unknown compression
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,38 +53,43 @@ class File:
     """Its size in bytes, before it is decompressed."""
     archive: "File | None" = None
     member: str | None = None
-    """Its name in that zip archive."""
+    """Its name in that archive."""
     part: str | None = None
     """The split or sheet that its address names, as in `data.json/test`."""
 
     @property
     def path(self) -> PurePosixPath:
         """The file's path without the extension of its compression."""
-        path = PurePosixPath(self.location.path, self.member or "")
-        return path.with_suffix("") if self._unpack else path
+        return self._full_path.with_suffix("") if self._unpack else self._full_path
 
     @property
     def suffix(self) -> str:
         return self.path.suffix.lower()
 
     @property
+    def is_archive(self) -> bool:
+        """Whether it holds other files. An archive inside another is not opened."""
+        return self.suffix in (".zip", ".tar") and not self.member
+
+    @property
+    def _full_path(self) -> PurePosixPath:
+        path = PurePosixPath(self.location.path, self.member or "")
+        return path.with_name(path.stem + long) if (long := _SHORT_SUFFIXES.get(path.suffix.lower())) else path
+
+    @property
     def _unpack(self) -> Callable[[IO[bytes]], Any] | None:
-        return _UNPACK.get(PurePosixPath(self.member or self.location.name).suffix.lower())
+        return _UNPACK.get(self._full_path.suffix.lower())
 
     def members(self) -> list["File"]:
-        """The files inside this zip archive."""
-        with self._naming_damage():
-            found = [info for info in _open_zip(self).infolist() if not info.is_dir()]
-        if any(info.flag_bits & 1 for info in found):
-            raise NloError(f"{self.shown} needs a password. Unpack it first.")
-        sizes = sorted((info.filename, info.file_size) for info in found)
+        """The files inside this archive, by name."""
+        sizes = sorted(_open_archive(self).sizes().items())
         return [File(self.location, f"{self.shown}/{name}", size, self, name) for name, size in sizes]
 
     @contextmanager
     def opened(self, *, seekable: bool = False, place: Callable[[], str] = str) -> Iterator[IO[bytes]]:
         """Open the file's decompressed content. An error in reading it is reported with its name, and with `place`."""
         with self._naming_damage(place), ExitStack() as stack:
-            inside = _open_zip(self.archive).open(self.member) if self.archive and self.member else None
+            inside = _open_archive(self.archive).open(self.member) if self.archive and self.member else None
             stream = stack.enter_context(inside or self.location.reading())
             if self._unpack:
                 stream = stack.enter_context(self._unpack(stream))
@@ -82,23 +99,31 @@ class File:
     def _naming_damage(self, place: Callable[[], str] = str) -> Iterator[None]:
         try:
             yield
-        except (*_DAMAGE, NotImplementedError) as error:  # the last is for a zip's unknown compression
-            reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({str(error).rstrip('.')})"
+        except _DAMAGE as error:
+            if getattr(error, "errno", None) in FULL_DISK:
+                reason = f"{tempfile.gettempdir()} has no room to unpack it. Name a larger folder in TMPDIR"
+            elif "too much memory for decoding" in str(error):
+                reason = "it was compressed with a long window. Unpack it with `zstd -d --long=31`"
+            else:
+                reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({str(error).rstrip('.')})"
             raise NloError(f"Cannot read {self.shown}{place()}: {reason}.") from error
 
     def lines(self, encoding: str | None = None, limit: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
         """Yield the file's lines with their line feeds.
 
-        A line ends at LF, CRLF or CR, and not at U+2028, U+0085 or a form feed.
+        A line ends at LF or CRLF, and not at U+2028, U+0085 or a form feed. A lone CR ends a line only in a file whose
+        lines mostly end so. Elsewhere it is white space, so that rows match those of a parallel file.
 
         Give no `encoding` for a file that `--encoding` does not apply to. It must then be UTF-8.
         """
         number = 0
         with self.opened(place=lambda: f" past line {number:,}" if number else "") as stream:
             try:
-                text = io.TextIOWrapper(stream, encoding="utf-8" if encoding is None else encoding)
+                text = _as_text(stream, "utf-8" if encoding is None else encoding)
                 while block := text.read(_BLOCK_CHARACTERS):
                     block += "" if block.endswith("\n") else text.readline(limit + 1)
+                    if "\r" in block:
+                        block = _LINE_END.sub("\n", block).replace("\r", " ")
                     if (nul := block.find("\0")) >= 0:
                         line = number + block.count("\n", 0, nul) + 1
                         raise UnicodeError(f"line {line:,} holds a NUL")
@@ -122,7 +147,20 @@ class File:
         return NloError(f"{place} of {self.shown} {problem}.")
 
 
+def _as_text(stream: Any, encoding: str) -> io.TextIOWrapper:
+    """A text stream that turns CR into LF only if the first lines mostly end in CR."""
+    buffered = io.BufferedReader(stream, _HEAD_BYTES)
+    head = _LINE_END.sub("\n", buffered.peek().decode(encoding, errors="ignore").removesuffix("\r"))
+    return io.TextIOWrapper(buffered, encoding, newline=None if head.count("\r") > head.count("\n") else "\n")
+
+
 @lru_cache(maxsize=1)
-def _open_zip(file: File) -> zipfile.ZipFile:
+def _open_archive(file: File) -> Archive:
     """Kept open, or an archive of many small files would have its directory parsed once for each."""
-    return zipfile.ZipFile(file.location.reading())
+    with file._naming_damage():
+        if file.suffix == ".zip":
+            return Zip(file.location.reading(), file.shown)
+        if not file._unpack:
+            return Tar(file.location.reading())
+        with file.opened() as stream:
+            return Tar(seekable_copy(stream))

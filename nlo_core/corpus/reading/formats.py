@@ -15,6 +15,7 @@ from nlo_core.corpus.reading.parquet import ARROW, read_arrow, read_parquet
 from nlo_core.corpus.reading.sheets import SHEETS, read_sheet
 from nlo_core.corpus.reading.table import Table
 from nlo_core.corpus.reading.tmx import read_tmx
+from nlo_core.corpus.reading.wmt_xml import is_wmt_xml, read_wmt_xml
 from nlo_core.corpus.text import without_colours
 from nlo_core.errors import NloError
 from nlo_core.settings.table import one_of
@@ -109,8 +110,8 @@ def _document(name: str, parse: Callable[[File, Iterator[str]], object], it: Ope
 
 def _refuse_page(it: Opened) -> NoReturn:
     raise NloError(
-        f"{it.file.shown} is XML or HTML, which nlo does not read. Save its text as a .txt file. To take its lines "
-        "for sentences all the same, give --format text."
+        f"{it.file.shown} is XML or HTML of a kind that nlo does not read. Save its text as a .txt file. To take "
+        "its lines for sentences all the same, give --format text."
     )
 
 
@@ -133,8 +134,13 @@ FORMATS = {
         (".csv", ".tsv", ".tab"),
         lambda it: starts_with_header(it.head, it.options),
     ),
-    "sgml": Format(lambda it: Segments("WMT SGML", markup.segments(it.file, it.lines)), (".sgm", ".sgml")),
-    "xml": Format(_refuse_page, looks_like=lambda it: markup.is_page(it.head)),
+    "sgml": Format(
+        lambda it: Segments("WMT SGML", markup.segments(it.file, it.lines)),
+        (".sgm", ".sgml"),
+        lambda it: markup.is_sgml(it.head),
+    ),
+    "wmt": Format(lambda it: read_wmt_xml(it.file, it.lines), looks_like=lambda it: is_wmt_xml(it.head)),
+    "xml": Format(_refuse_page, (".xml",), lambda it: markup.is_page(it.head)),
     "gutenberg": Format(
         lambda it: Lines("Project Gutenberg's text", *_peek(markup.book_lines(it.lines))),
         looks_like=lambda it: markup.is_gutenberg(it.head),

@@ -1,4 +1,4 @@
-"""What data sets and generators leave in their text: WMT's SGML, escapes, headings, licences and end markers."""
+"""What data sets and generators leave in their text: tags, escapes, subword marks, licences and end markers."""
 
 import html
 import re
@@ -26,25 +26,61 @@ _MARKER = (
 _LEFTOVERS = {
     rf"^(?:{_MARKER} ?)+|(?: ?{_MARKER})+$": "",
     r"^= (?:= )*[^=]+ (?:= )*=$": "",
-    r" @([-.,])@ ": r"\1",
+    r"(?<=[^ @])@@(?: |$)": "",
+    r" (?:@([-.,])@|##AT##(-)##AT##) ": r"\1\2",
 }
-"""Replacements in a cleaned line: a model's start, end and padding tokens, and WikiText's headings and joins."""
+"""Replacements in a cleaned line: a model's start, end and padding tokens, WikiText's headings, the joins of
+subword-nmt's pieces, and the hyphens and separators that WikiText, Moses and Stanford's WMT14 split off."""
+_WORD_START = "\u2581"
+"""SentencePiece's mark for the space before a piece."""
+_MAY_HAVE_LEFTOVERS = rf"^[<\[={_WORD_START}]|[>\]]$|@@| @|##AT##"
+_may_have_leftovers = re.compile(_MAY_HAVE_LEFTOVERS).search
+
+_TAG_LINE = (
+    r"(?i)^(?:</?[a-z][\w-]*(?: [\w:-]+ ?= ?[^<>]*)? ?/?>"
+    r"|<(?:url|keywords|speaker|talkid|title|description|reviewer|translator)\b[^<>]*>.*</\w+>)$"
+)
+"""A cleaned line that is one tag, such as Europarl's `<SPEAKER ID=1>`, or one of IWSLT's lines about a talk."""
+_UNKNOWN_WORD = "<unk>"
+_MARKDOWN_LINE = re.compile(
+    r"#{1,6}(?: .*)?|(?:[-*_] ?){3,}|(?:[-*+] |\d+\. )?(?:\[?!?\[[^\[\]]*\]\([^()]*\)(?:\]\([^()]*\))? ?)+"
+)
+"""A heading, a rule, or a line of images and links."""
 
 
 def without_leftovers(texts: pa.Array) -> pa.Array:
-    if pc.any(pc.match_substring_regex(texts, r"^[<\[=]|[>\]]$| @")).as_py():
-        for pattern, replacement in _LEFTOVERS.items():
-            texts = pc.replace_substring_regex(texts, pattern, replacement)
-    return texts
+    """`line_without_leftovers` of each cleaned line in an Arrow array."""
+    affected = pc.match_substring_regex(texts, _MAY_HAVE_LEFTOVERS)
+    lines = pa.array(map(line_without_leftovers, texts.filter(affected).to_pylist()), pa.string())
+    return pc.replace_with_mask(texts, affected, lines) if len(lines) else texts
 
 
 def line_without_leftovers(line: str) -> str:
-    """`without_leftovers` for one cleaned line."""
-    for pattern, replacement in (
-        _LEFTOVERS.items() if line.endswith((">", "]", "=")) or line[:1] in "<[" or " @" in line else ()
-    ):
+    """A cleaned line without what a data set's preparation or a generator has left in it."""
+    if not _may_have_leftovers(line):
+        return line
+    for pattern, replacement in _LEFTOVERS.items():
         line = re.sub(pattern, replacement, line)
+    if line.startswith(_WORD_START) and any(map(str.isalnum, line)):
+        return " ".join(line.replace(" ", "").replace(_WORD_START, " ").split())
     return line
+
+
+def tag_lines(texts: pa.Array) -> pa.Array:
+    """For each cleaned line, whether it is markup and no sentence. An unknown word's marker is a word."""
+    return pc.and_(pc.match_substring_regex(texts, _TAG_LINE), pc.not_equal(pc.ascii_lower(texts), _UNKNOWN_WORD))
+
+
+def is_markup_in_prose(line: str) -> bool:
+    """Whether a cleaned line of running text is a tag, or is Markdown that holds no sentence."""
+    return bool(_MARKDOWN_LINE.fullmatch(line) or (line.startswith("<") and re.match(_TAG_LINE, line)))
+
+
+def is_sgml(lines: Sequence[str]) -> bool:
+    """Whether the lines begin a test set of WMT before 2021, or of IWSLT, which puts an XML header before it."""
+    return bool(
+        re.match(r"\s*(<\?xml[^<>]*>\s*)?(<mteval>\s*)?<(src|ref|tst)set\b", "".join(lines[:20]), re.IGNORECASE)
+    )
 
 
 def is_page(lines: Sequence[str]) -> bool:

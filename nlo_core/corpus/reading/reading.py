@@ -20,6 +20,7 @@ from nlo_core.corpus.reading.formats import Lines, Opened, Segments, read_conten
 from nlo_core.corpus.reading.labelling_tools import rejection, with_tools_labels
 from nlo_core.corpus.reading.labels import TypedLabel, as_typed, listed_labels, spell
 from nlo_core.corpus.reading.options import ReadOptions
+from nlo_core.corpus.reading.printed_dictionaries import with_printed_dictionaries
 from nlo_core.corpus.reading.table import HEAD_ROWS, Row, Table, key
 from nlo_core.corpus.text import clean, without_colours
 from nlo_core.corpus.text_arrays import clean_all
@@ -89,9 +90,9 @@ class Reading:
         rows = np.arange(last_row + 1 - len(texts), last_row + 1)
         columns = {field.name: pa.nulls(len(texts), field.type) for field in BATCH}
         columns |= {"text": texts, "label": pa.repeat(pa.scalar(self.label, pa.string()), len(texts)), "row": rows}
-        kept = pa.table(columns, schema=BATCH).filter(pc.not_equal(texts, ""))
-        self.dropped["empty"] += len(texts) - len(kept)
-        return kept
+        empty, tags = pc.equal(texts, ""), markup.tag_lines(texts)
+        self.dropped += Counter(empty=empty.true_count, markup=tags.true_count)
+        return pa.table(columns, schema=BATCH).filter(pc.invert(pc.or_(empty, tags)))
 
     def _from_records(self, placed: Iterable[tuple[Any, int, str | None]]) -> Iterator[pa.Table]:
         def rows() -> Iterator[tuple[Any, ...]]:
@@ -128,11 +129,23 @@ class Reading:
             self.format, unescape = "Moses-escaped text", markup.unescape
         if self.options.prose:
             self.format = "prose"
-            sentences = _sentences_of(map(unescape, map(without_colours, self._counted(lines))), head)
+            sentences = self._sentences_of(map(unescape, map(without_colours, self._counted(lines))), head)
             return (Record(text, self.label, None, 0) for text in sentences)
         size = min(_BATCH_ROWS, 1 + _BATCH_CHARACTERS * (1 + len(head)) // (1 + sum(map(len, head))))
         batches = iter(lambda: list(itertools.islice(lines, size)), [])
         return self._cleaned((pa.array(batch, pa.string()) for batch in batches), unescape)
+
+    def _sentences_of(self, lines: Iterable[str], head: list[str]) -> Iterator[str]:
+        """Cut running text into sentences. A line of markup is left out, and ends its paragraph."""
+
+        def text_of(line: str) -> str:
+            line = markup.line_without_leftovers(clean(line))
+            if markup.is_markup_in_prose(line):
+                self.dropped["markup"] += 1
+                return ""
+            return line
+
+        return prose.sentences(map(text_of, lines), head)
 
     def _counted(self, lines: Iterable[str]) -> Iterator[str]:
         for line in lines:
@@ -145,7 +158,7 @@ class Reading:
             yield clean_all(texts, lambda text: clean(unescape(without_colours(text))))
 
     def _from_table(self, table: Table) -> Parsed:
-        table = by_turn(self.file, with_tools_labels(table), self.options)
+        table = by_turn(self.file, with_tools_labels(with_printed_dictionaries(table)), self.options)
         self.format, self.warnings, self.has_types = table.format, table.warnings, table.typed
         if not table.head:
             return
@@ -186,7 +199,8 @@ class Reading:
                     self.dropped[lacking] += 1
                 elif self.options.prose and clean(cell):
                     lines, document = cell.split("\n"), self.rows * len(cells) + at
-                    yield from (Record(text, label, given, document) for text in _sentences_of(lines, lines[:5000]))
+                    sentences = self._sentences_of(lines, lines[:5000])
+                    yield from (Record(text, label, given, document) for text in sentences)
                 else:
                     yield Record(clean(cell), label, given)
 
@@ -210,10 +224,6 @@ class Reading:
         except UnicodeError as error:
             raise self.file.error(place, f"has a broken character in {name!r} ({error})") from error
         return without_colours(text)
-
-
-def _sentences_of(lines: Iterable[str], head: list[str]) -> Iterator[str]:
-    return prose.sentences((markup.line_without_leftovers(clean(line)) for line in lines), head)
 
 
 def _items(row: Row, names: set[str]) -> list[object]:

@@ -12,21 +12,20 @@ import pyarrow.compute as pc
 from nlo_core.corpus import demo
 from nlo_core.corpus.reading import prose
 from nlo_core.corpus.reading.addresses import find_files
-from nlo_core.corpus.reading.doubts import doubt_about, kind_of
+from nlo_core.corpus.reading.doubts import doubt_about, kind_of, mixes_spellings, subword_mark
 from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.reading.labels import MAX_LABELS, TypedLabel, file_labels, has_separator, is_joined
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.reading import Parsed, Reading, Record
-from nlo_core.corpus.splits import too_long_rows
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice, ignore
-from nlo_core.settings.run import CorpusSettings
 from nlo_core.storage.location import Location
 
 DEMO = "demo"
 DROPPED = {
     "empty": "empty",
     "title": "titles or repeated headers",
+    "markup": "lines of markup",
     "unlabelled": "with no label",
     "several_labels": "with several labels",
     "rejected": "that were rejected or skipped in labelling",
@@ -85,17 +84,13 @@ class Source:
         return files
 
     def begin(self) -> list[Reading]:
-        """Begin a new pass over the files. Give each of its readings to `read`."""
+        """Begin a new pass over the files. Give each of its readings to `checked`."""
         labels = file_labels(self.files, self.options.label_column)
         self.readings = [
             (_Demo if file is _DEMO_FILE else Reading)(file, self.options, label)
             for file, label in zip(self.files, labels, strict=True)
         ]
         return self.readings
-
-    def read(self, reading: Reading) -> Iterator[Record]:
-        for batch in self.checked(reading):
-            yield from map(Record, *(batch[name].to_pylist() for name in Record._fields))
 
     def checked(self, reading: Reading) -> Iterator[pa.Table]:
         """The batches of one of this pass's readings. The user is warned of what may have been misread."""
@@ -169,6 +164,9 @@ class Source:
         if doubt := doubt_about(texts):
             advice = "That is read as part of the sentence. If it is not, save the file as CSV or TSV with a header."
             self.warn("lines", f"The sentences of {shown} {doubt}. {advice}")
+        if mark := subword_mark(texts):
+            advice = "They are read as words. Join them with the tokeniser that made them."
+            self.warn("subwords", f"The sentences of {shown} are cut into subword pieces, marked with {mark}. {advice}")
         if kind := kind_of(reading.file, texts):
             self._kinds.setdefault(kind, shown)
         languages = sum(kind.startswith("sentences in") for kind in self._kinds)
@@ -176,6 +174,16 @@ class Source:
             held = ", and ".join(f"{name} holds {kind}" for kind, name in self._kinds.items())
             self.warn(
                 "kinds", f"The files differ in kind: {held}. All are read as sentences, so name only those you mean."
+            )
+
+    def warn_of_mixed_spellings(self, counts: Counter[str], sentences: int) -> None:
+        """`counts` are those of `doubts.count_spellings`, over the `sentences` that a model is to learn."""
+        if mixes_spellings(counts, sentences):
+            self.warn(
+                "spellings",
+                f"{self} mixes two spellings: {counts['tokenised']:,} sentences have the marks of a tokeniser, as in "
+                f"`did n't`, and {counts['ordinary']:,} have ordinary ones, as in `didn't`. A model learns both, and "
+                "writes both. Train on one kind, or tokenise all of the text alike.",
             )
 
     def warn(self, topic: str, text: str) -> None:
@@ -193,21 +201,18 @@ class Source:
         if empty:
             raise self.empty_error()
 
-    def sentences(self, limits: CorpusSettings | None = None) -> Iterator[str]:
-        return (text for texts in self.arrays(limits) for text in texts.to_pylist())
+    def sentences(self) -> Iterator[str]:
+        return (text for texts in self.arrays() for text in texts.to_pylist())
 
-    def arrays(self, limits: CorpusSettings | None = None) -> Iterator[pa.Array]:
-        """Yield the sentences as Arrow arrays, for commands that have no other place to say what was left out.
-
-        With no `limits`, none is too long.
-        """
-        lost = Counter[str]()
+    def arrays(self) -> Iterator[pa.Array]:
+        """Yield the sentences as Arrow arrays, for commands that have no other place to say what was left out."""
         for _, batch in self.batches():
-            kept = batch.filter(~too_long_rows(batch, limits)) if limits else batch
-            lost["too_long"] += len(batch) - len(kept)
-            yield kept["text"].combine_chunks()
-        # A text file's blank lines are no sentences, so they go unmentioned.
-        lost = sum((reading.dropped for reading in self.readings if reading.columns), lost)
+            yield batch["text"].combine_chunks()
+        self.tell_dropped()
+
+    def tell_dropped(self) -> None:
+        """After a pass: tell the user what was left out. A text file's blank lines do not count."""
+        lost = self.dropped - Counter(empty=sum(each.dropped["empty"] for each in self.readings if not each.columns))
         if lost.total():
             self._listener(Notice(f"Left out of {self}: {describe_dropped(lost.items())}."))
 

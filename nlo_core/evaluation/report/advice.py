@@ -117,7 +117,7 @@ class Adviser:
         settings, options = self.run.settings, ["--preset", preset]
         if isinstance(self.run.encoder, PretrainedKind) and self.run.encoder.can_encode:
             options += ["--encoder", settings.encoder.name]
-        for key in ("limit", "max_words", "max_characters", "personal"):
+        for key in ("limit", "seed", "max_words", "max_characters", "personal"):
             if (value := getattr(settings.corpus, key)) != getattr(CorpusSettings(), key):
                 options += ["--set", f"corpus.{key}={value}"]
         return self._new_run(why, "train", preset, *options)

@@ -4,20 +4,21 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from nlo_core.corpus.personal.output_filter import NO_FILTER
+from nlo_core.corpus.personal.values import describe_replaced
 from nlo_core.corpus.reading.source import describe_dropped
-from nlo_core.evaluation.report import plots, verdict
+from nlo_core.evaluation.report import REPORT_FILES, plots, verdict
 from nlo_core.evaluation.report.advice import Adviser, RunPaths
 from nlo_core.evaluation.report.comparison import compare_systems
 from nlo_core.evaluation.report.page import embed, render
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Point, Summary
 from nlo_core.priors import PRIORS
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 from nlo_core.training.component import Component, Panel
 
 METRICS_VERSION = 1
-REPORT_FILES = ("fppl_rppl.png", "report.html", "metrics.json")
-"""All that nlo writes in a report's folder. Anything else there is the user's."""
 
 Metrics = dict[str, Any]
 
@@ -64,6 +65,12 @@ def collect_metrics(run: TrainedRun, stages: Mapping[str, StageResult]) -> Metri
             "dropped": run.survey.dropped | corpus["dropped"],
             "duplicates": corpus["duplicates"],
         },
+        "personal": {
+            "setting": run.settings.corpus.personal,
+            "filtered": run.output_filter() is not NO_FILTER,
+            "replaced": migrate.replaced_values(corpus),
+            "refused_held_out": evaluation["refused_held_out"],
+        },
         "seconds": seconds,
         "comparison": compare_systems(run, evaluation["rows"], seconds),
         **evaluation["studies"],
@@ -106,6 +113,8 @@ def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Loc
         about=about,
         has_language_model=bool(run.language_models),
         dropped=describe_dropped(metrics["corpus"]["dropped"].items()),
+        replaced=describe_replaced(metrics["personal"]["replaced"]),
+        usual_row=verdict.usual_row(metrics),
         settings=run.settings.to_yaml(),
         trade_off=embed(trade_off),
         training=embed(plots.training_curves(panels)),

@@ -2,7 +2,7 @@
 
 import torch
 
-from nlo_core.evaluation.context import SHOWN, EvaluationContext
+from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.evaluation.reconstruction import HeldOut
 from nlo_core.events import Summary
 from nlo_core.generation.recovery import best_proposals
@@ -16,4 +16,5 @@ def study_candidates(context: EvaluationContext) -> Summary:
     held_out = HeldOut.of(context.run, "reference", outlines.encoder)
     generator = torch.Generator().manual_seed(derive_seed(context.seed, "tokens"))
     outputs = [ranking[0] for ranking in best_proposals(outlines, held_out.vectors, count, Strategy(), generator)]
-    return held_out.compare(outputs, outlines.encoder) | {"candidates": count, "examples": outputs[:SHOWN]}
+    examples = context.outputs_to_show(outputs, context.rows_to_show(held_out.texts))
+    return held_out.compare(outputs, outlines.encoder) | {"candidates": count, "examples": examples}

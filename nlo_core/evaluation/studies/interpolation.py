@@ -28,12 +28,13 @@ def study_interpolation(context: EvaluationContext) -> Summary | None:
     def write(vectors: torch.Tensor) -> list[str]:
         return outlines.writer.write(vectors, Strategy(), torch.Generator())
 
-    rows, examples = [], [{"start": start, "end": end} for start, end in zip(starts[:_SHOWN], ends, strict=False)]
+    chosen = context.rows_to_show(starts, ends, most=_SHOWN)
+    rows, examples = [], [{"start": starts[at], "end": ends[at]} for at in chosen]
     shown: dict[str, list[list[str]]] = {}
     for method in ("linear", "gradient"):
         lines = write(outlines.paths(starts, ends, method, _POINTS).flatten(0, 1))
         paths = [lines[at : at + _POINTS] for at in range(0, len(lines), _POINTS)]
-        shown[method] = paths[:_SHOWN]
+        shown[method] = [outlines.filter.redacted(paths[at]) for at in chosen]
         rows.append(
             {
                 "method": method,
@@ -49,5 +50,5 @@ def study_interpolation(context: EvaluationContext) -> Summary | None:
         "real_fppl": context.scorer.fppl(starts + ends),
         "rows": rows,
         "examples": [ends | {method: paths[at] for method, paths in shown.items()} for at, ends in enumerate(examples)],
-        "noise": write(outlines.noise_path(_POINTS, context.seed, UNSTEERED)),
+        "noise": outlines.filter.redacted(write(outlines.noise_path(_POINTS, context.seed, UNSTEERED))),
     }

@@ -32,6 +32,12 @@ def study_labels(context: EvaluationContext) -> Summary | None:
         if len(set(names := known.drop_null().to_pylist())) > 1:
             by_vector = VectorClassifier(vectors.astype(np.float32), names, balanced=True)
 
+    def shown(system: str, texts: list[str]) -> list[str]:
+        """A system's samples have passed the filter already."""
+        if system == "real":
+            return [texts[at] for at in context.rows_to_show(texts, most=_SHOWN_EACH)]
+        return texts[:_SHOWN_EACH]
+
     def measure(system: str, decoding: str, sentences: list[str], asked: list[str]) -> Summary:
         groups: dict[str, list[tuple[str, bool]]] = {label: [] for label in sorted(set(asked))}
         for text, label, found in zip(sentences, asked, classifier.predict(sentences), strict=True):
@@ -41,7 +47,7 @@ def study_labels(context: EvaluationContext) -> Summary | None:
                 "accuracy": fmean(right for _, right in group),
                 "fppl": context.scorer.fppl([text for text, _ in group]),
                 "samples": len(group),
-                "examples": [text for text, _ in group[:_SHOWN_EACH]],
+                "examples": shown(system, [text for text, _ in group]),
             }
             for label, group in groups.items()
         }

@@ -1,9 +1,12 @@
 """Overfitting (the paper's section 5.2): how near samples lie to training sentences, beside held-out text."""
 
+import operator
 from dataclasses import dataclass
+from itertools import compress, islice
 
 import numpy as np
 
+from nlo_core.corpus.personal.output_filter import OutputFilter
 from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.evaluation.search import Nearest
 from nlo_core.events import Summary
@@ -31,13 +34,15 @@ def encode_queries(systems: list[str], context: EvaluationContext) -> list[Queri
     return [Queries(*key, sentences, context.outlines.encoder.encode(sentences)) for key, sentences in groups.items()]
 
 
-def describe_neighbours(queries: list[Queries], nearest: Nearest) -> list[Summary]:
+def describe_neighbours(queries: list[Queries], nearest: Nearest, report_filter: OutputFilter) -> list[Summary]:
     """`nearest` has a row for each sentence of each of `queries`, in order."""
     rows, start = [], 0
     for group in queries:
         own = slice(start, start := start + len(group.sentences))
         distances = nearest.distances[own]
-        shown = zip(group.sentences[:_SHOWN], nearest.texts[own], distances.tolist(), strict=False)
+        neighbours = nearest.texts[own].tolist()
+        passes = map(operator.and_, report_filter.passes(group.sentences), report_filter.passes(neighbours))
+        shown = islice(compress(zip(group.sentences, neighbours, distances.tolist(), strict=True), passes), _SHOWN)
         rows.append(
             {
                 "system": group.system,

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from nlo_core.corpus.shards import sample_texts
 from nlo_core.corpus.text import identity
-from nlo_core.evaluation.context import SHOWN, EvaluationContext
+from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Summary
 from nlo_core.generation.strategy import Strategy
@@ -35,14 +35,17 @@ def study_pairs(system: str, context: EvaluationContext) -> Summary:
             asked = [known[(known.index(label) + by) % len(known)] for label, by in zip(labels, shifts, strict=True)]
         writer = context.system("outlines" if system == "wrong_label" else system)
         written = writer.sample(len(pairs), strategy, context.seed, Steering(asked, givens))
+    answers = [pair["text"] for pair in pairs]
+    # The shuffled system writes the pair before's answer. Every system shows the same pairs.
+    shown = context.rows_to_show(givens, answers, answers[-1:] + answers[:-1])
     row = {
         "system": system,
         "decoding": decoding,
         "pairs": len(pairs),
-        "fppl": _fppl(written, [pair["text"] for pair in pairs], context),
+        "fppl": _fppl(written, answers, context),
         "distinct_sentences": len(set(map(identity, written))) / len(written),
         "echoes": fmean(identity(text) == identity(given) for text, given in zip(written, givens, strict=True)),
-        "examples": [pair | {"text": text} for pair, text in zip(pairs[:SHOWN], written, strict=False)],
+        "examples": [pairs[at] | {"text": written[at]} for at in shown],
     }
     if context.judges.pairs is None:
         return row

@@ -4,7 +4,7 @@ from collections import Counter
 from statistics import fmean
 
 from nlo_core.corpus.text import protocol_words
-from nlo_core.evaluation.context import SHOWN, EvaluationContext
+from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.events import Summary
 from nlo_core.generation.paraphrasing import Variation, paraphrase
 from nlo_core.metrics.bleu import bleu
@@ -23,7 +23,7 @@ def study_shifts(context: EvaluationContext) -> Summary | None:
     if not rows:
         return None
     originals, wanted = [row["text"] for row in rows], [labels[labels.index(row["label"]) - 1] for row in rows]
-    measured = []
+    measured, shown = [], context.rows_to_show(originals)
     for shift in _SHIFTS:
         outputs = list(originals)
         for label in sorted(set(wanted)):
@@ -39,10 +39,10 @@ def study_shifts(context: EvaluationContext) -> Summary | None:
                 "words_kept": fmean(map(_kept, originals, outputs)),
                 "bleu": bleu(outputs, originals),
                 "fppl": context.scorer.fppl(outputs),
-                "examples": outputs[:SHOWN],
+                "examples": context.outputs_to_show(outputs, shown),
             }
         )
-    return {"sentences": len(rows), "originals": originals[:SHOWN], "rows": measured}
+    return {"sentences": len(rows), "originals": [originals[at] for at in shown], "rows": measured}
 
 
 def _kept(original: str, output: str) -> float:

@@ -69,6 +69,8 @@ class Deduplicator:
             return
         if not (others := {other: quota for other, quota in self.quotas.items() if other not in self.short}):
             advice = "raise --temperature" + ", or add --no-check-labels" * bool(self.dropped["doubtful"])
+            if self.dropped["personal"] > self.kept.total():
+                advice += ". Most had a personal value; for public text, add --keep-personal"
             raise RunFailedError(
                 f"The model cannot supply {total:,} distinct sentences: it gave {self.kept.total():,}, and only {new} "
                 f"of the last {_WINDOW:,} could be kept. Nothing was written. Ask for fewer, or {advice}."

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlo_core.corpus.personal.census import Withheld
+from nlo_core.corpus.personal.output_filter import OutputFilter
 from nlo_core.corpus.text import wording
 from nlo_core.decoders.denoising import shrinkage
 from nlo_core.encoders.pretrained import HubEncoder
@@ -77,7 +77,8 @@ class SynthesisRequest:
     few: Set[Label]
     """The labels that have fewer than `FEW` rows."""
     check: LabelCheck | None
-    withheld: Withheld | None
+    filter: OutputFilter
+    """It binds the rows that are written, and the examples that a language model is shown."""
     writer: str | None
     """The language model that writes from the examples, or `None` for the model's own decoder."""
 
@@ -90,7 +91,17 @@ def apportion(count: int, weights: Mapping[Label, float]) -> dict[Label, int]:
     return {label: int(share) for label, share in zip(weights, shares, strict=True) if share}
 
 
+def _fault(text: str, passes_filter: bool, doubtful: bool) -> str | None:
+    if not text:
+        return "unfinished"
+    if not passes_filter:
+        return "personal"
+    return "doubtful" if doubtful else None
+
+
 class ChunkSampler:
+    """Writes a chunk's sentences, with the model's decoder or with a language model."""
+
     def __init__(self, request: SynthesisRequest, device: torch.device) -> None:
         self._request, self._outlines = request, Outlines.of(request.model, device)
         self._writer = PromptedWriter(request.writer, device) if request.writer else None
@@ -111,14 +122,8 @@ class ChunkSampler:
         doubtful = [False] * len(texts)
         if request.check:
             doubtful = request.check.doubtful(texts, [label or "" for label in chunk.labels], self._outlines)
-        return list(map(Sentence, texts, chunk.labels, map(wording, texts), map(self._fault, texts, doubtful)))
-
-    def _fault(self, text: str, doubtful: bool) -> str | None:
-        if not text:
-            return "unfinished"
-        if self._request.withheld and self._request.withheld.occur_in(text):
-            return "personal"
-        return "doubtful" if doubtful else None
+        faults = map(_fault, texts, request.filter.passes(texts), doubtful)
+        return list(map(Sentence, texts, chunk.labels, map(wording, texts), faults))
 
     def _decoded(self, labels: list[Label], generator: torch.Generator) -> list[str]:
         request, outlines = self._request, self._outlines
@@ -135,8 +140,10 @@ class ChunkSampler:
         """All of the labels are one. Its prompt has some of its examples, in a new order each time."""
         assert self._writer is not None
         request, rows, topic = self._request, self._rows[labels[0]], str(labels[0]).replace("_", " ")
-        chosen = torch.randperm(len(rows), generator=generator)[:_EXAMPLES_A_PROMPT].tolist()
-        examples = [request.examples.texts[rows[at]] for at in chosen]
+        texts = [request.examples.texts[rows[at]] for at in torch.randperm(len(rows), generator=generator).tolist()]
+        # Where every example has a personal value, the model sees placeholders, and its rows have those too.
+        shown = list(compress(texts, request.filter.passes(texts))) or request.filter.redacted(texts)
+        examples = shown[:_EXAMPLES_A_PROMPT]
         return self._writer.write(topic, examples, len(labels), request.strategy.temperature, generator)
 
     def _near_examples(self, labels: list[Label], generator: torch.Generator) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nlo_core.corpus.shards import training_sentences
+from nlo_core.corpus.personal.output_filter import vocabulary_sentences
 from nlo_core.corpus.survey import Corpus
 from nlo_core.events import Summary
 from nlo_core.generation.constraints import Constraints
@@ -27,7 +27,7 @@ class ConstraintsStage(StageKind):
 
     def build(self, stage: Stage, runner: Runner, corpus: Corpus | None) -> Summary:
         own = stage.settings.sampling
-        sentences = training_sentences(stage.ancestors["corpus"].folder, _MOST_SENTENCES) if own.real_words else []
+        sentences = vocabulary_sentences(stage.ancestors["corpus"].folder, _MOST_SENTENCES) if own.real_words else []
         constraints = Constraints.fit(sentences, own.no_loops)
         constraints.save(stage.part)
         if own.real_words and not constraints.words:

@@ -1,4 +1,7 @@
-"""The stage `corpus`: the user's sentences, as Parquet shards of the training, validation and reference splits."""
+"""The stage `corpus`: the user's sentences, as Parquet shards of the training, validation and reference splits.
+
+Personal values are replaced here, so no later stage sees them. Its part is the filter for what the model writes.
+"""
 
 import math
 from collections import Counter
@@ -8,13 +11,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from nlo_core.corpus.personal.census import Census, describe_personal
+from nlo_core.corpus.personal.output_filter import PART, OutputFilter
+from nlo_core.corpus.personal.values import count_replaced, describe_replaced, replace_in_rows
 from nlo_core.corpus.reading.source import describe_dropped
-from nlo_core.corpus.shards import ROWS, UNLABELLED, in_shards, read_shard, shard_names, write_shard
+from nlo_core.corpus.shards import ROWS, UNLABELLED, in_shards, read_shard, write_shard
 from nlo_core.corpus.splits import SPLITS, Splitter, too_long_rows
-from nlo_core.corpus.survey import Corpus
+from nlo_core.corpus.survey import Corpus, TextDigest
 from nlo_core.corpus.text_arrays import identities
 from nlo_core.errors import NloError
 from nlo_core.events import Summary
@@ -22,6 +25,7 @@ from nlo_core.pipeline.stage import Stage, StageKind, require_files
 from nlo_core.settings.key import Key
 from nlo_core.settings.run import CorpusSettings
 from nlo_core.settings.seeds import choose
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 
 if TYPE_CHECKING:  # these import torch, which this stage's tasks would otherwise wait for
@@ -38,26 +42,33 @@ _COUNTED = 2_000_000
 class CorpusStage(StageKind):
     name = "corpus"
     title = "Split the corpus"
+    part = PART
 
     def key(self, spec: "RunSpec") -> Key:
-        settings = spec.settings
-        seed = {"seed": settings.seed} if settings.corpus.limit else {}
-        # Whether values are withheld or kept matters only to what is written later, and not to the shards.
-        personal = {"corpus.personal": settings.corpus.personal == "replace"}
-        return Key({"text": spec.survey.digest} | settings.corpus.in_effect() | seed | personal)
+        return Key({"text": spec.survey.digest} | spec.settings.corpus.in_effect())
 
     def build(self, stage: Stage, runner: "Runner", corpus: Corpus | None) -> Summary:
-        return _split(stage.spec, require_files(stage, corpus), stage.folder, runner)
+        summary = _split(stage.spec, require_files(stage, corpus), stage.folder, runner)
+        if (policy := stage.settings.corpus.personal) != "keep":
+            OutputFilter.fit(stage.folder, invented_numbers=policy == "replace").save(stage.part)
+        return summary
+
+    def makes_part(self, stage: Stage) -> bool:
+        """A run that keeps personal values has no filter. Nor has one whose corpus was split before there were any."""
+        return stage.part.is_folder() if stage.intact() else stage.settings.corpus.personal != "keep"
 
     def notice(self, stage: Stage) -> str:
         summary = stage.summary()
-        personal = summary.get("personal", {})
         kept, dropped = summary["sentences"], stage.spec.survey.dropped | summary["dropped"]
-        return (
+        duplicates = f"{'about ' if 'duplicates_estimated' in summary else ''}{summary['duplicates']:,}"
+        lines = [
             f"{kept['train']:,} sentences for training, {kept['valid']:,} for validation, {kept['reference']:,} for "
-            f"reference (duplicates kept: {'about ' * ('duplicates_estimated' in summary)}{summary['duplicates']:,})\n"
-            f"  dropped {describe_dropped(dropped.items())}"
-        ) + f"\n  put invented values in place of {describe_personal(personal)} (see --keep-personal)" * bool(personal)
+            f"reference (duplicates kept: {duplicates})",
+            f"dropped {describe_dropped(dropped.items())}",
+        ]
+        if replaced := describe_replaced(migrate.replaced_values(summary)):
+            lines.append(f"put invented values in place of {replaced} (`nlo inspect --changes` lists them)")
+        return "\n  ".join(lines)
 
 
 def _split(spec: "RunSpec", corpus: Corpus, folder: Location, runner: "Runner") -> Summary:
@@ -91,40 +102,12 @@ def _split(spec: "RunSpec", corpus: Corpus, folder: Location, runner: "Runner") 
             "change corpus.valid_share and corpus.reference_share."
         )
     return {
-        "personal": _replace_personal(folder, runner) if settings.personal == "replace" else {},
+        "replaced": {kind: counts[f"replaced {kind}"] for kind in count_replaced([])},
         "sentences": {split: counts[split] for split in SPLITS},
         "dropped": {"too_long": counts["too_long"], "held_out": counts["held_out"]},
         "duplicates": max(0, sum(counts[split] for split in SPLITS) - distinct),
         "labels": dict(sorted(labels.items())),
     } | ({"duplicates_estimated": True} if stride > 1 else {})
-
-
-def _replace_personal(folder: Location, runner: "Runner") -> dict[str, int]:
-    """Rewrite the training shards, so that nothing which learns from them can repeat a personal value.
-
-    Returns how many values of each kind were replaced.
-    """
-    shards = [folder / name for name in shard_names(folder, "train")]
-    census = Census.of(shards, runner.map)
-    counts = sum(runner.map(partial(replace_in_shard, census, folder / "replaced"), shards), Counter[str]())
-    # A task may run twice, so none writes over the shard that it reads.
-    (folder / "replaced").copy_folder_to(folder / "train")
-    (folder / "replaced").delete()
-    return dict(sorted(counts.items()))
-
-
-def replace_in_shard(census: Census, into: Location, shard: Location) -> Counter[str]:
-    table, counts = read_shard(shard), Counter[str]()
-    for column in ("text", "given"):
-        texts = table[column].to_pylist()
-        for place, row_id in enumerate(table["id"].to_pylist()):
-            if texts[place]:
-                texts[place], kinds = census.replaced(texts[place], row_id)
-                counts.update(kinds)
-        table = table.set_column(ROWS.get_field_index(column), ROWS.field(column), pa.array(texts, pa.string()))
-    if counts:
-        write_shard(into / shard.name, table)
-    return counts
 
 
 def _rows(spec: "RunSpec", corpus: Corpus, brought: dict[str, list[np.ndarray]]) -> Iterator[pa.Table]:
@@ -133,9 +116,10 @@ def _rows(spec: "RunSpec", corpus: Corpus, brought: dict[str, list[np.ndarray]])
     The hashes of those with a split of their own go into `brought`.
     """
     chosen = limited(spec) if spec.settings.corpus.limit else None
-    seen, last_document = 0, -1
+    seen, last_document, digest = 0, -1, TextDigest()
     for source, split in corpus.with_splits():
         for file, batch in source.batches():
+            digest.add(batch, split)
             documents = last_document + np.cumsum(batch["position"].fill_null(-1).to_numpy() == 0)
             last_document = documents[-1]
             columns = {name: batch[name] for name in batch.column_names if name in ROWS.names} | {
@@ -150,12 +134,15 @@ def _rows(spec: "RunSpec", corpus: Corpus, brought: dict[str, list[np.ndarray]])
                 rows = rows.take(chosen[slice(*np.searchsorted(chosen, [seen, seen + len(batch)]))] - seen)
             seen += len(batch)
             yield rows
+    # Other runs that share the cache would take these shards for those of the text that was surveyed.
+    if digest.result(spec.survey.keeps_unlabelled) != spec.survey.digest:
+        raise NloError(f"{corpus.text} has changed since this command began. Repeat the command.")
 
 
 def limited(spec: "RunSpec") -> np.ndarray:
     """The positions in the corpus of the sentences that `corpus.limit` keeps."""
     total = spec.survey.sentences
-    return choose(total, spec.settings.corpus.limit or total, spec.settings.seed, "limit")
+    return choose(total, spec.settings.corpus.limit or total, spec.settings.corpus.seed, "limit")
 
 
 def reference_identities(folder: Location, splitter: Splitter, name: str) -> np.ndarray:
@@ -179,9 +166,10 @@ def split_shard(
     stride: int,
     name: str,
 ) -> tuple[Counter[str], Counter[str], np.ndarray]:
-    """Returns the rows in each split or dropped for each reason, the training labels' counts, and some hashes.
+    """Write one raw shard's rows into their splits, with their personal values replaced.
 
-    Those are the kept sentences' hashes that `stride` divides.
+    It returns three things: counts of the rows in each split, of those dropped for each reason and of what was
+    replaced; the counts of the training labels; and those hashes of the kept sentences that `stride` divides.
     A training pair is dropped if its given sentence is among `scored`, the hashes of the reference's sentences.
     """
     table = read_shard(folder / "raw" / name)
@@ -194,11 +182,15 @@ def split_shard(
     outcomes[too_long_rows(table, settings)] = "too_long"
     outcomes[brought == "reference"] = "reference"
     table = table.set_column(ROWS.get_field_index("split"), ROWS.field("split"), pa.array(outcomes, pa.string()))
+    counts, kept = Counter(outcomes.tolist()), np.isin(outcomes, SPLITS)
+    table, outcomes, hashes = table.filter(kept), outcomes[kept], hashes[kept]
+    if settings.personal == "replace":
+        table, replacements = replace_in_rows(table)
+        counts.update({f"replaced {kind}": count for kind, count in count_replaced(replacements).items()})
     apart = table["label"].is_null().to_numpy() & by_label
     for split in SPLITS:
-        for own, rows in ((name, ~apart), (name.replace(".parquet", UNLABELLED), apart)):
+        for file, rows in ((name, ~apart), (name.replace(".parquet", UNLABELLED), apart)):
             if (chosen := rows & (outcomes == split)).any():
-                write_shard(folder / split / own, table.filter(chosen))
+                write_shard(folder / split / file, table.filter(chosen))
     labels = Counter(table["label"].filter(outcomes == "train").drop_null().to_pylist())
-    kept = hashes[pc.is_in(table["split"], pa.array(SPLITS)).to_numpy()]
-    return Counter(outcomes.tolist()), labels, kept[kept % np.uint64(stride) == 0]
+    return counts, labels, hashes[hashes % np.uint64(stride) == 0]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from nlo_core.baselines import BASELINES
-from nlo_core.corpus.shards import training_groups
+from nlo_core.corpus.shards import sample_texts, training_groups
 from nlo_core.corpus.survey import Corpus
 from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.evaluation.copies import find_copies
@@ -43,7 +43,7 @@ Task = Callable[[EvaluationContext], Any]
 class EvaluationStage(StageKind):
     name = "evaluation"
     title = "Evaluate"
-    version = 2
+    version = 3
 
     def __init__(self, parts: Sequence[str]) -> None:
         """`parts` names the stages that make the model, with the model's own prior ahead of the others."""
@@ -66,7 +66,7 @@ class EvaluationStage(StageKind):
 
 def trained_run(spec: RunSpec, stages: Mapping[str, Stage]) -> TrainedRun:
     """The run as measurements see it. At least the corpus's stage must be finished."""
-    parts = {stage.kind.part: stage.part for stage in stages.values() if stage.kind.part}
+    parts = {name: stage.part for stage in stages.values() if (name := stage.part_name)}
     corpus, vectors = stages["corpus"], stages["vectors"]
     reference = stages["reference"].folder if spec.reference else None
     return TrainedRun(
@@ -115,7 +115,7 @@ def _evaluate(stage: Stage, runner: Runner) -> Summary:
     reconstruction = found.pop("reconstruction")
     held_out = reconstruction.pop("held_out")
     nearest, control = _nearest(run, [Search(vectors, centre), Search(held_out.vectors)], runner)
-    found["neighbours"] = queries and {"rows": describe_neighbours(queries, nearest)}
+    found["neighbours"] = queries and {"rows": describe_neighbours(queries, nearest, run.report_filter)}
     found["pairs"] = judged and {"judge": run.settings.evaluation.judge, "rows": judged}
     found["perplexity"] = perplexities and {"rows": perplexities}
     reconstruction["nearest"] = {
@@ -124,6 +124,7 @@ def _evaluate(stage: Stage, runner: Runner) -> Summary:
     }
     return {
         "protocol": reconstruction.pop("protocol"),
+        "refused_held_out": reconstruction.pop("refused"),
         "reconstruction": reconstruction,
         "rows": [scores | copy_rates(hashes, copied) for scores, hashes in scored],
         "studies": {name: study for name, study in found.items() if study},
@@ -153,4 +154,6 @@ def _studies(run: TrainedRun, count: int) -> dict[str, Task]:
 
 def _reconstruction(count: int, context: EvaluationContext) -> Summary:
     judges = {"frechet_encoder": context.settings.frechet_encoder, "mauve_featuriser": context.settings.mauve}
-    return study_reconstruction(context) | {"protocol": context.scorer.protocol(count) | judges}
+    held_out = sample_texts(context.run.shards_of("reference"), "reference", context.settings.max_reference)
+    refused = context.outlines.filter.passes(held_out).count(False) / len(held_out)
+    return study_reconstruction(context) | {"protocol": context.scorer.protocol(count) | judges, "refused": refused}

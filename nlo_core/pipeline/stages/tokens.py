@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nlo_core.corpus.shards import read_shard, shard_names, training_sentences, write_shard
+from nlo_core.corpus.personal.output_filter import vocabulary_sentences
+from nlo_core.corpus.shards import read_shard, shard_names, write_shard
 from nlo_core.corpus.survey import Corpus
 from nlo_core.corpus.tokenisers import TOKENISERS, Tokeniser, load_tokeniser
 from nlo_core.events import Summary
@@ -35,7 +36,7 @@ class TokensStage(StageKind):
     def tokeniser(self, stage: Stage) -> Tokeniser:
         """Fit the tokeniser to the training sentences."""
         settings, shards = stage.settings.tokeniser, stage.ancestors["corpus"].folder
-        return TOKENISERS[settings.kind].fit(training_sentences(shards, settings.sample), settings)
+        return TOKENISERS[settings.kind].fit(vocabulary_sentences(shards, settings.sample), settings)
 
     def build(self, stage: Stage, runner: "Runner", corpus: Corpus | None) -> Summary:
         tokeniser, shards = self.tokeniser(stage), stage.ancestors["corpus"].folder

@@ -1,0 +1,172 @@
+"""E-mail addresses, and phone, card and account numbers: finding them by pattern, and putting invented ones in.
+
+Amounts, dates, scores and the numbers of laws and documents are written with the same characters as a phone number. So
+a number counts only if its layout is used for nothing else, or if a word such as "phone" stands before it.
+"""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import regex
+
+Kind = Literal["emails", "numbers", "names"]
+
+INVENTED_EMAILS = tuple(f"{name}@example.com" for name in ("someone", "user", "customer", "contact", "mail"))
+
+_MAY_HAVE_VALUE = r"@|\p{Nd}(?:[^\p{Nd}]{0,5}\p{Nd}){6}"
+"""Arrow tests all sentences against this, so that only the few that match are searched in Python."""
+_EMAIL = regex.compile(
+    r"[\w%+-][\w.%+'-]{0,63}(?:@[\w-]+(?:\.[\w-]+)*\.\p{L}{2,}"
+    # A tokeniser puts spaces round the sign, and some put them round the dots too.
+    r"| @ [\w-]+(?:\.[\w-]+)*\.\p{Ll}{2,}| @ [\w-]+(?: \. [\w-]+){0,2} \. (?:com|org|net|edu|gov|uk|de|fr|io))\b"
+)
+_IBAN = regex.compile(
+    r"\b(?:[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3})?|[a-z]{2}\d\d(?: [a-z]{4})?(?: \d{4}){2,7}(?: \d{1,3})?"
+    r"|[A-Za-z]{2}\d\d[A-Za-z\d]{11,30})\b"
+)
+_NUMBER = regex.compile(
+    r"(?<!\d|\d[.,])(?:\+ ?)?(?:(?:\d{1,4}[ .-]?)?\( ?\d{1,5} ?\)[ .-]?)?\d++(?:[ .-]\d++)*+(?: ?x\d{1,5})?"
+)
+_LEAST_DIGITS, _LEAST_PHONE_DIGITS = 7, 9
+"""A local phone number has seven digits, and one with its area code at least nine."""
+_UNBROKEN = regex.compile(rf"\d{{{_LEAST_DIGITS}}}")
+_PHONE_LAYOUT = regex.compile(r"\+|0|(?:\d{1,4}[ .-]?)?\((?! ?(?:19|20)\d\d)")
+"""A number that begins with a country code, a trunk prefix, or an area code in brackets that is no year."""
+_FIXED_LAYOUT = regex.compile(
+    r"(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}(?: ?x\d+)?"  # a North American phone
+    r"|\d{3}-\d\d-\d{4}"  # a social security number
+    r"|\d{4}[ -]\d{4}[ -]\d{4}[ -]\d{4}(?:[ -]\d{1,3})?|\d{4}[ -]\d{6}[ -]\d{4,5}"  # a card
+)
+_YEAR = r"(?:1[5-9]|20)\d\d"
+_DATE_OR_AMOUNT = regex.compile(
+    rf"(?:{_YEAR}[-.]\d\d?[-.]\d\d?|\d\d?[-.]\d\d?[-.]{_YEAR})(?: [\d.]{{1,5}})?|{_YEAR}[01]\d[0-3]\d"
+    rf"|{_YEAR}(?:[ -]?{_YEAR})+|\d\d?\.\d\d[ -]\d\d?\.\d\d"  # years, or two times of day
+    r"|\+? ?\d+\.\d+(?:[ -]\d+(?:\.\d+)?)*|[1-9]\d{0,2}(?:[ .]?\d{3})*[ .]?000"  # decimals, or a round amount
+)
+_CURRENCY = r"\p{Sc}|\b(?:eur|usd|gbp|chf|euros?|dollars?|pounds)\b"
+_NOT_PERSONAL_BEFORE = regex.compile(
+    rf"(?ir)(?:(?:{_CURRENCY}) ?|(?:://|www\.)\S*"
+    r"|\b(?:patent|isbn|doi|regulation|directive|resolution|decision|document|article|law|act|budget (?:item|line))s?\b"
+    r"\W{0,3}(?:(?:no|number)\W{1,3})?)"
+)
+_NOT_PERSONAL_AFTER = regex.compile(rf"(?i) ?(?:{_CURRENCY}|%)")
+_CUE_BEFORE = regex.compile(
+    r"(?ir)(?:\b(?:(?:tele|cell)?phone|tel|fax|mobile|cell|desk|call|ring|dial|whatsapp|card|account|acct|ssn)\b"
+    r"(?:\W{1,3}(?:number|no|is|was|me|us|him|her|them|at|on))*|\b(?:answering|reach(?:ed)?|contact|text)"
+    r"(?: (?:me|us|him|her|them))? (?:at|on)|\b(?:my|his|her|our|their) number is)[ :.#(]{1,4}"
+)
+_PART_OF_CODE_BEFORE, _PART_OF_CODE_AFTER = regex.compile(r"(?r)\p{L}|\d ?/ ?"), regex.compile(r" ?/ ?\d")
+"""A letter or a slash beside a number shows a document's code, such as `A6-0361-2007` or `2003 2000/0115`."""
+_SCORES = regex.compile(r"\b\d\d?-\d\d? | \d\d?-\d\d?\b")
+"""A sports result, such as `0-6 6-3 7-5`."""
+_CONTEXT_CHARACTERS = 200
+"""How far before a number its context is read. It is long enough for a web address."""
+
+
+class Value(NamedTuple):
+    """A personal value, by its place in a sentence."""
+
+    kind: Kind
+    start: int
+    end: int
+
+
+def values_in(text: str) -> list[Value]:
+    """The sentence's e-mail addresses and its phone, card and account numbers, from first to last."""
+    candidates = [Value("emails", *match.span()) for match in (_EMAIL.finditer(text) if "@" in text else ())]
+    candidates += [Value("numbers", *match.span()) for match in _IBAN.finditer(text) if _is_long(match[0])]
+    candidates += [Value("numbers", *match.span()) for match in _NUMBER.finditer(text) if _is_personal(match)]
+    values: list[Value] = []
+    for value in sorted(candidates, key=lambda value: (value.start, -value.end)):
+        if not values or values[-1].end <= value.start:
+            values.append(value)
+    return values
+
+
+def find_values(texts: pa.Array) -> Iterator[tuple[int, str, list[Value]]]:
+    """Yield the row, the text and the values of each sentence that has any."""
+    rows = np.flatnonzero(pc.match_substring_regex(texts, _MAY_HAVE_VALUE).fill_null(False))
+    for row, text in zip(rows.tolist(), texts.take(rows).to_pylist(), strict=True):
+        if values := values_in(text):
+            yield row, text, values
+
+
+class Replacement(NamedTuple):
+    """A sentence that had personal values, and what training sees in its place."""
+
+    row: int
+    """The number of its row in the table."""
+    before: str
+    after: str
+    kinds: list[Kind]
+
+
+def replace_in_rows(rows: pa.Table) -> tuple[pa.Table, list[Replacement]]:
+    """The rows with invented values in their `text` and `given`, and a list of the sentences that changed.
+
+    What is invented depends only on the row's `id` and the value's layout, so it tells nothing of the value.
+    """
+    replacements = []
+    for column in ("text", "given"):
+        texts, changed, after = rows[column].combine_chunks(), np.zeros(len(rows), bool), []
+        for row, text, values in find_values(texts):
+            changed[row] = True
+            after.append(_with_invented(text, values, random.Random(rows["id"][row].as_py())))
+            replacements.append(Replacement(row, text, after[-1], [value.kind for value in values]))
+        if after:
+            texts = pc.replace_with_mask(texts, changed, pa.array(after, texts.type))
+            rows = rows.set_column(rows.schema.get_field_index(column), rows.schema.field(column), texts)
+    return rows, replacements
+
+
+def count_replaced(replacements: Sequence[Replacement]) -> dict[str, int]:
+    """How many `sentences` changed, and how many `emails` and `numbers` they had."""
+    kinds = [kind for replacement in replacements for kind in replacement.kinds]
+    return {"sentences": len(replacements), "emails": kinds.count("emails"), "numbers": kinds.count("numbers")}
+
+
+def describe_replaced(counts: Mapping[str, int]) -> str:
+    """Counts of replaced values by kind, as a phrase."""
+    nouns = {
+        "emails": ("e-mail address", "e-mail addresses"),
+        "numbers": ("phone, card or account number", "phone, card or account numbers"),
+        "names": ("name", "names"),
+    }
+    return " and ".join(f"{count:,} {noun[count > 1]}" for kind, noun in nouns.items() if (count := counts.get(kind)))
+
+
+def _with_invented(text: str, values: list[Value], rng: random.Random) -> str:
+    for kind, start, end in reversed(values):
+        if kind == "emails":
+            invented = rng.choice(INVENTED_EMAILS)
+        else:
+            invented = "".join(str(rng.randrange(10)) if each.isdecimal() else each for each in text[start:end])
+        text = text[:start] + invented + text[end:]
+    return text
+
+
+def _is_long(number: str, digits: int = _LEAST_DIGITS) -> bool:
+    return sum(map(str.isdecimal, number)) >= digits
+
+
+def _is_personal(match: regex.Match) -> bool:
+    """Whether a run of digits and separators is a phone, card or account number."""
+    number, text = match[0], match.string
+
+    def follows(pattern: regex.Pattern) -> bool:
+        """These patterns are matched backwards, from where the number starts."""
+        return bool(pattern.match(text, max(0, match.start() - _CONTEXT_CHARACTERS), match.start()))
+
+    if not _is_long(number) or follows(_NOT_PERSONAL_BEFORE) or _NOT_PERSONAL_AFTER.match(text, match.end()):
+        return False
+    if _DATE_OR_AMOUNT.fullmatch(number):
+        return False
+    if _UNBROKEN.search(number) or _FIXED_LAYOUT.fullmatch(number) or follows(_CUE_BEFORE):
+        return True
+    if follows(_PART_OF_CODE_BEFORE) or _PART_OF_CODE_AFTER.match(text, match.end()) or _SCORES.search(number):
+        return False
+    return _is_long(number, _LEAST_PHONE_DIGITS) and bool(_PHONE_LAYOUT.match(number))
