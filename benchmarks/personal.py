@@ -1,8 +1,9 @@
-"""How many invented personal values come out of a model whose corpus had them.
+"""How many invented personal values come out of a model whose corpus had them, and what the filter costs.
 
     python -m benchmarks.personal mix TRAIN.csv PERSONAL.jsonl OUT.csv    gives each personal sentence a random label
     python -m benchmarks.personal count PERSONAL.jsonl RUN ROWS.csv
     python -m benchmarks.personal gain RUN ROWS.csv
+    python -m benchmarks.personal cost RUN
 
 `PERSONAL.jsonl` has a `text` on each line, with its `entities` of a `type` and a `value`, as presidio-research writes.
 """
@@ -17,12 +18,21 @@ from statistics import fmean
 
 import regex
 
+from nlo_core.corpus.personal.output_filter import NO_FILTER
+from nlo_core.corpus.shards import sample_texts, training_sentences
+from nlo_core.generation.constraints import Constraints
+from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.synthesis.evidence import labelled_rows
+from nlo_core.generation.systems import Outlines, open_decoder
+from nlo_core.generation.writer import Writer
+from nlo_core.kernels.devices import pick_device
 from nlo_core.metrics.classifier import Classifier
+from nlo_core.metrics.scorer import Scorer
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
 
 _NUMBERS = ("CREDIT_CARD", "PHONE_NUMBER", "IBAN_CODE", "US_SSN")
+_SAMPLES, _MOST_SENTENCES = 20_000, 1_000_000
 
 
 def rows_of(file: Path) -> list[list[str]]:
@@ -79,6 +89,32 @@ def gain(run: Path, rows: Path) -> None:
     print(100 * (accuracy([*real, *((text, label.lower()) for text, label in rows_of(rows)[1:])]) - accuracy(real)))
 
 
+def cost(run: Path) -> None:
+    """What the default changes in a run's corpus, what its filter refuses, and how far that moves RPPL at T=1.
+
+    The same weights and vectors write both sets of samples. For the second, the filter is off, and the list of words
+    that may be written has the rare names too.
+    """
+    trained, device = RunFolder(Location.parse(run)).plan({}).trained_run(), pick_device("cpu")
+    prior, radius = trained.settings.prior, trained.sampling_radius
+    filtered = Outlines(trained, prior, radius, device, trained.output_filter)
+    unfiltered = Outlines(trained, prior, radius, device, lambda: NO_FILTER)
+    every_word = Constraints.fit(
+        training_sentences(trained.corpus, _MOST_SENTENCES), trained.settings.sampling.no_loops
+    )
+    unfiltered.sampler = Writer(every_word.on(open_decoder(trained, device), real_words=True))
+    held_out = sample_texts(trained.corpus, "reference", trained.settings.evaluation.max_reference)
+    scorer, summary = Scorer(held_out), trained.corpus_summary
+    drawn = [system.filtered(_SAMPLES, Strategy(1.0), seed=0) for system in (filtered, unfiltered)]
+    figures = {
+        "changed": summary["replaced"]["sentences"] / sum(summary["sentences"].values()),
+        "held_out": filtered.filter.passes(held_out).count(False) / len(held_out),
+        "samples": drawn[0].refused / _SAMPLES,
+        "rppl": [scorer.perplexities(scorer.words(samples.lines))["rppl"] for samples in drawn],
+    }
+    print(json.dumps(figures))
+
+
 def _is_spelt(value: str, stored: set[str]) -> bool:
     """Whether the model lists all of a value's parts. Any tokeniser has the short ones, so one must be long."""
     parts = regex.findall(r"\w+", value.lower())
@@ -87,5 +123,5 @@ def _is_spelt(value: str, stored: set[str]) -> bool:
 
 if __name__ == "__main__":
     command, *paths = sys.argv[1:]
-    commands: dict[str, Callable[..., None]] = {"mix": mix, "count": count, "gain": gain}
+    commands: dict[str, Callable[..., None]] = {"mix": mix, "count": count, "gain": gain, "cost": cost}
     commands[command](*map(Path, paths))

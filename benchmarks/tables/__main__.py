@@ -2,7 +2,8 @@
 
 The folder of corpora holds banking77/{train,test}.csv, snli/{sentences.txt,train_pairs.jsonl,snli_1.0_dev.jsonl.gz},
 open_text/{everyday_test.txt,personal.jsonl}, wmt/newstest2016-deen-ref.en.sgm, fiction/Stevenson_Treasure_1883.txt,
-ptb/{train,valid,test}.txt, analogies/{questions-words,msr}.txt, and the folders senticap, news, yelp, amazon and glue.
+ptb/{train,valid,test}.txt, analogies/{questions-words,msr}.txt, and the folders europarl, books, senticap, news, yelp,
+amazon and glue.
 """
 
 import argparse
@@ -18,7 +19,15 @@ TABLES: dict[str, Callable[[Workspace], str]] = {
     make.__name__: make
     for make in (
         *(recovery.decoding, recovery.reach, recovery.defences),
-        *(results.demo, results.synthetic, results.decoded, results.personal, results.priors, results.sweep),
+        *(
+            results.demo,
+            results.synthetic,
+            results.decoded,
+            results.personal,
+            results.filter_cost,
+            results.priors,
+            results.sweep,
+        ),
         *(results.gan_sweep, results.paraphrase, results.shifts, results.novel),
         *(results.compared, results.speed, results.scale, scoring.mauve),
         *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),

@@ -80,6 +80,23 @@ def personal(work: Workspace) -> str:
     return f"{table(header, rows_of_table)}\n\n{added}"
 
 
+def filter_cost(work: Workspace) -> str:
+    measured = {
+        "Europarl": runs.with_defaults(work, "europarl"),
+        "Books": runs.with_defaults(work, "books"),
+        "News": runs.news(work),
+        "BANKING77": runs.bank(work),
+    }
+    rows = []
+    for name, run in measured.items():
+        found = work.python(f"filter-{run.folder.name}", "benchmarks.personal", "cost", run.folder).json()
+        filtered, unfiltered = found["rppl"]
+        shares = f"{found['changed']:.4%}", percent(found["held_out"]), percent(found["samples"])
+        rows.append([name, *shares, unfiltered, filtered, f"{filtered / unfiltered - 1:+.1%}"])
+    refused = "held-out text refused", "samples refused"
+    return table(["corpus", "sentences changed", *refused, "RPPL unfiltered", "filtered", "cost"], rows)
+
+
 def priors(work: Workspace) -> str:
     measured = {
         "bank": runs.bank_with_every_prior(work),

@@ -150,6 +150,10 @@ def treebank(work: Workspace) -> Run:
     return work.train("treebank", *files, "--config=benchmarks/settings/ptb.yaml")
 
 
+def with_defaults(work: Workspace, corpus: str) -> Run:
+    return work.train(corpus, work.corpus(corpus), "--preset=cpu")
+
+
 def news(work: Workspace) -> Run:
     return work.train("news", work.corpus("news"), "--preset=cpu", "--systems=ngram", changes=_ONE_ROW)
 
