@@ -1,12 +1,13 @@
 """What `decode`, `audit` and `reconstruct` search with: a trained model, or a hub encoder alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 import numpy as np
 
 from nlo_core import Inverter, OutlineModel
+from nlo_core.encoders.hub_options import AS_PUBLISHED, HubOptions
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, ignore
 from nlo_core.generation.proposals import check_candidates
@@ -23,7 +24,7 @@ class SearchRequest:
 
     run: str | None
     encoder: str | None = None
-    prefix: str = ""
+    hub: HubOptions = AS_PUBLISHED
     language_model: str | None = None
     budget: int | None = None
     candidates: int | None = None
@@ -31,8 +32,8 @@ class SearchRequest:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.run and (self.prefix or self.language_model):
-            raise NloError("--prefix and --language-model go with --encoder. A run has its own.")
+        if self.run and self.language_model:
+            raise NloError("--language-model goes with --encoder. A run has its own.")
         if self.encoder and (self.candidates or self.beam):
             raise NloError("--candidates and --beam are for a run's decoder. With --encoder, give --budget N.")
         if self.candidates is not None:
@@ -68,7 +69,7 @@ class Searcher:
         request = self.request
         return Inverter(
             request.encoder or "",
-            prefix=request.prefix,
+            **asdict(request.hub),
             language_model=request.language_model or DEFAULT_LANGUAGE_MODEL,
             device=self._device,
             listener=self._listener,

@@ -10,11 +10,20 @@ import torch
 
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.encoders import ENCODERS
+from nlo_core.encoders.hub_options import AS_PUBLISHED, HubOptions
 from nlo_core.encoders.kind import Encoder, Identity, PretrainedKind
 from nlo_core.errors import NloError
 from nlo_core.kernels.products import has_fast_bfloat16, transpose_in_memory
-from nlo_core.networks.hub import hub_name_or_path, loading, model_files, require_hub, saving_to, use_fastest_attention
-from nlo_core.networks.sentence_batches import embed
+from nlo_core.networks.hub import (
+    hub_name_or_path,
+    loading,
+    missing_weights,
+    model_files,
+    require_hub,
+    saving_to,
+    use_fastest_attention,
+)
+from nlo_core.networks.sentence_batches import embed, prompt_in_effect
 from nlo_core.settings.fields import Count
 from nlo_core.settings.run import EncoderSettings, Settings
 from nlo_core.settings.table import one_of
@@ -28,6 +37,11 @@ class HubEncoderSettings(EncoderSettings):
     pooling: Literal["mean", "first", "last", "max"] | None = None
     layer: Count | None = None
     prefix: str = ""
+    prompt_name: str | None = None
+
+    @property
+    def options(self) -> HubOptions:
+        return HubOptions(self.prefix, self.prompt_name)
 
 
 def _open(name: str, device: str, **options: Any) -> Any:
@@ -40,9 +54,37 @@ def _open(name: str, device: str, **options: Any) -> Any:
         return SentenceTransformer(name, device=device, **options).float().eval()
 
 
-def _configured(name: str, settings: HubEncoderSettings) -> Any:
+def _open_whole(name: str, trust_remote_code: bool) -> Any:
+    """Open a model that a user has named, and refuse it unless all of it has loaded.
+
+    Without its own code, a model is built as the stock architecture that its config names. The library only logs that
+    the weights do not fit that, and the vectors would be those of a random network.
+    """
+    require_hub("A pretrained encoder")
+    needs_code = NloError(
+        f"The encoder {name!r} needs to run Python code of its own. If you trust its authors, give --trust-remote-code "
+        "to encode, decode or audit. A model folder holds no code, so to train over it, encode the corpus and give "
+        "--vectors."
+    )
+    try:
+        with missing_weights() as missing:
+            model = _open(name, "cpu", trust_remote_code=trust_remote_code)
+    except NloError as error:
+        if not trust_remote_code and "trust_remote_code" in str(error.__cause__):
+            raise needs_code from error
+        raise
+    if not trust_remote_code and "AutoModel" in (getattr(model.config, "auto_map", None) or {}):
+        raise needs_code
+    if needed := [weight for weight in missing if not weight.startswith("pooler.")]:  # no vector passes through that
+        raise NloError(
+            f"The files of the encoder {name!r} lack weights, such as {needed[0]}. Its vectors would be random."
+        )
+    return model
+
+
+def _configured(name: str, settings: HubEncoderSettings, trust_remote_code: bool = False) -> Any:
     """Cut off after `layer`, so that the rest is neither stored nor run. A final layer norm, as GPT-2 has, stays."""
-    model = _open(name, "cpu")
+    model = _open_whole(name, trust_remote_code)
     if settings.layer:
         if settings.layer > (layers := getattr(getattr(model[0], "config", None), "num_hidden_layers", 0)):
             raise NloError(f"encoder.layer is {settings.layer}, and {name} has {layers} layers.")
@@ -61,18 +103,36 @@ def _configured(name: str, settings: HubEncoderSettings) -> Any:
     return model
 
 
+def _prompt(model: Any, options: HubOptions) -> str | None:
+    """The text of the prompt that the options ask for. `None` leaves the model its default."""
+    if options.prompt_name is None:
+        return options.prefix or None
+    if options.prompt_name not in model.prompts:
+        known = ", ".join(name for name, text in model.prompts.items() if text) or "none"
+        raise NloError(f"The encoder has no prompt named {options.prompt_name!r}. Its prompts are: {known}.")
+    return str(model.prompts[options.prompt_name])
+
+
 class HubEncoder:
-    def __init__(self, model: Any, prefix: str = "") -> None:
-        """`prefix` goes before every sentence, with a space between: e5 expects `query:`."""
-        self._model, self._prefix = model, f"{prefix.strip()} ".lstrip()
+    """Gives the vectors that `SentenceTransformer.encode` does, faster."""
+
+    def __init__(self, model: Any, prompt: str | None = None, opening: str = "") -> None:
+        """`prompt` is the library's. `opening` begins each sentence itself, so it follows any prompt and is pooled."""
+        self._model, self._prompt, self._opening = model, prompt, opening
         if model.transformers_model is not None:
             use_fastest_attention(model.transformers_model)
             transpose_in_memory(model.transformers_model)
 
     @classmethod
-    def named(cls, name: str, device: torch.device, prefix: str = "") -> Self:
+    def named(cls, name: str, device: torch.device, options: HubOptions = AS_PUBLISHED) -> Self:
         """Load an encoder from the hub or a folder."""
-        return cls(_configured(hub_name_or_path(name), HubEncoderSettings()).to(device), prefix)
+        model = _configured(hub_name_or_path(name), HubEncoderSettings(), options.trust_remote_code).to(device)
+        encoder = cls(model, _prompt(model, options))
+        if options.dimensions:
+            if options.dimensions > (width := encoder.encode(["a"]).shape[1]):
+                raise NloError(f"--dimensions is {options.dimensions:,}, and the vectors of {name} have {width:,}.")
+            model.truncate_dim = options.dimensions
+        return encoder
 
     @property
     def tokenizer(self) -> Any:
@@ -82,7 +142,18 @@ class HubEncoder:
         self._model.save(folder, create_model_card=False, safe_serialization=True)
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
-        return embed(self._model, self._texts(sentences))
+        return embed(self._model, self._texts(sentences), self._prompt)
+
+    def count_cut(self, sentences: Sequence[str]) -> int:
+        """How many of the sentences are longer than the model reads, so that their vectors lack their ends."""
+        limit, prompt = self._model.max_seq_length, prompt_in_effect(self._model, self._prompt) or ""
+        if self._model.transformers_model is None or not limit:
+            return 0
+        # A token holds at least one byte, so most texts need no second pass of the tokeniser.
+        least_bytes = limit - self.tokenizer.num_special_tokens_to_add() - len(prompt.encode())
+        long = [prompt + text for text in self._texts(sentences) if len(text.encode()) >= least_bytes]
+        tokens = self.tokenizer(long, truncation=True, max_length=limit + 1)["input_ids"] if long else []
+        return sum(len(each) > limit for each in tokens)
 
     @property
     def can_approximate(self) -> bool:
@@ -90,18 +161,19 @@ class HubEncoder:
 
     def approximate(self, sentences: Sequence[str]) -> np.ndarray:
         """`encode` in bfloat16. Its vectors have a cosine of about 0.9999 with the true ones."""
-        return embed(self._in_bfloat16, self._texts(sentences))
+        return embed(self._in_bfloat16, self._texts(sentences), self._prompt)
 
     @cached_property
     def _in_bfloat16(self) -> Any:
         return copy.deepcopy(self._model).to(torch.bfloat16)
 
     def _texts(self, sentences: Sequence[str]) -> list[str]:
-        return [self._prefix + sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
+        return [self._opening + sentence or " " for sentence in sentences]  # GPT-2 makes no token of an empty string
 
 
 class Pretrained(PretrainedKind):
-    title, settings, own_keys = "pretrained encoder", HubEncoderSettings, frozenset({"pooling", "layer", "prefix"})
+    title, settings = "pretrained encoder", HubEncoderSettings
+    own_keys = frozenset({"pooling", "layer", "prefix", "prompt_name"})
     requirements, can_fine_tune = ("sentence-transformers",), True
 
     def identify(self, name: str, vectors: Vectors | None) -> Identity:
@@ -114,12 +186,15 @@ class Pretrained(PretrainedKind):
         return True
 
     def copy_in(self, settings: Settings, identity: Identity, folder: Location) -> None:
-        model = _configured(hub_name_or_path(settings.encoder.name), settings.of(HubEncoderSettings))
+        hub_settings = settings.of(HubEncoderSettings)
+        model = _configured(hub_name_or_path(settings.encoder.name), hub_settings)
+        prompt = _prompt(model, hub_settings.options)
         with saving_to(folder / "model") as local:
             HubEncoder(model).save(local)
         width = HubEncoder(model).encode(["a"]).shape[1]
-        save_part(folder, self.name, {"width": width, "prefix": settings.of(HubEncoderSettings).prefix})
+        save_part(folder, self.name, {"width": width, "prompt": prompt, "opening": ""})
 
     def load(self, part: Part, device: torch.device) -> Encoder:
         with (part.folder / "model").as_local_folder() as folder:
-            return HubEncoder(_open(folder, str(device), local_files_only=True), part.config["prefix"])
+            model = _open(folder, str(device), local_files_only=True)
+        return HubEncoder(model, part.config["prompt"], part.config["opening"])

@@ -1,6 +1,8 @@
 """What all that load a model from the Hugging Face hub have in common."""
 
 import hashlib
+import logging
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,20 +14,21 @@ from nlo_core.storage.location import Location
 from nlo_core.storage.scratch import scratch_folder
 
 _ONE_AT_A_TIME = threading.RLock()  # transformers patches PyTorch while it loads a model, for all threads
+_MISSING_ROW = re.compile(r"^([^|\n]*?) *\| [^|\n]*MISSING", re.MULTILINE)
 
 
 def require_hub(user: str) -> None:
     try:
         with _ONE_AT_A_TIME:
             import sentence_transformers  # noqa: F401
-            from transformers.utils import logging
+            from transformers.utils import logging as library_logging
     except ImportError as error:
         raise NloError(
             f"{user} needs sentence-transformers. In a checkout of nlo, run `make install-all` or "
             '`pip install -e ".[hub]"`.'
         ) from error
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()  # or it lists every weight of a head that is not used
+    library_logging.disable_progress_bar()
+    library_logging.set_verbosity_error()  # or it lists every weight of a head that is not used
 
 
 @contextmanager
@@ -34,9 +37,35 @@ def loading(failure: str) -> Iterator[None]:
     try:
         with _ONE_AT_A_TIME:
             yield
+    except NloError:
+        raise
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise NloError(f"{failure} ({reason})") from error
+
+
+@contextmanager
+def missing_weights() -> Iterator[list[str]]:
+    """Collect the names of the weights that are not in a model's files, and that transformers fills at random.
+
+    sentence-transformers does not pass that list on, so it is read from the report that transformers logs.
+    """
+    names: list[str] = []
+
+    def collect(record: logging.LogRecord) -> bool:
+        names.extend(_MISSING_ROW.findall(record.getMessage()))
+        return False
+
+    logger = logging.getLogger("transformers.modeling_utils")
+    with _ONE_AT_A_TIME:
+        level = logger.level
+        logger.setLevel(logging.WARNING)
+        logger.addFilter(collect)
+        try:
+            yield names
+        finally:
+            logger.removeFilter(collect)
+            logger.setLevel(level)
 
 
 @contextmanager

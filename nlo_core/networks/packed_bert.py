@@ -14,12 +14,13 @@ _ARCHITECTURES = {"bert", "camembert", "roberta", "xlm-roberta"}
 
 
 def can_pack(model: Any) -> bool:
-    """Whether `packed_states` gives this model's last hidden states. An adapter such as LoRA rules that out."""
+    """Whether `packed_states` gives this model's last hidden states. Its own code or an adapter rules that out."""
     config = model.config
     if config.model_type not in _ARCHITECTURES or config.is_decoder or config.output_hidden_states:
         return False
     projections = [module for module in model.encoder.modules() if hasattr(module, "in_features")]
-    return config.hidden_act == "gelu" and all(type(module) is nn.Linear for module in projections)
+    is_stock = type(model).__module__.startswith("transformers.models.")
+    return is_stock and config.hidden_act == "gelu" and all(type(module) is nn.Linear for module in projections)
 
 
 def packed_states(model: Any, input_ids: Tensor, token_type_ids: Tensor | None, real: Tensor) -> Tensor:

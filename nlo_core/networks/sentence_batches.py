@@ -20,16 +20,21 @@ _SENTENCES_AT_ONCE = 4096
 
 
 @torch.inference_mode()
-def embed(model: Any, texts: list[str]) -> np.ndarray:
-    """What `model.encode(texts)` gives, as float32 of shape (texts, width)."""
+def embed(model: Any, texts: list[str], prompt: str | None = None) -> np.ndarray:
+    """What `model.encode(texts, prompt=prompt)` gives, as float32 of shape (texts, width)."""
     starts = range(0, len(texts), _SENTENCES_AT_ONCE)
-    return np.concatenate([_embed(model, texts[start : start + _SENTENCES_AT_ONCE]) for start in starts])
+    return np.concatenate([_embed(model, texts[start : start + _SENTENCES_AT_ONCE], prompt) for start in starts])
 
 
-def _embed(model: Any, texts: list[str]) -> np.ndarray:
-    features = model.preprocess(texts)
-    if model.default_prompt_name or model.truncate_dim or "attention_mask" not in features:
-        return np.asarray(model.encode(texts, show_progress_bar=False), np.float32)
+def prompt_in_effect(model: Any, prompt: str | None) -> str | None:
+    """The prompt that the library uses. Only where there is none does it take the model's default."""
+    return model.prompts.get(model.default_prompt_name) if prompt is None else prompt
+
+
+def _embed(model: Any, texts: list[str], prompt: str | None) -> np.ndarray:
+    features = model.preprocess(texts, prompt=prompt_in_effect(model, prompt))
+    if "attention_mask" not in features:
+        return np.asarray(model.encode(texts, prompt=prompt, show_progress_bar=False), np.float32)
     mask = features["attention_mask"].bool()
     lengths = mask.sum(1)
     order = lengths.argsort(stable=True)
@@ -42,7 +47,7 @@ def _embed(model: Any, texts: list[str]) -> np.ndarray:
             for key, value in features.items()
         }
         vectors.append((_packed_forward(model, batch) if packed else model(batch))["sentence_embedding"])
-    return torch.cat(vectors).float().cpu()[order.argsort()].numpy()
+    return torch.cat(vectors).float().cpu()[order.argsort(), : model.truncate_dim].numpy()
 
 
 def _is_packed(model: Any) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from nlo_core.corpus.in_memory import as_matrix
+from nlo_core.encoders.hub_options import HubOptions
 from nlo_core.encoders.pretrained import HubEncoder
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, ignore
@@ -45,6 +46,9 @@ class Inverter:
         encoder: str | Encode | SearchEncoder,
         *,
         prefix: str = "",
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
+        trust_remote_code: bool = False,
         vocabulary: Any = None,
         language_model: str | None = DEFAULT_LANGUAGE_MODEL,
         domain: Sequence[str] = (),
@@ -53,14 +57,14 @@ class Inverter:
     ) -> None:
         """`encoder` is a hub model's name or folder, or any function from a list of sentences to their vectors.
 
-        `prefix` goes before each text that a hub model encodes. `vocabulary` is a function's tokeniser or a list of its
-        words; without one the language model's is used. `language_model` is a GPT-style model's hub name or folder,
-        from which word order is learnt. `domain` holds sentences like those that are sought. `listener` is told how
-        the one-time work is going.
+        `prefix`, `prompt_name`, `dimensions` and `trust_remote_code` are for a hub model, and `HubOptions` describes
+        them. `vocabulary` is a function's tokeniser or a list of its words; without one the language model's is used.
+        `language_model` is a GPT-style model's hub name or folder, from which word order is learnt. `domain` holds
+        sentences like those that are sought. `listener` is told how the one-time work is going.
         """
         if isinstance(encoder, str):
-            place = pick_device(device)
-            encoder = SearchEncoder.of_hub_encoder(HubEncoder.named(encoder, place, prefix), place)
+            place, options = pick_device(device), HubOptions(prefix, prompt_name, dimensions, trust_remote_code)
+            encoder = SearchEncoder.of_hub_encoder(HubEncoder.named(encoder, place, options), place)
         self.encoder = (
             encoder if isinstance(encoder, SearchEncoder) else SearchEncoder(encoder, vocabulary, device=device)
         )

@@ -35,6 +35,9 @@ def part(header: Json, file: Location) -> Json:
             config = {"prefix": ""} | config
         elif header["kind"] == "gru" and "tied" in config:  # a decoder, and not the encoder of that name
             config = {"direct": False, "gated": False, "vector_scale": 1} | config
+    if version_of(header, file) < 5 and header["kind"] == "sentence-transformers":
+        # The prefix was joined to each sentence with a space, after any default prompt.
+        config = config | {"prompt": None, "opening": f"{config['prefix'].strip()} ".lstrip()}
     return header | {"config": config}
 
 

@@ -33,8 +33,8 @@ def audit(
         Argument(metavar="[RUN] SENTENCES [VECTORS]", help="The vectors may be in the sentences' file, or left out."),
     ],
     reading: options.Reading,
+    hub: options.Hub,
     encoder: options.HubEncoder = None,
-    prefix: options.Prefix = "",
     sample: Annotated[
         int | None, Option(metavar="N", min=1, help="Audit a seeded N sentences. Default: 100, or 30 with --defences.")
     ] = None,
@@ -69,7 +69,7 @@ def audit(
     from ray_jobs.tracking.audits import AuditTracker
     from ray_jobs.tracking.store import store_uri
 
-    request = SearchRequest(run, encoder, prefix, language_model, budget, candidates, seed=seed)
+    request = SearchRequest(run, encoder, hub.checked(run), language_model, budget, candidates, seed=seed)
     source, uri = reading.source(file, keep_unlabelled=True), store_uri(tracking_uri)
     page = _page_file(out, inputs_of(run, file, *others, encoder, language_model))
     with Terminal() as terminal, ExitStack() as stack:

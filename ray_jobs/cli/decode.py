@@ -21,8 +21,8 @@ def decode(
     paths: Annotated[
         list[str], Argument(metavar="[RUN] VECTORS", help="A run or a model folder, and .npy, Parquet, JSON or more.")
     ],
+    hub: options.Hub,
     encoder: options.HubEncoder = None,
-    prefix: options.Prefix = "",
     budget: Annotated[
         int | None, Option(metavar="N", help="The most encoder calls for a vector. Default: 3000, or 1 with a run.")
     ] = None,
@@ -56,7 +56,7 @@ def decode(
     from ray_jobs.optional_ray import ray_runner, wants_ray
     from ray_jobs.searcher import Searcher, SearchRequest
 
-    request = SearchRequest(run, encoder, prefix, language_model, budget, candidates, beam, seed)
+    request = SearchRequest(run, encoder, hub.checked(run), language_model, budget, candidates, beam, seed)
     target = Location.parse(out) if out else None
     if target:
         check_output(target, inputs_of(run, file, encoder, language_model), overwrite)

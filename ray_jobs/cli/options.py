@@ -12,6 +12,7 @@ from typer import Argument, Context, Option
 from nlo_core.baselines import BASELINES
 from nlo_core.decoders import DECODERS
 from nlo_core.encoders import ENCODERS
+from nlo_core.encoders.hub_options import HubOptions
 from nlo_core.errors import NloError
 from nlo_core.events import Event, Notice
 from nlo_core.priors import PRIORS
@@ -66,7 +67,6 @@ OptionalRay = Annotated[
     str | None, Option(metavar="RAY", help="Work on this cluster, or on `local`. Default: RAY_ADDRESS, or no Ray.")
 ]
 HubEncoder = Annotated[str | None, Option(metavar="NAME", help="A hub encoder's name or folder, in place of RUN.")]
-Prefix = Annotated[str, Option(metavar="TEXT", help="What that encoder expects before each text, such as query:.")]
 LanguageModel = Annotated[
     str | None, Option(metavar="NAME", help="A small GPT-style model of the texts' language. Default: distilgpt2.")
 ]
@@ -131,6 +131,23 @@ class Reading:
 
         others = {name: value for name, value in vars(self).items() if name != "column"} | changes
         return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others), listener=_tell)
+
+
+@dataclass(frozen=True)
+class Hub:
+    """The options of the commands that take a hub encoder in place of a run."""
+
+    prefix: Annotated[str, _option("TEXT", "That encoder's prompt, with any space that ends it: 'query: '.")] = ""
+    prompt_name: Annotated[str | None, _option("NAME", "Or one of its own prompts, such as query.")] = None
+    dimensions: Annotated[int | None, _option("N", "The vectors are its first N dimensions (Matryoshka).")] = None
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Run the Python code that comes with that encoder.")
+    ] = False
+
+    def checked(self, run: str | None) -> HubOptions:
+        if run and (given := [name for name, value in vars(self).items() if value]):
+            raise NloError(f"--{given[0].replace('_', '-')} goes with --encoder. A run's encoder is as it was trained.")
+        return HubOptions(**vars(self))
 
 
 @dataclass(frozen=True)

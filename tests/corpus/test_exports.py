@@ -175,5 +175,5 @@ def test_every_option_that_the_readers_suggest_is_on_each_command_that_reads():
     assert {"--split", "--format", "--column", "--encoding"} <= for_text
     for name, flags in commands.items():
         assert for_text <= flags or "--column" not in flags, name
-    for_vectors = suggested(reading.glob("vector*.py")) - {"--encoder"}
+    for_vectors = suggested(reading.glob("vector*.py")) - {"--encoder", "--dimensions"}
     assert for_vectors == {"--vector-column"} <= commands["decode"] & commands["audit"] & commands["train"]

@@ -94,7 +94,7 @@ NEED_PAIRS = {"seq2seq", "gan.regression", "encoder.task_weight", "evaluation.pa
 NEED_LABELS = {"gan.label_embedding", "encoder.label_weight", "evaluation.shifts", "evaluation.steered_samples"}
 NEED_LABELS |= {"gmm.sample", "ppca.sample"}  # with no labels, a sample is whole windows of many rows
 ELSEWHERE = {"preset", "checksums", "systems", "prior", "other_priors", "decoder.keep_bleu", "evaluation.judge"}
-ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus", "init.model"}
+ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus", "init.model", "encoder.prompt_name"}
 """These choose the stages or need a trained model, and have tests of their own. So has the section `compute`."""
 
 

@@ -108,6 +108,8 @@ class Vectors:
             unpacked._content = _spool(2.0 * block - 1 for block in bits), self.companions
             return unpacked
         fix = "Transpose them." if len(self) == width else "Name the encoder that made them, or a model of it."
+        if self.width < width and len(self) != width:
+            fix += f" If they were cut to their first dimensions, give --encoder with --dimensions {self.width}."
         raise NloError(f"The vectors in {self.name} are {self.width:,} wide, and the encoder's are {width:,}. {fix}")
 
     def __len__(self) -> int:
