@@ -90,7 +90,7 @@ def gain(run: Path, rows: Path) -> None:
 
 
 def cost(run: Path) -> None:
-    """What the default changes in a run's corpus, what its filter refuses, and how far that moves RPPL at T=1.
+    """What a run's filter refuses, and how far that moves RPPL at T=1.
 
     The same weights and vectors write both sets of samples. For the second, the filter is off, and the list of words
     that may be written has the rare names too.
@@ -107,7 +107,7 @@ def cost(run: Path) -> None:
     scorer, summary = Scorer(held_out), trained.corpus_summary
     drawn = [system.filtered(_SAMPLES, Strategy(1.0), seed=0) for system in (filtered, unfiltered)]
     figures = {
-        "changed": summary["replaced"]["sentences"] / sum(summary["sentences"].values()),
+        "sentences": sum(summary["sentences"].values()),
         "held_out": filtered.filter.passes(held_out).count(False) / len(held_out),
         "samples": drawn[0].refused / _SAMPLES,
         "rppl": [scorer.perplexities(scorer.words(samples.lines))["rppl"] for samples in drawn],

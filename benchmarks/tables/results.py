@@ -82,16 +82,18 @@ def personal(work: Workspace) -> str:
 
 def filter_cost(work: Workspace) -> str:
     measured = {
-        "Europarl": runs.with_defaults(work, "europarl"),
-        "Books": runs.with_defaults(work, "books"),
-        "News": runs.news(work),
-        "BANKING77": runs.bank(work),
+        "Europarl": ("europarl", runs.with_defaults(work, "europarl")),
+        "Books": ("books", runs.with_defaults(work, "books")),
+        "News": ("news", runs.news(work)),
+        "BANKING77": ("banking77/train.csv", runs.bank(work)),
     }
     rows = []
-    for name, run in measured.items():
+    for name, (corpus, run) in measured.items():
+        changes = work.nlo(f"changes-{run.folder.name}", "inspect", work.corpus(corpus), "--changes").output
+        changed = sum(line.startswith("+ ") for line in changes.splitlines())
         found = work.python(f"filter-{run.folder.name}", "benchmarks.personal", "cost", run.folder).json()
         filtered, unfiltered = found["rppl"]
-        shares = f"{found['changed']:.4%}", percent(found["held_out"]), percent(found["samples"])
+        shares = f"{changed:,} of {found['sentences']:,}", percent(found["held_out"]), percent(found["samples"])
         rows.append([name, *shares, unfiltered, filtered, f"{filtered / unfiltered - 1:+.1%}"])
     refused = "held-out text refused", "samples refused"
     return table(["corpus", "sentences changed", *refused, "RPPL unfiltered", "filtered", "cost"], rows)

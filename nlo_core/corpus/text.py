@@ -25,6 +25,9 @@ RESPELLINGS = {
     "' '": '"',
     "`": "'",
     "\u2026": "...",
+    "\u2014": "--",
+    r"\\([/*])": r"\1",
+    r"(?i)(^| )'t (is|was)\b": r"\1't\2",
     r"(?i) n ?' ?t\b": "n't",
     r"(?i)(\w) ?' (s|t|d|m|re|ve|ll)\b": r"\1'\2",
     r"(?i)\b(?:(can) (not)|(gon|wan) (na)|(got) (ta)|(gim|lem) (me))\b": r"\1\2\3\4\5\6\7\8",
@@ -39,7 +42,8 @@ The Penn Treebank's tokeniser, which BookCorpus has been through, writes `did n'
 brackets. Python and Arrow both apply these patterns, so they keep to the syntax that the two share.
 """
 NEEDS_RESPELLING = (
-    "(?i)[\u2018\u2019\u201c\u201d\u201e\u2026`]|'[' ]| n ?'|can not|on na|an na|got ta|m me|- ?[lr][rsc]b"
+    "(?i)[\u2018\u2019\u201c\u201d\u201e\u2026\u2014`]"
+    r"|\\|'[' ]|'t [iw]| n ?'|can not|[ao]n na|got ta|m me|- ?[lr][rsc]b"
 )
 """A quick test that matches every sentence which `RESPELLINGS` would change."""
 _NEEDS_RESPELLING = re.compile(NEEDS_RESPELLING)

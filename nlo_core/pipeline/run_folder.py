@@ -136,10 +136,15 @@ class RunFolder:
 
     def guessed_values(self) -> int:
         """See `migrate.guessed_values`. It is 0 for a run that has no finished `corpus` stage."""
-        if not self.is_run() or (stage := (record := self.record()).stages.get("corpus")) is None:
-            return 0
-        manifest = self._cache(record) / stage.folder / "stage.json"
-        return migrate.guessed_values(manifest.read_json()["summary"]) if manifest.is_file() else 0
+        corpus = self.stage_folder("corpus")
+        return migrate.guessed_values((corpus / "stage.json").read_json()["summary"]) if corpus else 0
+
+    def stage_folder(self, name: str) -> Location | None:
+        """The folder of the stage that `run.json` has under this name, if it was finished and is still there."""
+        if not self.is_run() or (stage := (record := self.record()).stages.get(name)) is None:
+            return None
+        folder = self._cache(record) / stage.folder
+        return folder if (folder / "stage.json").is_file() else None
 
     def update(self, **fields: object) -> None:
         self._write(self.record().model_copy(update=fields))

@@ -104,9 +104,6 @@ class Synthesis:
                 f"{run} lacks the training text, so copies of it cannot be left out. Give the run folder with its "
                 "stages, which repeating its `nlo train` command makes again. `nlo sample` needs only the model."
             )
-        # The corpus may have moved since the run noted its place, and a run that Python trained has noted none.
-        if out.is_file() and out.name in plan.survey.names:
-            raise NloError(f"--out {out} has the name of this run's corpus, whose rows would be lost. Name a new file.")
         if plan.survey.paired:
             raise NloError("This model writes for a given sentence. Use `nlo sample --given`.")
         if amount.top_up and not plan.survey.labelled:

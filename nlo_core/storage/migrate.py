@@ -4,6 +4,7 @@ Each public function takes a file's parsed content, and returns it as this relea
 writes. To change a format, raise `FORMAT_VERSION` and add a step to the function that reads it.
 """
 
+import os
 from collections.abc import Collection
 from functools import cache
 from typing import Any, NamedTuple
@@ -110,6 +111,8 @@ def unfiltered(model: Location, version: int) -> Unfiltered | None:
     Up to version 4, `corpus.personal=withhold` was stored only in the run, or in the settings of a logged model. Up to
     version 3 every model learnt its corpus as it was.
     """
+    if model.is_local and (model.name != "model" or not (model.parent / "run.json").is_file()):  # it may be a link
+        model = Location.parse(os.path.realpath(model.path))
     run, logged = model.parent / "run.json", model / "config.yaml"
     if model.name == "model" and run.is_file() and (header := run.read_json()).get("format") == "nlo-run":
         record = run_record(header, run)

@@ -27,7 +27,8 @@ def check_output(
         if file.is_within(each) and (exists or each.is_within(file)):
             what = "is" if each.is_within(file) else f"is part of {each}, which is"
             raise NloError(
-                f"{file} {what} one of this command's inputs or outputs, and would be lost. Name a new file."
+                f"{file} {what} one of this command's inputs or outputs, or has the name of a file that its run was "
+                "trained on. It would be lost, so name a new file."
             )
     if file.is_folder():
         raise NloError(f"{file} exists, and is a folder. Name a new file.")

@@ -1,7 +1,6 @@
 """`nlo audit`."""
 
 import json
-from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -61,7 +60,6 @@ def audit(
     from nlo_core.evaluation.audit import findings
     from nlo_core.evaluation.audit.page import audit_page
     from nlo_core.evaluation.audit.sample import AuditSample
-    from nlo_core.pipeline.inputs import inputs_of
     from nlo_core.search.inverter import DEFAULT_BUDGET
     from nlo_core.terminal import Terminal
     from ray_jobs.optional_ray import ray_runner, wants_ray
@@ -71,7 +69,7 @@ def audit(
 
     request = SearchRequest(run, encoder, hub.checked(run), language_model, budget, candidates, seed=seed)
     source, uri = reading.source(file, keep_unlabelled=True), store_uri(tracking_uri)
-    page = _page_file(out, inputs_of(run, file, *others, encoder, language_model))
+    page = _page_file(out, run, [file, *others, encoder, language_model])
     with Terminal() as terminal, ExitStack() as stack:
         searcher = Searcher(request, "cpu" if wants_ray(address) else device, terminal)
         stored = _stored_vectors(file, next(iter(others), None), vector_column, searcher.width)
@@ -109,9 +107,10 @@ def audit(
         _print(found, page)
 
 
-def _page_file(out: str | None, inputs: "Iterable[Location]") -> "Location":
+def _page_file(out: str | None, run: str | None, addresses: list[str | None]) -> "Location":
     """Only an earlier audit's page is ever replaced."""
     from nlo_core.evaluation.audit.page import MARK
+    from nlo_core.pipeline.inputs import inputs_of
     from nlo_core.storage.location import Location
     from nlo_core.storage.outputs import check_output
     from ray_jobs.destination import refuse_job_copy
@@ -123,7 +122,8 @@ def _page_file(out: str | None, inputs: "Iterable[Location]") -> "Location":
     if page.is_file():
         with page.reading() as stream:
             is_audit = MARK in stream.read(1000)
-    check_output(page, inputs, is_audit, "It is not an audit's page, so name a new file with --out.")
+    advice = "It is not an audit's page, so name a new file with --out."
+    check_output(page, inputs_of(page, run, addresses), is_audit, advice)
     return page
 
 

@@ -59,7 +59,7 @@ def decode(
     request = SearchRequest(run, encoder, hub.checked(run), language_model, budget, candidates, beam, seed)
     target = Location.parse(out) if out else None
     if target:
-        check_output(target, inputs_of(run, file, encoder, language_model), overwrite)
+        check_output(target, inputs_of(target, run, [file, encoder, language_model]), overwrite)
         refuse_job_copy(target, "--out")
     kept = target.parent / f".{target.name}.chunks" if target and not target.is_stream() else user_cache() / "decoding"
     stored = Vectors.open(file, vector_column)

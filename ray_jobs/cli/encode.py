@@ -54,7 +54,7 @@ def encode(
     if suffix in WRITERS:
         if address:
             raise NloError("With --address, the vectors are written as shards. Name a folder with --out.")
-        check_output(target, inputs_of(run, encoder, *files), overwrite)
+        check_output(target, inputs_of(target, run, [encoder, *files]), overwrite)
         encode = open_encoder(pick_device(device))
         with target.writing() as stream:
             count = WRITERS[suffix](stream, corpus, encode, encode(["a"]).shape[1])

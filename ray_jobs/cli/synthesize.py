@@ -51,7 +51,7 @@ def synthesize(
     from nlo_core.storage.outputs import check_output
 
     file = Location.parse(out)
-    check_output(file, inputs_of(run, writer, evidence_encoder), overwrite)
+    check_output(file, inputs_of(file, run, [writer, evidence_encoder]), overwrite)
     from nlo_core.encoders.pretrained import HubEncoder
     from nlo_core.kernels.devices import pick_device
     from nlo_core.pipeline.synthesize import Amount, Synthesis

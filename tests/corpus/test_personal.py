@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from nlo_core.corpus.personal.names import NameRule
 from nlo_core.corpus.personal.output_filter import OutputFilter
 from nlo_core.corpus.personal.values import find_values, values_in
-from nlo_core.corpus.shards import read_shard, shard_names
+from nlo_core.corpus.shards import read_shard, sample_texts, shard_names
 from nlo_core.corpus.splits import SPLITS
 from nlo_core.storage.location import Location
 
+SPLIT = {"corpus.reference_share": 0.05}
 NOT_NAMES = DATA / "inputs/wmt/not_names.txt.gz"
 
 
@@ -29,6 +30,11 @@ NOT_NAMES = DATA / "inputs/wmt/not_names.txt.gz"
         "mail <advocacy @ sba.gov> or <jo @ mail . com> , or call <( 202 ) 205-6936> .",
         "Desk: <+41 (0)96 471 07 95> Fax: <345-899-3560x4587> Mobile: <723 813 266>",
         "His social security number is <853-37-1694>, and his order is ORD<12345678>.",
+        "Card <4111111111111111> $20, or <555-123-4567> $5 a minute. Use <4111-1111-1111-1111> 12/25.",
+        "Smith Law <555\u2013123\u20134567>, <+1.5551234567>, <5551234567>,<5559876543> or call <2125551000>.",
+        "call <( 555 ) 123 - 4567> or <-lrb- 555 -rrb- 123-4567> . Tel. <030 / 123 456 78>",
+        "The debt is 1234567,89 euros, ECU 1250500 or 1500250 yen, by 12345678 votes in case no. 1234567.",
+        "We take into account 12 345 678 people, and i was @ amazon.com for ISBN-13: 9780306406157.",
         "On 2024-01-31 I paid 1,250,000 or 12345.67 for 1990-1995, in 3 parts of 250.",
         "The euro closed at 1.1305 (1.1268) dollars, or $1.1305, with 493 771 159 shares.",
         "We gave EUR 11 785 377, $1234567 and 7654321 euros to 4 000-5 000 firms in 20092011.",
@@ -75,10 +81,12 @@ def test_a_name_is_refused_unless_many_sentences_have_it(output_filter, marked):
     assert output_filter.redacted([text]) == [re.sub("<.*?>", "[name]", marked)]
 
 
-def test_a_name_in_many_copies_of_one_sentence_is_rare(tmp_path):
-    lines = [*demo_lines(300), *["We met Maria Keller."] * 40]
-    plan = build_through(builder_for(write_lines(tmp_path / "c.txt", lines), tmp_path / "cache"), "corpus")
-    assert OutputFilter.load(plan.corpus.part).passes(lines[-1:]) == [False]
+@pytest.mark.parametrize("ending", [".", " on 020 7946 0958 or mk@mail.org."])
+def test_a_name_in_many_copies_of_one_sentence_is_rare(tmp_path, ending):
+    lines = [*demo_lines(300), *[f"Please call Maria Keller{ending}"] * 40]
+    plan = build_through(builder_for(write_lines(tmp_path / "c.txt", lines), tmp_path / "cache", SPLIT), "corpus")
+    assert OutputFilter.load(plan.corpus.part).passes(["Please call Maria Keller."]) == [False]
+    assert sum("Keller" in text for text in sample_texts(plan.corpus.folder, "train", 1000)) == 40
 
 
 def test_a_text_may_have_the_values_of_its_own_source(output_filter):

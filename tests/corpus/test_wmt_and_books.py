@@ -41,6 +41,10 @@ def test_each_kind_gives_its_sentences(nlo, arguments, expected):
     [
         ("One cat.\rTwo cats.\rThree cats.\r", ["One cat.", "Two cats.", "Three cats."]),
         ("One\rcat.\r\nTwo cats.\r\r\nThree cats.", ["One cat.", "Two cats.", "Three cats."]),
+        ("One\rcat\rsat.\n", ["One cat sat."]),
+        ("What the f@@ is that?\nA cat.\n", ["What the f@@ is that?", "A cat."]),
+        ("<!-- a note -->\n<transcript>Hello one.\n</p></doc>\n", ["Hello one."]),
+        ('<seg id="1"> Hello you. </seg>\n', ["Hello you."]),
         ("▁The ▁harb our ▁re opened .\n", ["The harbour reopened."]),
         ("a well ##AT##-##AT## known plan\n@@ -1 +1 @@\n", ["a well-known plan", "@@ -1 +1 @@"]),
         (
@@ -70,7 +74,7 @@ def test_what_cannot_be_read_is_refused_with_its_cause(nlo, tmp_path):
     assert "subword pieces" in nlo("inspect", write_lines(tmp_path / "a.txt", ["the harb ##our"] * 5)).ok().err
 
 
-@pytest.mark.parametrize(("name", "mode"), [("a.tar", "w"), ("a.tgz", "w:gz"), ("a.tar.xz", "w:xz")])
+@pytest.mark.parametrize(("name", "mode"), [("a.tar", "w"), ("a.tgz", "w:gz"), ("a.tar.xz", "w:xz"), ("b.tar", "w:gz")])
 def test_a_tar_file_is_read_in_the_order_of_its_names_and_refused_if_cut_short(nlo, tmp_path, name, mode):
     with tarfile.open(tmp_path / name, mode, format=tarfile.GNU_FORMAT) as archive:
         for member, line in {"./b/2.txt": PLAIN[1], "./b/._2.txt": "hidden", "./b/1.txt": PLAIN[0]}.items():
@@ -108,6 +112,7 @@ def test_every_tokenisers_spelling_gives_the_same_words(tokenised):
 
 
 PIECES = [*"'`’“…-  ", "n", "N", "t", "s", "é", "can", "not", "gon", "na", "got", "ta", "lem", "me", "LRB", "rsb"]
+PIECES += ["\u2014", "\\", "/", "is"]
 
 
 @given(st.lists(st.sampled_from(PIECES), min_size=1).map("".join).map(clean))

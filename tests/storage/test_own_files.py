@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -105,6 +106,12 @@ def test_no_command_replaces_what_its_run_was_trained_on_or_consists_of(nlo, wit
     outcome = nlo(command, with_own_splits / "run", *options[command], "--out", with_own_splits / name)
     outcome.refused("exists" if command == "ab" else "would be lost")
     assert (with_own_splits / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["corpus/a.csv", "valid.csv", "test.csv"])
+def test_a_runs_files_are_safe_after_the_project_has_moved(nlo, with_own_splits, tmp_path, name):
+    moved = shutil.copytree(with_own_splits, tmp_path / "moved")
+    nlo("synthesize", moved / "run", "-n", 5, "--overwrite", "--out", moved / name).refused("would be lost")
 
 
 def test_encode_leaves_another_programs_lock_alone(nlo, trained, corpus, tmp_path):

@@ -124,7 +124,8 @@ def test_a_version_4_run_that_withholds_refuses_to_write_once_its_text_is_gone(n
 
     many = ["-n", 500, "--seed", 0, "--temperature", 1.5]
     Path("withhold/config.yaml").write_text("note: [")
-    assert values(nlo("sample", "withhold", *many)) == values(nlo("sample", "withhold/model", *many)) == 0
+    Path("latest").symlink_to("withhold/model")
+    assert [values(nlo("sample", path, *many)) for path in ("withhold", "withhold/model", "latest")] == [0, 0, 0]
     shutil.rmtree("withhold/stages")
     for command in ("sample", "interpolate"):
         nlo(command, "withhold").refused("--keep-personal")

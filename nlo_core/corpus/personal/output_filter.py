@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import regex
 
 from nlo_core.corpus.personal.names import PIECE, NameRule
-from nlo_core.corpus.personal.values import INVENTED_EMAILS, Value, find_values
+from nlo_core.corpus.personal.values import INVENTED_EMAILS, Value, find_values, with_values_alike
 from nlo_core.corpus.shards import training_sentences
 from nlo_core.corpus.text_arrays import cut_by_token
 from nlo_core.storage.location import Location
@@ -52,7 +52,7 @@ class OutputFilter:
     @classmethod
     def fit(cls, corpus: Location, invented_numbers: bool = False) -> Self:
         """Fit the filter to the training split in the folder of a `corpus` stage."""
-        sentences = pa.array(training_sentences(corpus, _MOST_SENTENCES), pa.string()).unique()
+        sentences = with_values_alike(pa.array(training_sentences(corpus, _MOST_SENTENCES), pa.string())).unique()
         return cls(NameRule.fit(sentences), invented_numbers)
 
     def save(self, folder: Location) -> None:

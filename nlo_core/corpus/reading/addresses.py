@@ -75,7 +75,7 @@ def find_files(address: str, skipped: Callable[[str], None], any_name: bool = Fa
         files = [whole]
     if not files:
         if not path:
-            raise NloError(f"{address} holds no text, CSV, JSON or Parquet file.")
+            raise NloError(f"{address} holds no text, CSV, JSON or Parquet file. For XML, add /'*.xml' to its name.")
         raise NloError(f"There is no file {'that matches' if glob.has_magic(path) else 'at'} {address}.")
     return files
 

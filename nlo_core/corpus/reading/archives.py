@@ -4,7 +4,7 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from typing import IO, Protocol
+from typing import IO, Any, Protocol, Self
 
 from nlo_core.errors import NloError
 
@@ -30,16 +30,23 @@ class Zip:
 
 
 class Tar:
-    """Nothing is extracted by name, so a member's path can lead nowhere. Links and devices are passed over."""
+    """Nothing is extracted by name, so a member's path can lead nowhere. Symbolic links and devices are no files."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         """`stream` must be decompressed, and able to seek."""
         self._tar = tarfile.TarFile(fileobj=stream)
-        self._members = {info.name.removeprefix("./"): info for info in self._tar if info.isfile()}
+        self._members = {info.name.removeprefix("./"): info for info in self._tar if info.isfile() or info.islnk()}
         # The library takes a file that stops where a header should begin for a whole archive.
         stream.seek(self._tar.offset)
         if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("it lacks the mark that ends an archive")
+
+    @classmethod
+    def of(cls, file: IO[bytes]) -> Self:
+        """Open a tar file with whichever compression the library finds in it, as its name may be wrong."""
+        content: Any = tarfile.open(fileobj=file).fileobj  # noqa: SIM115
+        content.seek(0)
+        return cls(file if content is file else seekable_copy(content))
 
     def sizes(self) -> dict[str, int]:
         return {name: info.size for name, info in self._members.items()}

@@ -22,8 +22,13 @@ _MARKS = {
 }
 _TAG = re.compile(r"O|[BIES]-\S+")
 _LANGUAGE = re.compile(r"\.(ar|cs|de|el|en|es|et|fi|fr|hi|hu|it|ja|ko|nl|pl|pt|ro|ru|sv|th|tr|uk|vi|zh|src|tgt|trg)")
-_SUBWORD_MARKS = {"##": re.compile(r"\w ##[a-z]"), "\u0120": re.compile(" \u0120"), "\u2581": re.compile(" \u2581")}
-"""Marks of subword pieces that reading does not undo."""
+_SUBWORD_MARKS = {
+    "@@": re.compile(r"\w@@ \w"),
+    "##": re.compile(r"\w ##[a-z]"),
+    "\u0120": re.compile(" \u0120"),
+    "\u2581": re.compile(" \u2581"),
+}
+"""Marks of subword pieces that reading has not undone."""
 _SPELLINGS = {"tokenised": r"(?i)[a-z] n't\b|[a-z]n 't\b|``", "ordinary": "(?i)[a-z]n['\u2019]t\\b"}
 _LEAST_MIXED_SENTENCES, _LEAST_MIXED_SHARE = 3, 0.001
 """Each spelling must show in so many of the sentences. Most sentences show neither."""

@@ -27,15 +27,16 @@ MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_CHARACTERS = 8192
 _HEAD_BYTES = 65_536
 """How much of a file shows what its lines end in."""
+_CRS_FOR_EACH_LF = 10
 _LINE_END = re.compile(r"\r{1,2}\n")
 """CRLF, which gains a second CR when a program writes it in text mode on Windows."""
 
+_ZSTANDARD = (".zst", ".zstd")
 _UNPACK: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": lambda raw: pa.input_stream(raw, compression="zstd"),
-    ".zstd": lambda raw: pa.input_stream(raw, compression="zstd"),
+    **dict.fromkeys(_ZSTANDARD, lambda raw: pa.input_stream(raw, compression="zstd")),
 }
 _SHORT_SUFFIXES = {".tgz": ".tar.gz", ".tbz": ".tar.bz2", ".tbz2": ".tar.bz2", ".txz": ".tar.xz"}
 _DAMAGE = (
@@ -112,7 +113,7 @@ class File:
         """Yield the file's lines with their line feeds.
 
         A line ends at LF or CRLF, and not at U+2028, U+0085 or a form feed. A lone CR ends a line only in a file whose
-        lines mostly end so. Elsewhere it is white space, so that rows match those of a parallel file.
+        lines all end so. Elsewhere it is white space, so that rows match those of a parallel file.
 
         Give no `encoding` for a file that `--encoding` does not apply to. It must then be UTF-8.
         """
@@ -148,10 +149,11 @@ class File:
 
 
 def _as_text(stream: Any, encoding: str) -> io.TextIOWrapper:
-    """A text stream that turns CR into LF only if the first lines mostly end in CR."""
+    """A text stream that turns CR into LF only if the first lines end in CR. A few cells may still hold an LF."""
     buffered = io.BufferedReader(stream, _HEAD_BYTES)
     head = _LINE_END.sub("\n", buffered.peek().decode(encoding, errors="ignore").removesuffix("\r"))
-    return io.TextIOWrapper(buffered, encoding, newline=None if head.count("\r") > head.count("\n") else "\n")
+    ends_in_cr = head.count("\r") > _CRS_FOR_EACH_LF * head.count("\n")
+    return io.TextIOWrapper(buffered, encoding, newline=None if ends_in_cr else "\n")
 
 
 @lru_cache(maxsize=1)
@@ -160,7 +162,7 @@ def _open_archive(file: File) -> Archive:
     with file._naming_damage():
         if file.suffix == ".zip":
             return Zip(file.location.reading(), file.shown)
-        if not file._unpack:
-            return Tar(file.location.reading())
-        with file.opened() as stream:
-            return Tar(seekable_copy(stream))
+        if file._full_path.suffix.lower() in _ZSTANDARD:
+            with file.opened() as stream:
+                return Tar(seekable_copy(stream))
+        return Tar.of(file.location.reading())

@@ -26,24 +26,27 @@ _MARKER = (
 _LEFTOVERS = {
     rf"^(?:{_MARKER} ?)+|(?: ?{_MARKER})+$": "",
     r"^= (?:= )*[^=]+ (?:= )*=$": "",
-    r"(?<=[^ @])@@(?: |$)": "",
+    r"^<transcript> ?| ?</transcript>$": "",
     r" (?:@([-.,])@|##AT##(-)##AT##) ": r"\1\2",
 }
-"""Replacements in a cleaned line: a model's start, end and padding tokens, WikiText's headings, the joins of
-subword-nmt's pieces, and the hyphens and separators that WikiText, Moses and Stanford's WMT14 split off."""
+"""Replacements in a cleaned line: a model's start, end and padding tokens, WikiText's headings, IWSLT's tags
+round a talk, and the hyphens and separators that WikiText, Moses and Stanford's WMT14 split off."""
 _WORD_START = "\u2581"
 """SentencePiece's mark for the space before a piece."""
-_MAY_HAVE_LEFTOVERS = rf"^[<\[={_WORD_START}]|[>\]]$|@@| @|##AT##"
+_MAY_HAVE_LEFTOVERS = rf"^[<\[={_WORD_START}]|[>\]]$| @|##AT##"
 _may_have_leftovers = re.compile(_MAY_HAVE_LEFTOVERS).search
 
 _TAG_LINE = (
-    r"(?i)^(?:</?[a-z][\w-]*(?: [\w:-]+ ?= ?[^<>]*)? ?/?>"
+    r"(?i)^(?:(?:</?[a-z][\w-]*(?: [\w:-]+ ?= ?[^<>]*)? ?/?> ?)+|<!--.*-->"
     r"|<(?:url|keywords|speaker|talkid|title|description|reviewer|translator)\b[^<>]*>.*</\w+>)$"
 )
-"""A cleaned line that is one tag, such as Europarl's `<SPEAKER ID=1>`, or one of IWSLT's lines about a talk."""
+"""A cleaned line that has only tags, such as Europarl's `<SPEAKER ID=1>`, or one of IWSLT's lines about a talk."""
+_SUBWORD_JOIN = re.compile(r"(?<=[^\s@])@@(?: |$)")
 _UNKNOWN_WORD = "<unk>"
+_LINK_TARGET = r"(?:\([^()]*\)|\[[^\[\]]*\])"
 _MARKDOWN_LINE = re.compile(
-    r"#{1,6}(?: .*)?|(?:[-*_] ?){3,}|(?:[-*+] |\d+\. )?(?:\[?!?\[[^\[\]]*\]\([^()]*\)(?:\]\([^()]*\))? ?)+"
+    r"#{1,6}(?: .*)?|(?:\\?[-*_=] ?){3,}|\[[^\[\]]+\]: \S+|<https?://\S+>"
+    rf"|(?:[-*+] |\d+\. )?(?:\[?!?\[[^\[\]]*\]{_LINK_TARGET}(?:\]{_LINK_TARGET})? ?)+"
 )
 """A heading, a rule, or a line of images and links."""
 
@@ -71,16 +74,20 @@ def tag_lines(texts: pa.Array) -> pa.Array:
     return pc.and_(pc.match_substring_regex(texts, _TAG_LINE), pc.not_equal(pc.ascii_lower(texts), _UNKNOWN_WORD))
 
 
+def is_tag_line(line: str) -> bool:
+    """`tag_lines` for one cleaned line."""
+    return line.startswith("<") and bool(re.match(_TAG_LINE, line)) and line.lower() != _UNKNOWN_WORD
+
+
 def is_markup_in_prose(line: str) -> bool:
-    """Whether a cleaned line of running text is a tag, or is Markdown that holds no sentence."""
-    return bool(_MARKDOWN_LINE.fullmatch(line) or (line.startswith("<") and re.match(_TAG_LINE, line)))
+    """Whether a cleaned line of running text has only tags, or is Markdown that holds no sentence."""
+    return is_tag_line(line) or bool(_MARKDOWN_LINE.fullmatch(line))
 
 
 def is_sgml(lines: Sequence[str]) -> bool:
     """Whether the lines begin a test set of WMT before 2021, or of IWSLT, which puts an XML header before it."""
-    return bool(
-        re.match(r"\s*(<\?xml[^<>]*>\s*)?(<mteval>\s*)?<(src|ref|tst)set\b", "".join(lines[:20]), re.IGNORECASE)
-    )
+    opening = r"\s*(<\?xml[^<>]*>\s*)?(<mteval>\s*)?(<doc\b[^<>]*>\s*)?(<p>\s*)?<(srcset|refset|tstset|seg)\b"
+    return bool(re.match(opening, "".join(lines[:20]), re.IGNORECASE))
 
 
 def is_page(lines: Sequence[str]) -> bool:
@@ -105,6 +112,15 @@ def is_moses(lines: Sequence[str]) -> bool:
     """Whether escapes stand where the characters would. A sentence that merely mentions one stays as it is."""
     text = "".join(lines)
     return len(_ESCAPE_AS_TOKEN.findall(text)) > len(_NEVER_IN_MOSES.findall(text))
+
+
+def has_subword_joins(lines: Sequence[str]) -> bool:
+    """Whether the lines are cut into subword-nmt's pieces. A sentence that merely has that mark stays as it is."""
+    return sum(bool(_SUBWORD_JOIN.search(line)) for line in lines) > max(1, len(lines) / 20)
+
+
+def join_subwords(line: str) -> str:
+    return _SUBWORD_JOIN.sub("", line)
 
 
 def unescape(text: str) -> str:

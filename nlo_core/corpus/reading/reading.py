@@ -98,8 +98,8 @@ class Reading:
         def rows() -> Iterator[tuple[Any, ...]]:
             document, position = None, 0
             for record, row, trace in placed:
-                if not (text := markup.line_without_leftovers(record.text)):
-                    self.dropped["empty"] += 1
+                if not (text := markup.line_without_leftovers(record.text)) or markup.is_tag_line(text):
+                    self.dropped["markup" if text else "empty"] += 1
                     continue
                 position = position + 1 if record.document == document else 0
                 document = record.document
@@ -125,6 +125,9 @@ class Reading:
     def _from_lines(self, content: Lines) -> Parsed:
         _, head, lines = content
         unescape: Callable[[str], str] = str
+        if markup.has_subword_joins(head):
+            self.format, head = "text in subword pieces", [*map(markup.join_subwords, head)]
+            lines = map(markup.join_subwords, lines)
         if markup.is_moses(head):
             self.format, unescape = "Moses-escaped text", markup.unescape
         if self.options.prose:
