@@ -183,6 +183,9 @@ def _print(found: dict[str, Any], page: "Location") -> None:
         "encoder calls for each, and 95% intervals:"
     )
     print_table([["method", *MEASURES.values()], *([row["method"], *cells(row)] for row in found["rows"])], 1)
+    print()
+    lengths = ([row["words"], f"{row['sentences']:,}", *cells(row)] for row in found["lengths"])
+    print_table([["words in the text", "texts", *MEASURES.values()], *lengths], 1)
     if "defences" in found:
         print()
         kept = ("n/a" if row["retrieval"] is None else f"{row['retrieval']:.0%}" for row in found["defences"])

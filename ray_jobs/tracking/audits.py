@@ -24,6 +24,8 @@ class AuditTracker(RunLogger):
             run.log_settings(asked)
             for place, row in enumerate(found["rows"]):
                 run.log_curve([_figures(row)], f"{row['method']}/" * bool(place))
+            for row in found["lengths"]:
+                run.log_curve([_figures(row)], f"{row['words']} words/")
             for row in found.get("defences", []):
                 child = self._new_run(row["defence"], {"mlflow.parentRunId": run.id})
                 child.log_settings(asked | {"defence": row["defence"]})

@@ -21,9 +21,11 @@ from tiny_models import save_tiny
 from nlo_core import Inverter, NloError, OutlineModel
 from nlo_core.corpus.text import protocol_words
 from nlo_core.encoders.pretrained import HubEncoder
-from nlo_core.evaluation.audit.findings import retrieval_kept
+from nlo_core.evaluation.audit.findings import findings, retrieval_kept
+from nlo_core.evaluation.audit.sample import AuditSample
 from nlo_core.metrics.recovery import is_exact, recovery
 from nlo_core.search.defences import NO_DEFENCE, Binary, Int8, Noise, Truncation, evident_defence
+from nlo_core.search.search import Recovered
 from nlo_core.search.spacing import respace
 from nlo_core.storage.memo import user_cache
 from ray_jobs.tracking.store import store_uri
@@ -206,6 +208,16 @@ def test_shards_resume_and_never_mix_two_corpora(nlo, trained, tmp_path, monkeyp
     nlo(*command, "--overwrite").ok()
     assert pd.read_parquet(tmp_path / "shards")["text"].tolist() == demo_lines(20, seed=1)
     nlo(*command[:-1], tmp_path).refused("input")
+
+
+def test_an_audit_reports_by_length_and_does_not_call_long_texts_safe():
+    sentences = [*[" ".join(["cat"] * 8)] * 8, " ".join(["dog"] * 9), " ".join(["owl"] * 70)]
+    texts = [*sentences[:-1], "an owl"]
+    sample = AuditSample(sentences, np.ones((10, 4)), np.ones((10, 4)), 10, NO_DEFENCE, [])
+    found = findings(sample, [Recovered(text, 0.9, exact=False, calls=1, poor=False) for text in texts], None)
+    rows = [(row["words"], row["sentences"], row["exact"]) for row in found["lengths"]]
+    assert rows == [("1 to 8", 8, 1), ("9 to 16", 1, 1), ("over 64", 1, 0)]
+    assert "weak on texts of over 64 words. That is a limit of this search" in found["verdict"]
 
 
 @pytest.mark.ray
