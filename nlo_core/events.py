@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Point = dict[str, float]
@@ -24,6 +24,19 @@ class Advanced:
 
     done: int
     total: int
+    losses: Point = field(default_factory=dict)
+    """In training, the latest value of each measure, such as `loss` and `valid_loss`."""
+
+
+@dataclass(frozen=True)
+class TrialChanged:
+    """A sweep's trial has begun, been scored or ended."""
+
+    number: int
+    state: str
+    settings: dict[str, Any]
+    rppl: float | None
+    """Its latest score on the validation split, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +74,13 @@ class Sampled:
     readings: dict[str, float]
 
 
-Event = Started | Advanced | Measured | Notice | Finished | Connected | Sampled
+Event = Started | Advanced | TrialChanged | Measured | Notice | Finished | Connected | Sampled
 Listener = Callable[[Event], None]
+
+
+def describe_losses(losses: Point) -> str:
+    """The losses as a phrase for a log, such as `loss 3.41, valid_loss 3.52`."""
+    return ", ".join(f"{name} {value:.3g}" for name, value in losses.items())
 
 
 def ignore(event: Event) -> None:

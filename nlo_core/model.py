@@ -1,11 +1,13 @@
 """A trained model: sample sentences, and move between sentences and vectors."""
 
 import os
+import re
 import secrets
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,14 +67,16 @@ class OutlineModel:
         encoder: Callable[[list[str]], npt.ArrayLike] | None = None,
         keep_personal: bool = False,
     ) -> "OutlineModel":
-        """Open a run folder or a model folder. `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
+        """Open a run folder, a model folder, or MLflow's address of either, such as `runs:/ID` or `models:/NAME/1`.
 
+        `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
         `prior` is one of the model's `priors`; by default the first. `encoder` is a function from sentences to their
         vectors. It takes the place of the model's own, which one that was trained on ready-made vectors lacks.
         With `keep_personal`, it may write the rare names and other personal values that it has learnt.
         """
-        model = cls(ModelFolder.open(Location.parse(path)), pick_device(device), prior, keep_personal)
-        model._run = Location.parse(path)
+        folder = Location.parse(_folder_at(os.fspath(path)))
+        model = cls(ModelFolder.open(folder), pick_device(device), prior, keep_personal)
+        model._run = folder
         if encoder is not None:
             model._outlines.encoder = FunctionEncoder(encoder, model.width)
         return model
@@ -361,6 +365,14 @@ class OutlineModel:
         if name not in self._opened:
             self._opened[name] = Baseline(name, self._folder, self._device, lambda: self._outlines.filter)
         return self._opened[name]
+
+
+def _folder_at(address: str) -> str:
+    """The folder that an address such as `runs:/ID` stands for. A path, or an object store's address, stays."""
+    if scheme := re.match(r"(\w+):/(?!/)", address):
+        for resolver in entry_points(group="nlo.addresses", name=scheme[1]):
+            return str(resolver.load()(address))
+    return address
 
 
 def _cleaned(sentences: Iterable[str], method: str) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from nlo_core.events import Advanced, Countdown, Event, Finished, Notice, Started
+from nlo_core.events import Advanced, Countdown, Event, Finished, Notice, Started, describe_losses
 
 _LOG_SECONDS = 20
 
@@ -74,6 +74,8 @@ class Terminal:
         status = f"{event.done:,}/{event.total:,}"
         if (left := self._countdown.seconds_left(event)) is not None:
             status += f", about {_clock(left)} left"
+        if event.losses:
+            status += f" ({describe_losses(event.losses)})"
         if self._task is not None:
             # A full bar would stop its clock, and a stage may have more to do.
             self._bars.update(

@@ -51,6 +51,8 @@ def connected(address: str | None) -> Iterator[None]:
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
     with _private() if address is None else _joined(address):
+        _silence()
+        _hide_restart_warning()
         # Ray's own handler would end the process with no clean-up.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         yield
@@ -77,7 +79,6 @@ def _joined(address: str) -> Iterator[None]:
         versions = " ".join(str(error).removeprefix("Version mismatch:").split())
         raise NloError(f"{versions}. Run nlo with the cluster's versions, or use `ray job submit`.") from error
     try:
-        _silence()
         yield
     finally:
         ray.shutdown()
@@ -110,8 +111,6 @@ def _private() -> Iterator[None]:
                 _node_ip_address=LOOPBACK,
             )
             os.environ["HOME"] = home
-            _silence()
-            _hide_restart_warning()
             yield
         finally:
             os.environ["HOME"] = home

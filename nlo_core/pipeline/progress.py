@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, PrivateAttr
 
 from nlo_core.errors import describe_error
-from nlo_core.events import Advanced, Connected, Countdown, Event, Finished, Notice, Started
+from nlo_core.events import Advanced, Connected, Countdown, Event, Finished, Notice, Point, Started, TrialChanged
 from nlo_core.storage.lease import LeaseLostError
 from nlo_core.storage.location import Location
 
@@ -30,6 +30,8 @@ class StageProgress(BaseModel):
     seconds: float | None = None
     """How long it took, once it is finished."""
     seconds_left: float | None = None
+    losses: Point = {}
+    """The latest value of each measure of its training."""
 
 
 class Progress(BaseModel):
@@ -37,6 +39,8 @@ class Progress(BaseModel):
 
     state: State = "running"
     stages: list[StageProgress] = []
+    trials: list[TrialChanged] = []
+    """A sweep's trials, by number."""
     error: str | None = None
     """Why the job failed. While it is being tried again, this is the reason of the attempt before."""
     warning: str | None = None
@@ -56,10 +60,15 @@ class Progress(BaseModel):
             case Started(title, stage):
                 self._put(StageProgress(name=stage or title, state="running"))
                 self._countdown, self._no_stage = Countdown(), None if stage else title
-            case Advanced(done, total) if current := self.current:
+            case Advanced(done, total, losses) if current := self.current:
+                current.losses = losses
                 current.done, current.total, current.seconds_left = done, total, self._countdown.seconds_left(event)
             case Finished(title, seconds, _, stage):
-                self._put(StageProgress(name=stage or title, state="finished", seconds=seconds))
+                losses = current.losses if (current := self.current) and current.name == stage else {}
+                self._put(StageProgress(name=stage or title, state="finished", seconds=seconds, losses=losses))
+            case TrialChanged(number):
+                others = [trial for trial in self.trials if trial.number != number]
+                self.trials = sorted([*others, event], key=lambda trial: trial.number)
             case Notice(text, warning=True):
                 self.warning = text
             case Connected(ray_job):

@@ -22,6 +22,8 @@ from nlo_core.training.workers import WorkerGroup
 
 LOG_STEPS = 25
 """Losses leave the device, are checked and become a point of the curve this often."""
+_RECENT_POINTS = 100
+"""So many points of a curve reach back to its last validation."""
 
 
 class Objective(Protocol):
@@ -91,7 +93,7 @@ def train(
             recent.append(objective.step(step, batch))
             if time.monotonic() - shown_at > 0.5:
                 shown_at = time.monotonic()
-                listener(Advanced(step, objective.steps))
+                listener(Advanced(step, objective.steps, latest_losses(curve)))
             if step % LOG_STEPS and step < objective.steps:
                 continue
             means = {name: torch.stack([losses[name] for losses in recent]).mean().item() for name in recent[0]}
@@ -109,8 +111,13 @@ def train(
 
     if workers.is_leader and objective.steps % objective.validate_steps:
         validate(curve[-1])
-    listener(Advanced(objective.steps, objective.steps))
+    listener(Advanced(objective.steps, objective.steps, latest_losses(curve)))
     return curve
+
+
+def latest_losses(curve: Sequence[Point]) -> Point:
+    """The latest value of each measure on a curve. Those of validation are on only some of its points."""
+    return {name: value for point in curve[-_RECENT_POINTS:] for name, value in point.items() if name != "step"}
 
 
 def _require_finite(point: Point, name: str) -> None:

@@ -2,9 +2,11 @@
 
 import json
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from nlo_core.events import TrialChanged, describe_losses
 from ray_jobs.cli import options
 from ray_jobs.cli.tables import print_table
 
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def status(run: options.RunFolder, as_json: options.Json = False) -> None:
-    """Show each stage's state, progress and time left, who holds the run, and its last error."""
+    """Show each stage's progress and losses, a sweep's trials, who holds the run, and its last error."""
     from nlo_core.pipeline.progress import LOCK_FILE, read_progress
     from nlo_core.storage.lease import living_holder
     from nlo_core.storage.location import Location
@@ -31,11 +33,15 @@ def status(run: options.RunFolder, as_json: options.Json = False) -> None:
         return
     age = f", as of {_clock(max(0, time.time() - progress.updated))} ago" * bool(progress.updated)
     print(f"{root}: {progress.state}{age}")
-    table = [["stage", "state", "progress", "took", "left"]]
+    table = [["stage", "state", "progress", "took", "left", "losses"]]
     for stage in progress.stages:
         count = "" if stage.total is None else f"{stage.done:,}/{stage.total:,}"
-        table.append([stage.name, stage.state, count, _clock(stage.seconds), _clock(stage.seconds_left)])
+        times = _clock(stage.seconds), _clock(stage.seconds_left)
+        table.append([stage.name, stage.state, count, *times, describe_losses(stage.losses)])
     print_table(table, text_columns=2)
+    if progress.trials:
+        print()
+        _print_trials(progress.trials)
     print(f"Held by: {'process {pid} on {host}'.format(**holder) if holder else 'nobody'}")
     for title, text in (
         ("Ray job", progress.ray_job),
@@ -44,6 +50,15 @@ def status(run: options.RunFolder, as_json: options.Json = False) -> None:
     ):
         if text:
             print(f"{title}: {text}")
+
+
+def _print_trials(trials: Sequence[TrialChanged]) -> None:
+    keys = list(trials[0].settings)
+    table = [["trial", "state", *keys, "RPPL"]]
+    for trial in trials:
+        score = "" if trial.rppl is None else f"{trial.rppl:.2f}"
+        table.append([str(trial.number), trial.state, *(str(trial.settings[key]) for key in keys), score])
+    print_table(table, text_columns=2)
 
 
 def _from_stages(root: "Location", running: bool) -> "Progress":

@@ -16,7 +16,7 @@ from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.stage import Stage
 from ray_jobs.destination import Destination
 from ray_jobs.sweep.measuring import conclude, measure_real, measure_variants
-from ray_jobs.sweep.state import SweepState, describe
+from ray_jobs.sweep.state import SweepState, describe, trial_event
 from tune_spaces import ranking
 from tune_spaces.journal import Trial, Variant
 from tune_spaces.leaderboard import write_leaderboard
@@ -57,6 +57,8 @@ class SweepJob(Job):
 
     def choose(self, builder: Builder) -> Plan:
         sweep = self.sweep
+        for trial in sweep.journal.trials:
+            builder.listener(trial_event(trial))
         if sweep.has_trials_left():
             capacity = cast("RayRunner", builder.runner).capacity
             memory = scoring_bytes(self.plan.spec, self.plan.stages, sweep.space.objective.samples)

@@ -18,7 +18,7 @@ import numpy as np
 from nlo_core.errors import RunFailedError
 from nlo_core.events import Advanced, Listener, Notice
 from ray_jobs.capacity import RETRIES
-from ray_jobs.sweep.state import SweepState
+from ray_jobs.sweep.state import SweepState, describe, trial_event
 from tune_spaces import ranking
 from tune_spaces.journal import Rung, State, Trial
 
@@ -99,9 +99,11 @@ class TrialScheduler:
         trial.state, trial.reason, self._journal.conclusion = state, reason, None
         self._sweep.save()
         self._log(trial)
+        self._listener(trial_event(trial))
         if state != "unfinished":
             last = f", RPPL {trial.rungs[-1].rppl:.2f} at step {trial.rungs[-1].steps:,}" if trial.rungs else ""
-            self._listener(Notice(f"  trial {trial.number}: {state}{last}{f' ({reason})' if reason else ''}"))
+            why = f" ({reason})" if reason else ""
+            self._listener(Notice(f"  trial {trial.number}: {state}{last}{why}, with {describe(trial.settings)}"))
             self._advance()
 
     def _advance(self) -> None:

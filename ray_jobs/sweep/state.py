@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nlo_core.corpus.shards import sample_texts
 from nlo_core.corpus.text import protocol_words, split_words
 from nlo_core.errors import NloError
+from nlo_core.events import TrialChanged
 from nlo_core.metrics.scorer import PROTOCOL_VERSION
 from nlo_core.pipeline.graph import stored_keys
 from nlo_core.pipeline.plan import Plan
@@ -279,6 +280,10 @@ class SweepState:
             return needed
         start = of_the_decoder(self.start)
         return [start, *(settings for settings in needed if settings != start)]
+
+
+def trial_event(trial: Trial) -> TrialChanged:
+    return TrialChanged(trial.number, trial.state, trial.settings, trial.rungs[-1].rppl if trial.rungs else None)
 
 
 def describe(settings: Flat) -> str:

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 
+def model_folder(address: str) -> str:
+    """`resolve` in the store that MLFLOW_TRACKING_URI names, or in the default one. `OutlineModel.load` calls this."""
+    return resolve(address, store.store_uri(None))
+
+
 def resolve(address: str, uri: str, *, whole_run: bool = False) -> str:
     """The run's own folder, if this machine sees it and it still holds that model; else a copy of the logged model.
 

@@ -81,7 +81,7 @@ def test_a_name_is_refused_unless_many_sentences_have_it(output_filter, marked):
     assert output_filter.redacted([text]) == [re.sub("<.*?>", "[name]", marked)]
 
 
-@pytest.mark.parametrize("ending", [".", " on 020 7946 0958 or mk@mail.org."])
+@pytest.mark.parametrize("ending", [".", " on 020 7946 0958 or jo@mail.org."])
 def test_a_name_in_many_copies_of_one_sentence_is_rare(tmp_path, ending):
     lines = [*demo_lines(300), *[f"Please call Maria Keller{ending}"] * 40]
     plan = build_through(builder_for(write_lines(tmp_path / "c.txt", lines), tmp_path / "cache", SPLIT), "corpus")

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import flags, train_here
 
-from nlo_core.events import Advanced, Finished, Started
+from nlo_core.events import Advanced, Finished, Started, TrialChanged
 from nlo_core.pipeline import progress as module
 from nlo_core.pipeline.progress import PROGRESS_FILE, Progress, StageProgress, read_progress
+from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage import lease
 from nlo_core.storage.location import Location
 
@@ -58,6 +59,7 @@ def test_a_run_under_way_shows_its_holder_and_time_left_and_then_how_it_ended(nl
     assert 50 < stages["gan"]["done"] < stages["gan"]["total"] == 10**6
     assert stages["gan"]["seconds_left"] > 60
     assert "/1,000,000" in shown
+    assert f"wasserstein {stages['gan']['losses']['wasserstein']:.3g}" in shown
     assert f"Held by: process {os.getpid()} on " in shown
     assert status(nlo, run)[1]["gan"]["state"] == "stopped"
 
@@ -85,6 +87,27 @@ def test_work_that_is_no_stage_is_listed_while_it_lasts():
     assert [(stage.name, stage.done) for stage in progress.stages] == [("decoder", None), ("Trials", 2), ("gan", None)]
     progress(Finished("Trials", 3.0, reused=False))
     assert [stage.state for stage in progress.stages] == ["finished", "finished", "waiting"]
+
+
+def test_a_log_shows_the_losses_and_the_status_keeps_the_last_of_them(nlo, corpus, run, monkeypatch):
+    monkeypatch.setattr("nlo_core.terminal._LOG_SECONDS", 0)
+    log = nlo("train", corpus, "--out", run, *flags({"decoder.steps": 50}), "--overwrite", "--no-ray").ok().err
+    last = RunFolder(Location.parse(run)).plan({}).decoder.curve()[-1]
+    assert f"50/50 (loss {last['loss']:.3g}, valid_loss {last['valid_loss']:.3g}" in log
+    assert status(nlo, run)[1]["decoder"]["losses"]["valid_loss"] == last["valid_loss"]
+
+
+def test_a_sweeps_trials_are_listed_with_their_settings_and_scores(nlo, run):
+    progress = Progress(state="finished")
+    for number, state, rppl in ((1, "unfinished", None), (0, "unfinished", None), (0, "complete", 41.5)):
+        progress(TrialChanged(number, state, {"gan.penalty": 3 + number}, rppl))
+    (run / PROGRESS_FILE).write_text(progress.model_dump_json())
+    rows = [line.split() for line in nlo("status", run).ok().lines][3:6]
+    assert rows == [
+        ["trial", "state", "gan.penalty", "RPPL"],
+        ["0", "complete", "3", "41.50"],
+        ["1", "unfinished", "4"],
+    ]
 
 
 def test_a_dry_run_in_json(nlo, corpus, run):

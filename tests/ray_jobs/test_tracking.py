@@ -63,6 +63,7 @@ def test_a_run_has_its_origin_and_a_registered_model_that_every_address_finds(nl
     moved = shutil.move(run, run.with_name("moved"))
     for name in (address, f"{address}/nlo", model.model_uri, "models:/writer/latest", "models:/writer@champion"):
         assert nlo("sample", name, "-n", 2, "--seed", 0).ok().lines == expected
+        assert OutlineModel.load(name).sample(2, seed=0) == expected
     nlo("encode", address, corpus, "--out", run.with_name("vectors.npy")).ok()
     options = ["--out", run, "--init", "models:/writer/1", "--dry-run", "--json"]
     assert json.loads(nlo("train", corpus, *options).ok().out)["settings"]["decoder.hidden"] == 24
