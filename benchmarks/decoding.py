@@ -16,6 +16,7 @@ import regex
 
 from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.text import clean
+from nlo_core.encoders.hub_options import HubOptions
 from nlo_core.metrics.recovery import DETAILS, recovery
 from nlo_core.search.defences import NO_DEFENCE
 from nlo_core.settings.seeds import choose
@@ -47,7 +48,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, help="draw only from so many of the file's first sentences")
     asked = parser.parse_args()
     request = SearchRequest(
-        asked.run, asked.encoder, asked.prefix, asked.language_model, asked.budget, asked.candidates
+        asked.run, asked.encoder, HubOptions(asked.prefix), asked.language_model, asked.budget, asked.candidates
     )
     searcher, names = Searcher(request, "auto"), people(asked.file) if asked.file.endswith(".jsonl") else {}
     every = (list(names) or list(Source(asked.file).sentences()))[: asked.first]

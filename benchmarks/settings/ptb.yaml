@@ -2,6 +2,7 @@
 #   nlo train train.txt --valid valid.txt --reference test.txt --config benchmarks/settings/ptb.yaml --out runs/ptb
 preset: cpu
 systems: [ngram, nnlm, rnn, gru, lstm, transformer]
+# The benchmark fixes the vocabulary, so no rare name may be left out of it.
 corpus: {max_words: 100, drop_overlap: false, personal: keep}
 tokeniser: {kind: tokenized, size: 10000, min_count: 1}
 nnlm: {epochs: 1.5, batch_size: 48, learning_rate: 0.008}

@@ -50,7 +50,7 @@ def reach(work: Workspace) -> str:
     everyday, news = work.corpus(_EVERYDAY), work.corpus("wmt/newstest2016-deen-ref.en.sgm")
     cases = {f"News, cut to {n} tokens": (f"tokens-{n}", news, _MINILM, f"--tokens={n}") for n in (8, 16, 32, 64)}
     cases |= {
-        "Everyday sentences, e5-small-v2": ("e5", everyday, "--encoder=intfloat/e5-small-v2", "--prefix=query:"),
+        "Everyday sentences, e5-small-v2": ("e5", everyday, "--encoder=intfloat/e5-small-v2", "--prefix=query: "),
         "Everyday sentences, all-mpnet-base-v2": (
             "mpnet",
             everyday,

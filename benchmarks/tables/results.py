@@ -189,11 +189,10 @@ def compared(work: Workspace) -> str:
             names.get(row["system"], f"`{row['system']}`"),
             *(row[point] for point in ("rppl_at_real_fppl", "rppl_at_half_fppl")),
             percent(run.row(row["system"], "T=0.85")["copy_rate"]),
-            round(row["seconds"]),
         ]
         for row in run.metrics["comparison"]["rows"]
     )
-    header = ["system", "RPPL at real text's FPPL", "at half of it", "copies at T=0.85", "training seconds"]
+    header = ["system", "RPPL at real text's FPPL", "at half of it", "copies at T=0.85"]
     real, bleu = run.row("real"), run.metrics["reconstruction_bleu"]
     controls = (run.row(name, "T=1.0")["rppl"] for name in ("outlines", "gaussian", "real_vectors"))
     return (
