@@ -76,7 +76,7 @@ def by_length(outputs: Sequence[str], sentences: Sequence[str]) -> list[Findings
     names = [f"{low + 1} to {high}" for low, high in pairwise([0, *_MOST_WORDS])] + [f"over {_MOST_WORDS[-1]}"]
     rows = []
     for number, name in enumerate(names):
-        if len(places := np.flatnonzero(ranges == number)):
+        if places := np.flatnonzero(ranges == number).tolist():
             measured = recovery([outputs[at] for at in places], [sentences[at] for at in places])
             rows.append({"words": name, "sentences": len(places)} | measured)
     return rows
