@@ -50,6 +50,8 @@ def cluster_address(address: str | None) -> str | None:
 def connected(address: str | None) -> Iterator[None]:
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
+    # A thread of Ray Data's that outlives the connection would otherwise start a Ray with the stock settings.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     with _private() if address is None else _joined(address):
         _silence()
         _hide_restart_warning()

@@ -3,7 +3,8 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -41,11 +42,11 @@ def decode_on_ray(
     runner: "RayRunner",
     kept: Location | None,
     listener: Listener,
-) -> Iterator[Recovered]:
+) -> Generator[Recovered, None, None]:
     """The results in order. Each chunk's are stored below `kept` as they arrive, and deleted at the end.
 
     A job that is stopped leaves them there, so each is encrypted with a key that only its own vectors give. With no
-    such folder, the job cannot resume.
+    such folder, the job cannot resume. A caller that may stop early must close the generator before it leaves Ray.
     """
     request = searcher.request
     size = _UNEDITED_CHUNK if not request.edits else _GPU_CHUNK if runner.uses_gpus else _CPU_CHUNK
@@ -64,20 +65,20 @@ def decode_on_ray(
         own = starts[first : first + _CHUNKS_A_JOB]
         left = [start for start in own if start not in stored]
         chunks = [chunk_at(start) for start in left]
-        finishing = runner.as_finished(partial(_set_up, request, defence), chunks)
         arrived: dict[int, Any] = {}
-        for start in own:
-            while start not in stored and start not in arrived:
-                position, rows = next(finishing)
-                arrived[left[position]] = rows
-                if folder:
-                    token = _cipher(chunks[position]).encrypt(json.dumps(rows).encode())
-                    (folder / str(left[position])).write_bytes(token)
-            if start in stored:
-                arrived[start] = json.loads(_cipher(chunk_at(start)).decrypt(stored[start].read_bytes()))
-            rows = arrived.pop(start)
-            yield from (Recovered(**row) for row in rows)
-        next(finishing, None)  # which lets Ray Data end its job
+        with closing(runner.as_finished(partial(_set_up, request, defence), chunks)) as finishing:
+            for start in own:
+                while start not in stored and start not in arrived:
+                    position, rows = next(finishing)
+                    arrived[left[position]] = rows
+                    if folder:
+                        token = _cipher(chunks[position]).encrypt(json.dumps(rows).encode())
+                        (folder / str(left[position])).write_bytes(token)
+                if start in stored:
+                    arrived[start] = json.loads(_cipher(chunk_at(start)).decrypt(stored[start].read_bytes()))
+                rows = arrived.pop(start)
+                yield from (Recovered(**row) for row in rows)
+            next(finishing, None)  # which lets Ray Data end its job as finished
     if folder:
         folder.delete()
 

@@ -1,6 +1,6 @@
 """The `Runner` that hands a stage's work to the connected cluster: a map to Ray Data, and a network to Ray Train."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -45,7 +45,7 @@ class RayRunner:
 
     def as_finished(
         self, set_up: Callable[[torch.device], Callable[[Item], Result]], items: Sequence[Item]
-    ) -> Iterator[tuple[int, Result]]:
+    ) -> Generator[tuple[int, Result], None, None]:
         """`map_with`, but it yields each item's position and result as soon as that item is done."""
         if items:
             layout = self.capacity.for_actors(len(items), 0)

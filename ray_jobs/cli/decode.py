@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +14,7 @@ from ray_jobs.cli import options
 
 if TYPE_CHECKING:
     from nlo_core.corpus.reading.vectors import Vectors
+    from nlo_core.search.search import Recovered
     from ray_jobs.searcher import Searcher
 
 
@@ -70,10 +71,11 @@ def decode(
         _warn(searcher, vectors, defence == NO_DEFENCE, terminal)
         if address == "local" or not wants_ray(address):  # on a cluster, each node does the one-time work for itself
             searcher.prepare()
+        found: Iterator[Recovered] | None
         if wants_ray(address):
             shared = [searcher.model._folder.root] if searcher.model else []
             runner = stack.enter_context(ray_runner("decode", address, device, shared, terminal))
-            found = decode_on_ray(searcher, vectors, defence, runner, kept, terminal)
+            found = stack.enter_context(closing(decode_on_ray(searcher, vectors, defence, runner, kept, terminal)))
         elif searcher.model and not (as_json or request.edits) and request.calls == 1 and defence == NO_DEFENCE:
             found = None  # greedy text alone needs no encoder, which may be slow to load
         else:

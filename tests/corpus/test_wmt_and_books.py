@@ -58,6 +58,11 @@ def test_others_of_those_kinds(read, content, expected):
     assert [record.text for record in read("a.en", content)] == expected
 
 
+def test_a_line_of_unknown_words_is_a_sentence(nlo, tmp_path):
+    (tmp_path / "ptb.txt").write_text("the cat\n<unk> <unk>\n<UNK>\n<P>\n")
+    assert nlo("inspect", tmp_path / "ptb.txt", "--sentences").ok().out == "the cat\n<unk> <unk>\n<UNK>\n"
+
+
 def test_lines_of_markup_are_counted(nlo):
     assert json.loads(nlo("inspect", WMT / "europarl.txt", "--json").ok().out)["dropped"]["markup"] == 5
     sentences = nlo("inspect", WMT / "markdown_books.jsonl", "--prose", "--sentences").ok().lines

@@ -56,6 +56,14 @@ def stored_files(run):
     return {file: file.read_bytes() for file in Path(run).glob("[ms][ot]*/**/*.*")}
 
 
+def check_samples(path, stored, prior=None, **options):
+    """Without its filter, a model writes what it wrote. With it, only the samples that it refuses are others."""
+    unfiltered, model = (OutlineModel.load(path, prior=prior, keep_personal=keep) for keep in (True, False))
+    assert unfiltered.sample(len(stored), seed=0, **options) == stored
+    same = [new == old for new, old in zip(model.sample(len(stored), seed=0, **options), stored, strict=True)]
+    assert same == model._outlines.filter.passes(stored)
+
+
 def made(outcome):
     """The stages that a command built."""
     return {line.split()[0] for line in outcome.ok().err.splitlines() if "done in" in line}
@@ -73,7 +81,7 @@ def test_a_version_3_run_writes_what_it_wrote_and_is_not_changed_by_that(third, 
     expected, before = third(name), {file: file.read_bytes() for file in Path(name).rglob("*.*")}
     for call, samples in expected["samples"].items():
         prior, system = call.split()
-        assert OutlineModel.load(name, prior=prior).sample(3, seed=0, system=system) == samples
+        check_samples(name, samples, prior, system=system)
     model, vectors = OutlineModel.load(name), np.array(expected["vectors"], np.float32)
     assert model.decode(vectors) == expected["decoded"]
     assert all(row["nearest"] for row in model.recover(vectors))
@@ -248,7 +256,7 @@ def test_every_kind_of_stage_is_found_where_version_3_put_it(third, tmp_path):
         folder.record_file.write_json(
             {"format": "nlo-run", "version": 1, "cache": None} | {key: case[key] for key in ("survey", "pretrained")}
         )
-        (folder.stages / case["stages"]["corpus"][0] / "stage.json").write_json({})
+        (folder.stages / case["stages"]["corpus"][0] / "stage.json").write_json({"files": {}})
         found = {stage.name: [stage.folder.name, stage.checkpoint_key] for stage in folder.plan({}).training_stages()}
         assert found == case["stages"]
 
@@ -266,9 +274,9 @@ def test_a_version_1_model_writes_what_it_wrote(stored):
     assert vectors.ravel().tolist() == pytest.approx(expected["vectors"], abs=1e-4)
     assert model.decode(vectors) == expected["decoded"]
     for system, samples in expected["samples"].items():
-        assert model.sample(5, seed=0, system=system) == samples
+        check_samples(stored / "run", samples, system=system)
     for system, samples in expected["steered"].items():
-        assert model.sample(3, seed=0, system=system, label="same", given=expected["sentences"][0]) == samples
+        check_samples(stored / "run", samples, system=system, label="same", given=expected["sentences"][0])
 
 
 def test_a_version_2_model_writes_what_it_wrote(tmp_path):
@@ -276,16 +284,17 @@ def test_a_version_2_model_writes_what_it_wrote(tmp_path):
     expected, model = json.loads((tmp_path / "expected.json").read_text()), OutlineModel.load(tmp_path / "model")
     assert model.decode(model.encode(expected["sentences"])) == expected["decoded"]
     for prior, samples in expected["priors"].items():
-        assert OutlineModel.load(tmp_path / "model", prior=prior).sample(5, seed=0) == samples
+        check_samples(tmp_path / "model", samples, prior)
     for system, samples in expected["systems"].items():
-        assert model.sample(5, seed=0, system=system) == samples
+        check_samples(tmp_path / "model", samples, system=system)
 
 
 @pytest.mark.parametrize("decoder", ["gru", "lstm", "transformer", "pretrained"])
 def test_a_version_3_model_writes_what_it_wrote(tmp_path, decoder):
     """Each has the lexical term, whitening, a fitted noise and constraints. The first has a corrector too."""
     shutil.unpack_archive(DATA / "models-v3.zip", tmp_path)
-    expected, model = json.loads((tmp_path / "expected.json").read_text()), OutlineModel.load(tmp_path / decoder)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    model = OutlineModel.load(tmp_path / decoder, keep_personal=True)
     vectors = model.encode(expected["sentences"])
     model._outlines.writer = model._outlines.paraphraser  # that release barred repeated words in decoding too
     assert expected["models"][decoder] == {

@@ -71,12 +71,13 @@ def line_without_leftovers(line: str) -> str:
 
 def tag_lines(texts: pa.Array) -> pa.Array:
     """For each cleaned line, whether it is markup and no sentence. An unknown word's marker is a word."""
-    return pc.and_(pc.match_substring_regex(texts, _TAG_LINE), pc.not_equal(pc.ascii_lower(texts), _UNKNOWN_WORD))
+    has_word = pc.match_substring(texts, _UNKNOWN_WORD, ignore_case=True)
+    return pc.and_not(pc.match_substring_regex(texts, _TAG_LINE), has_word)
 
 
 def is_tag_line(line: str) -> bool:
     """`tag_lines` for one cleaned line."""
-    return line.startswith("<") and bool(re.match(_TAG_LINE, line)) and line.lower() != _UNKNOWN_WORD
+    return line.startswith("<") and bool(re.match(_TAG_LINE, line)) and _UNKNOWN_WORD not in line.lower()
 
 
 def is_markup_in_prose(line: str) -> bool:
