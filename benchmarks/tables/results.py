@@ -82,19 +82,19 @@ def personal(work: Workspace) -> str:
 
 def filter_cost(work: Workspace) -> str:
     measured = {
-        "Europarl": ("europarl", runs.with_defaults(work, "europarl")),
-        "Books": ("books", runs.with_defaults(work, "books")),
-        "News": ("news", runs.news(work)),
-        "BANKING77": ("banking77/train.csv", runs.bank(work)),
+        "Europarl": (["europarl"], runs.with_defaults(work, "europarl")),
+        "Books": (["books"], runs.with_defaults(work, "books")),
+        "News": (["news"], runs.news(work)),
+        "BANKING77": (["banking77/train.csv", "banking77/test.csv"], runs.bank(work)),
     }
     rows = []
-    for name, (corpus, run) in measured.items():
-        changes = work.nlo(f"changes-{run.folder.name}", "inspect", work.corpus(corpus), "--changes").output
-        changed = sum(line.startswith("+ ") for line in changes.splitlines())
+    for name, (files, run) in measured.items():
+        listed = (work.nlo(f"changes-{Path(file).stem}", "inspect", work.corpus(file), "--changes") for file in files)
+        changed = sum(line.startswith("+ ") for changes in listed for line in changes.output.splitlines())
         found = work.python(f"filter-{run.folder.name}", "benchmarks.personal", "cost", run.folder).json()
         filtered, unfiltered = found["rppl"]
         shares = f"{changed:,} of {found['sentences']:,}", percent(found["held_out"]), percent(found["samples"])
-        rows.append([name, *shares, unfiltered, filtered, f"{filtered / unfiltered - 1:+.1%}"])
+        rows.append([name, *shares, unfiltered, filtered, f"{filtered / unfiltered - 1:+z.1%}"])
     refused = "held-out text refused", "samples refused"
     return table(["corpus", "sentences changed", *refused, "RPPL unfiltered", "filtered", "cost"], rows)
 
