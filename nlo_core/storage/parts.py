@@ -14,10 +14,14 @@ if TYPE_CHECKING:
 
 Loader = TypeVar("Loader")
 Network = TypeVar("Network", bound="nn.Module")
+LEXICAL, LEXICAL_NETWORK = "lexical", "network"
+"""The kind of a decoder's part that has the lexical term, and its subfolder for the decoder itself."""
 
 
 @dataclass(frozen=True)
 class Part:
+    """A stored part. Its `kind` is a name in a table, or the address of a component from outside."""
+
     folder: Location
     kind: str
     version: int
@@ -27,6 +31,10 @@ class Part:
     def open(cls, folder: Location) -> Self:
         header = migrate.part((folder / "part.json").read_json(), folder)
         return cls(folder, header["kind"], header["version"], header["config"])
+
+    def unwrapped(self) -> Self:
+        """The decoder inside a part that holds the lexical term. For any other part, that part itself."""
+        return self.open(self.folder / LEXICAL_NETWORK) if self.kind == LEXICAL else self
 
     def choose(self, kinds: Mapping[str, Loader]) -> Loader:
         """This part's entry in a table of kinds."""
@@ -43,9 +51,17 @@ class Part:
 
 
 def save_part(folder: Location, kind: str, config: dict[str, Any], network: "nn.Module | None" = None) -> None:
+    """Store a part. `config` is what builds `network` again, and must suit JSON."""
     if network is not None:
         from safetensors.torch import save
 
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         (folder / "weights.safetensors").write_bytes(save(weights))
     (folder / "part.json").write_json({"kind": kind, "version": FORMAT_VERSION, "config": config})
+
+
+def set_kind(folder: Location, kind: str) -> None:
+    """Change the kind of the part in `folder`, if there is one, and so which component loads it."""
+    if (folder / "part.json").is_file():
+        part = Part.open(folder).unwrapped()
+        save_part(part.folder, kind, part.config)
