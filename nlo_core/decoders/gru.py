@@ -7,6 +7,7 @@ from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoders.kind import DecoderKind
 from nlo_core.networks.decoder import NeuralDecoder
 from nlo_core.networks.gru_decoder import AUTOENCODER_DECODER, GruDecoder, GruDecoderSettings
+from nlo_core.settings.outside import is_address
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.data import TrainingData
@@ -20,8 +21,9 @@ class Gru(DecoderKind):
     settings = GruSettings
 
     def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
-        """The settings that it ignores. Only the autoencoder leaves a decoder for `warm_start` to start from."""
-        return super().ignored(settings, survey) | (set() if settings.encoder.name == self.name else {"warm_start"})
+        """The settings that it ignores. Of nlo's encoders, only the autoencoder leaves a decoder for `warm_start`."""
+        may_start_warm = settings.encoder.name == "gru" or is_address(settings.encoder.name)
+        return super().ignored(settings, survey) | (set() if may_start_warm else {"warm_start"})
 
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
         own, earlier = settings.of(GruSettings), data.folders["encoder"] / AUTOENCODER_DECODER

@@ -8,6 +8,7 @@ from nlo_core.corpus.survey import Survey
 from nlo_core.events import Summary
 from nlo_core.settings.fields import LENGTH_SETTINGS, Section
 from nlo_core.settings.key import Key
+from nlo_core.settings.outside import is_address
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.training.data import TrainingData
@@ -44,6 +45,8 @@ class Component:
 
     def __init__(self, name: str) -> None:
         self.name, self.section = name, self.settings.section
+        self.address = name if is_address(name) else None
+        """`MODULE:CLASS` for a component from outside nlo."""
 
     @property
     def takes_steps(self) -> bool:
