@@ -21,6 +21,7 @@ BASELINES: Table["BaselineKind"] = Table(
         "arae": "arae.Arae",
         "seq2seq": "seq2seq.Seq2seq",
     },
+    base="kind.BaselineKind",
 )
 
 

@@ -14,6 +14,7 @@ DECODERS: Table["DecoderKind"] = Table(
         "lstm": "lstm.Lstm",
         "transformer": "transformer.Transformer",
     },
+    base="kind.DecoderKind",
 )
 """The decoders that learn from the corpus alone, by the name that `--decoder` takes."""
 

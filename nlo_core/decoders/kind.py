@@ -69,9 +69,8 @@ class DecoderKind(Component):
 
     def load_whole(self, part: Part, tokeniser: Tokeniser) -> NeuralDecoder:
         """Load a stored decoder, with its lexical term if it has one."""
-        if part.kind != Lexical.kind:
-            return self.load(part, tokeniser)
-        return Lexical.load(part, self.load(Part.open(part.folder / Lexical.NETWORK), tokeniser))
+        network = self.load(part.unwrapped(), tokeniser)
+        return Lexical.load(part, network) if part.kind == Lexical.kind else network
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         width = data.summaries["vectors"]["width"]
@@ -98,6 +97,7 @@ class Draft(Component):
         self.version = kind.version
         self._kind = kind
         super().__init__("draft")
+        self.address = kind.address
 
     def key(self, settings: Settings, survey: Survey) -> Key:
         shortened = self._shortened(settings).decoder
@@ -115,7 +115,7 @@ class Draft(Component):
         return self._kind.objective(self._shortened(settings), data, workers)
 
     def _shortened(self, settings: Settings) -> Settings:
-        own = settings.decoder
-        most = min(each for each in (own.steps, own.max_steps, settings.augmentation.draft_steps) if each)
+        decoder = settings.decoder
+        most = min(each for each in (decoder.steps, decoder.max_steps, settings.augmentation.draft_steps) if each)
         length = {"epochs": settings.augmentation.draft_epochs, "steps": None, "max_steps": most}
-        return settings.model_copy(update={"decoder": own.model_copy(update=length)})
+        return settings.model_copy(update={"decoder": decoder.model_copy(update=length)})

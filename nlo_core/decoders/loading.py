@@ -4,7 +4,6 @@ from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoders import DECODERS, PRETRAINED_DECODERS
 from nlo_core.decoders.kind import DecoderKind
 from nlo_core.networks.decoder import NeuralDecoder
-from nlo_core.networks.lexical import Lexical
 from nlo_core.storage.parts import Part
 
 
@@ -13,8 +12,7 @@ def decoder_kind(name: str) -> DecoderKind:
 
 
 def stored_kind(part: Part) -> DecoderKind:
-    if part.kind == Lexical.kind:
-        part = Part.open(part.folder / Lexical.NETWORK)
+    part = part.unwrapped()
     return DECODERS[part.kind] if part.kind in DECODERS else part.choose(PRETRAINED_DECODERS)
 
 

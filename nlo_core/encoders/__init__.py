@@ -16,6 +16,7 @@ ENCODERS: Table["EncoderKind"] = Table(
         "elmo": "elmo.Elmo",
         "mlm": "mlm.Mlm",
     },
+    base="kind.EncoderKind",
 )
 """The encoders that learn from the corpus, by the name that `--encoder` takes."""
 

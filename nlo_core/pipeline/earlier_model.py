@@ -9,7 +9,7 @@ from nlo_core.encoders.kind import Identity
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice
 from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.pipeline.settings import change_settings, read_settings, settings_from
+from nlo_core.pipeline.settings import change_settings, known_settings, read_settings, settings_from
 from nlo_core.pipeline.spec import STORED_KIND
 from nlo_core.settings.flat import Flat
 from nlo_core.settings.run import InitSettings, Settings
@@ -22,9 +22,11 @@ _NOT_INHERITED = ("compute.", "corpus.limit", "systems")
 
 @dataclass(frozen=True)
 class EarlierModel:
+    """The model that a new run starts from."""
+
     model: ModelFolder
-    values: Flat
-    """The settings that it was trained with."""
+    inherited: Settings
+    """The settings that it was trained with, without those that a new run chooses afresh."""
 
     @classmethod
     def open(cls, address: str) -> Self:
@@ -33,20 +35,19 @@ class EarlierModel:
             raise NloError(
                 f"--init {address} lacks its settings. Name its run, or copy that run's config.yaml into it."
             )
-        return cls(model, read_settings(file).values)
+        values = {key: value for key, value in read_settings(file).values.items() if not key.startswith(_NOT_INHERITED)}
+        return cls(model, settings_from(known_settings(values)))
 
     def settings(self, preset: str | None, overrides: Flat) -> Settings:
         """The new run's settings: this model's, with `overrides` over them."""
-        own = settings_from({key: value for key, value in self.values.items() if not key.startswith(_NOT_INHERITED)})
-        if preset not in (None, own.preset):
-            raise NloError(f"--init brings its model's settings, from the {own.preset} preset. Leave out --preset.")
-        return change_settings(own, overrides | {"init.model": str(self.model.root)})
+        if preset not in (None, earlier := self.inherited.preset):
+            raise NloError(f"--init brings its model's settings, from the {earlier} preset. Leave out --preset.")
+        return change_settings(self.inherited, overrides | {"init.model": str(self.model.root)})
 
     def check(self, settings: Settings, survey: Survey, listener: Listener) -> None:
         """Refuse settings and a corpus that this model's parts cannot serve."""
-        own = settings_from(self.values)
-        refuse_changes(own, settings)
-        if own.corpus.personal != "replace" and settings.corpus.personal != "keep":
+        refuse_changes(self.inherited, settings)
+        if self.inherited.corpus.personal != "replace" and settings.corpus.personal != "keep":
             listener(Notice("--init's model learnt its corpus's personal values, and this one may repeat them.", True))
         prior = Part.open(self.model.part(f"prior/{self.model.manifest.default_prior}")).config
         for what, key, has_now in (("labels", "labels", survey.labelled), ("pairs", "given", survey.paired)):
@@ -66,7 +67,9 @@ class EarlierModel:
 def settings_file(model: ModelFolder) -> Location | None:
     """A run's model has its `config.yaml` beside it, and one that was logged to MLflow has it inside."""
     run = RunFolder(model.root.parent)
-    places = [RunFolder(model.root).config, *[run.config] * (run.is_run() and model.root.name == run.model.name)]
+    places = [RunFolder(model.root).config]
+    if run.is_run() and model.root.name == run.model.name:
+        places.append(run.config)
     return next((file for file in places if file.is_file()), None)
 
 
@@ -74,5 +77,5 @@ def refuse_changes(earlier: Settings, settings: Settings) -> None:
     """Refuse a change to a setting of the parts that `--init` keeps."""
     before = earlier.flat()
     for key, value in settings.flat().items():
-        if key.startswith(InitSettings.kept) and value != before[key]:
+        if key.startswith(InitSettings.kept) and value != before.get(key, value):
             raise NloError(f"--init keeps its model's {key}, which is {before[key]}. Leave out one or the other.")

@@ -43,6 +43,7 @@ class RunSpec:
     @property
     def augmented(self) -> bool:
         """Whether the decoder also learns from generated sentences, which need an encoder to call."""
-        own, limit = self.settings.augmentation, self.settings.corpus.limit
-        small = own.max_corpus is None or min(self.survey.sentences, limit or self.survey.sentences) <= own.max_corpus
-        return self.encoder.can_encode and own.copies > 0 and small
+        augmentation = self.settings.augmentation
+        sentences = min(self.survey.sentences, self.settings.corpus.limit or self.survey.sentences)
+        small = augmentation.max_corpus is None or sentences <= augmentation.max_corpus
+        return self.encoder.can_encode and augmentation.copies > 0 and small

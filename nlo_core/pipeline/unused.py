@@ -33,13 +33,16 @@ def why_unused(key: str, plan: Plan) -> str:
     spec, settings = plan.spec, plan.settings
     if settings.init.model and key.startswith(settings.init.kept):
         return "--init keeps its model's"
-    if section in BASELINES and section not in settings.systems:
+    if section in BASELINES and section not in plan.stages:
         return f"--systems does not name {section}"
     for prior, kind in PRIORS.items():
-        if kind.section == section and prior not in settings.priors:
+        if kind.section == section and section not in plan.stages:
             return f"--prior does not name {prior}"
     if reason := getattr(settings, section).overruled().get(name):
         return str(reason)
+    for component in (stage.kind.component for stage in plan.stages.values()):
+        if component and component.address and component.section == section:
+            return f"{component.address} has no use for it"
     if not spec.encoder.can_encode and (section in ("encoder", "augmentation", "corrector") or name == "lexical"):
         return "--vectors leaves no encoder to call"
     if section == "augmentation":

@@ -15,4 +15,5 @@ PRIORS: Table["PriorKind"] = Table(
         "flow": "flow.Flow",
         "ppca": "ppca.PpcaKind",
     },
+    base="kind.PriorKind",
 )

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from nlo_core.settings.fields import Count, NonNegative, Number, Optimisation, Positive, Section
 from nlo_core.settings.flat import Flat, flatten
@@ -161,15 +161,6 @@ class ComputeSettings(Section):
     checkpoint_seconds: NonNegative = 60
 
 
-def _as_names(value: object) -> object:
-    """Names with commas between them, or a list, in any order."""
-    names = value.split(",") if isinstance(value, str) else value
-    return sorted({str(name).strip().lower() for name in names} - {""}) if isinstance(names, list | tuple) else names
-
-
-Names = BeforeValidator(_as_names)
-
-
 class Settings(Section):
     """`resolve_settings` returns a subclass, which also has every component's section. `of` reads those."""
 
@@ -179,7 +170,8 @@ class Settings(Section):
     prior: str = "wgan"
     other_priors: tuple[str, ...] = ()
     checksums: tuple[tuple[str, str], ...] = ()
-    """For each setting that names a model's folder, `KEY=FOLDER` and a hash of that folder's files."""
+    """For each setting that names a model's folder, `KEY=FOLDER` and a hash of that folder's files. For each component
+    from outside, `source=ADDRESS` and a hash of its source."""
     init: InitSettings = Field(default_factory=InitSettings)
     corpus: CorpusSettings = Field(default_factory=CorpusSettings)
     tokeniser: TokeniserSettings = Field(default_factory=TokeniserSettings)
@@ -211,6 +203,10 @@ class Settings(Section):
 
     def model_identity(self, key: str) -> str:
         """What a stage's key holds for a setting that names a pretrained model: its files' hash, or its hub name."""
-        section, _, own = key.partition(".")
-        name: str = getattr(getattr(self, section), own)
+        section, _, field = key.partition(".")
+        name: str = getattr(getattr(self, section), field)
         return dict(self.checksums).get(f"{key}={name}", name)
+
+    def source_identity(self, address: str | None) -> Flat:
+        """What a stage's key holds for the code of a component from outside. A built-in one has no address."""
+        return {"source": [address, dict(self.checksums).get(f"source={address}")]} if address else {}

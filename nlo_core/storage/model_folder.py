@@ -1,6 +1,7 @@
 """A model on disk: a versioned manifest of named parts, with a checksum for every file."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -17,6 +18,8 @@ MANIFEST = "manifest.json"
 
 
 class Entry(BaseModel):
+    """One part, as the manifest lists it."""
+
     kind: str
     version: int
     key: str
@@ -26,13 +29,15 @@ class Entry(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The content of a model's `manifest.json`."""
+
     format: str = "nlo-model"
     version: int = FORMAT_VERSION
     default_prior: str
     noise: float
     """Added to a prior's vectors, in the decoder's units."""
     told_noise: float | None = None
-    """The radius that the vectors' length tells the decoder, if that is not `noise`."""
+    """The noise level s in the scale 1 / (1 + s^2) that is applied to vectors, if that is not `noise`."""
     parts: dict[str, Entry]
     """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME`, and any `noise`, `constraints`,
     `filter`, `corrector` and `system/NAME`."""
@@ -40,6 +45,8 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class ModelFolder:
+    """A stored model, whose parts are checked as they are asked for."""
+
     root: Location
     manifest: Manifest
 
@@ -91,7 +98,7 @@ def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], defau
     for name, (key, source) in parts.items():
         part = Part.open(source)
         files = source.checksums()
-        folder = f"{name.replace('/', '-')}-{hashlib.sha256(repr(files).encode()).hexdigest()[:8]}"
+        folder = f"{re.sub('[/:]', '-', name)}-{hashlib.sha256(repr(files).encode()).hexdigest()[:8]}"
         entries[name] = Entry(kind=part.kind, version=part.version, key=key, folder=folder, files=files)
         if (root / folder).checksums() != files:
             source.copy_folder_to(root / folder)

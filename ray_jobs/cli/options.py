@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,6 +16,8 @@ from nlo_core.encoders.hub_options import HubOptions
 from nlo_core.errors import NloError
 from nlo_core.events import Event, Notice
 from nlo_core.priors import PRIORS
+from nlo_core.settings.flat import parse_assignments
+from nlo_core.settings.outside import allow, allow_chosen
 from nlo_core.settings.table import one_of
 
 if TYPE_CHECKING:
@@ -73,6 +75,10 @@ LanguageModel = Annotated[
 KeepPersonal = Annotated[
     bool, Option("--keep-personal", help="Let the model write the rare names and other personal values that it learnt.")
 ]
+Components = Annotated[
+    list[str] | None,
+    Option(metavar="MODULE:CLASS", help="Let a model, run or settings file import this component. May be repeated."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
@@ -102,6 +108,10 @@ VectorColumn = Annotated[str | None, Option(metavar="NAME", help="Which column, 
 
 def _option(metavar: str, help: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=help)
+
+
+def _names(table: Iterable[str]) -> str:
+    return ", ".join([*table, "MODULE:CLASS"])
 
 
 @dataclass(frozen=True)
@@ -145,8 +155,10 @@ class Hub:
     ] = False
 
     def checked(self, run: str | None) -> HubOptions:
-        if run and (given := [name for name, value in vars(self).items() if value]):
-            raise NloError(f"--{given[0].replace('_', '-')} goes with --encoder. A run's encoder is as it was trained.")
+        if run and (chosen := [name for name, value in vars(self).items() if value]):
+            raise NloError(
+                f"--{chosen[0].replace('_', '-')} goes with --encoder. A run's encoder is as it was trained."
+            )
         return HubOptions(**vars(self))
 
 
@@ -163,18 +175,18 @@ class Training:
     assignments: Assignments = None
     workers: Annotated[int | None, _option("N", "Training workers. Default: one a GPU; with no GPU, two.")] = None
     encoder: Annotated[
-        str | None, _option("NAME", f"{', '.join(ENCODERS)}, a hub model's name or folder, or a word-vector file.")
+        str | None, _option("NAME", f"{_names(ENCODERS)}, a hub model's name or folder, or a word-vector file.")
     ] = None
     decoder: Annotated[
-        str | None, _option("NAME", f"{', '.join(DECODERS)}, or a causal language model's hub name or folder.")
+        str | None, _option("NAME", f"{_names(DECODERS)}, or a causal language model's hub name or folder.")
     ] = None
     vectors: Annotated[
         str | None, _option("FILE", "Ready-made vectors in place of an encoder. With their texts, they need no CORPUS.")
     ] = None
     vector_column: VectorColumn = None
-    systems: Annotated[str | None, _option("A,B", f"Baselines to train too: {', '.join(BASELINES)}.")] = None
+    systems: Annotated[str | None, _option("A,B", f"Baselines to train too: {_names(BASELINES)}.")] = None
     prior: Annotated[
-        str | None, _option("A,B", f"{one_of(PRIORS)}. The first is the model's; all are compared.", "--prior")
+        str | None, _option("A,B", f"{_names(PRIORS)}. The first is the model's; all are compared.", "--prior")
     ] = None
     valid: Annotated[str | None, _option("FILE", "The corpus's own validation split.")] = None
     reference: Annotated[str | None, _option("FILE", "The corpus's own test split, for scoring.")] = None
@@ -198,6 +210,10 @@ class Training:
     register: Register = None
     as_json: Json = False
 
+    def __post_init__(self) -> None:
+        allow_chosen(parse_assignments(self.assignments or []))
+        allow_chosen({"encoder.name": self.encoder, "decoder.name": self.decoder, "systems": self.systems})
+
 
 def run_and_files(
     paths: list[str], encoder: str | None, usage: str, most: int | None = 1
@@ -210,14 +226,20 @@ def run_and_files(
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it, with each of its dataclass parameters replaced by that class's fields."""
-    own, parameters = inspect.signature(command).parameters, list[inspect.Parameter]()
-    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
-    for name, parameter in own.items():
+    """The command as Typer needs it: with `--component`, and each dataclass parameter replaced by its fields."""
+    declared = inspect.signature(command).parameters
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, Any] = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
+    for name, parameter in declared.items():
         parameters += inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+    parameters.append(
+        inspect.Parameter("component", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Components)
+    )
 
     @wraps(command)
-    def call(**values: Any) -> None:
+    def call(component: list[str] | None, **values: Any) -> None:
+        allow(component or [])
+        allow_chosen({"prior": values.get("prior"), "systems": values.get("system")})
         for name, group in groups.items():
             values[name] = group(**{field: values.pop(field) for field in group.__annotations__})
         command(**values)
@@ -229,4 +251,4 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 def _tell(event: Event) -> None:
     if isinstance(event, Notice):
-        print("Warning: " * event.warning + event.text, file=sys.stderr)
+        print(f"Warning: {event.text}" if event.warning else event.text, file=sys.stderr)

@@ -13,6 +13,7 @@ from nlo_core.encoders.loading import stored_kind
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE
 from nlo_core.pipeline.earlier_model import settings_file
 from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.priors import PRIORS
 from nlo_core.settings.flat import Flat
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import MANIFEST, ModelFolder
@@ -125,9 +126,10 @@ def _signature() -> "ModelSignature":
 
 
 def _requirements(model: ModelFolder) -> list[str]:
-    """Serving calls the encoder only for `given`, and so only in a model of pairs."""
+    """The pinned packages that serving needs. It calls the encoder only for `given`, so only in a model of pairs."""
     parts = model.manifest.parts
     kinds: list[Component] = [decoders.stored_kind(Part.open(model.part("decoder")))]
+    kinds += [PRIORS[name] for name in model.priors]
     kinds += [BASELINES[entry.kind] for name, entry in parts.items() if name.startswith("system/")]
     if Part.open(model.part(f"prior/{model.manifest.default_prior}")).config.get("given"):
         kinds.append(stored_kind(Part.open(model.part("encoder"))))

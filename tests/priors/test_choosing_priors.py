@@ -63,7 +63,7 @@ def test_choosing_another_prior_keeps_the_trained_one(nlo, corpus, run):
 
 def test_what_a_prior_cannot_do_is_refused(nlo, corpus, pairs, trained, tmp_path):
     start = ["--out", tmp_path / "new", *flags()]
-    nlo("train", corpus, *start, "--prior", "vae").refused("'wgan', 'gmm', 'flow' or 'ppca'")
+    nlo("train", corpus, *start, "--prior", "vae").refused("wgan, gmm, flow, ppca or MODULE:CLASS")
     nlo("train", corpus, *start, "--prior", "gmm", "--set", "gan.codes=3").refused("--prior does not name wgan")
     nlo("train", pairs, *PAIR_FLAGS, *start, "--prior", "gmm").refused("no given sentence")
     own = ["--encoder", "a/b", "--set", "evaluation.frechet_encoder=a/b"]

@@ -18,9 +18,9 @@ def preset_values(preset: str, decoder: str | None = None) -> Flat:
     if preset not in PRESETS:
         raise NloError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
     values = _values(preset)
-    own = f"{_BY_DECODER}{decoder}."
+    prefix = f"{_BY_DECODER}{decoder}."
     return {key: value for key, value in values.items() if not key.startswith(_BY_DECODER)} | {
-        key.removeprefix(own): value for key, value in values.items() if key.startswith(own)
+        key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)
     }
 
 
