@@ -33,6 +33,7 @@ from nlo_core.kernels.devices import pick_device
 from nlo_core.networks.conditions import Steering
 from nlo_core.search.inverter import DEFAULT_BUDGET, OnRound
 from nlo_core.search.search import Recovered
+from nlo_core.settings.outside import allow, allow_chosen
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
@@ -66,6 +67,7 @@ class OutlineModel:
         prior: str | None = None,
         encoder: Callable[[list[str]], npt.ArrayLike] | None = None,
         keep_personal: bool = False,
+        components: Iterable[str] = (),
     ) -> "OutlineModel":
         """Open a run folder, a model folder, or MLflow's address of either, such as `runs:/ID` or `models:/NAME/1`.
 
@@ -73,7 +75,10 @@ class OutlineModel:
         `prior` is one of the model's `priors`; by default the first. `encoder` is a function from sentences to their
         vectors. It takes the place of the model's own, which one that was trained on ready-made vectors lacks.
         With `keep_personal`, it may write the rare names and other personal values that it has learnt.
+        `components` are the addresses, such as `mypackage.kde:Kde`, of the code from outside nlo that it may import.
         """
+        allow(components)
+        allow_chosen({"prior": prior})
         folder = Location.parse(_folder_at(os.fspath(path)))
         model = cls(ModelFolder.open(folder), pick_device(device), prior, keep_personal)
         model._run = folder

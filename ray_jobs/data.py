@@ -17,6 +17,7 @@ import pyarrow as pa
 import ray.data
 
 from nlo_core.errors import NloError
+from nlo_core.settings.outside import AllowedComponents
 from nlo_core.storage.lease import Lease, guarded_by, held_leases
 from ray_jobs.capacity import RETRIES, Layout, total
 
@@ -78,8 +79,14 @@ class ModelActor:
     """Loads a model once, and takes a step with it on each block."""
 
     def __init__(
-        self, set_up: Callable[..., Any], step: Callable[..., pa.Table], layout: Layout, leases: list[Lease]
+        self,
+        set_up: Callable[..., Any],
+        step: Callable[..., pa.Table],
+        layout: Layout,
+        leases: list[Lease],
+        allowed: AllowedComponents,
     ) -> None:
+        """`allowed` does its work when it is unpickled: `set_up` may then load a part that needs outside code."""
         self._set_up, self._step, self._layout, self._leases = set_up, step, layout, leases
         self._model: Any = None
 
@@ -110,7 +117,7 @@ def _through_actors(
     return _map(
         dataset,
         type(name, (ModelActor,), {}),  # the dashboard shows the class's name
-        fn_constructor_args=(set_up, step, layout, held_leases()),
+        fn_constructor_args=(set_up, step, layout, held_leases(), AllowedComponents()),
         compute=pool,
         num_cpus=layout.threads,
         num_gpus=layout.gpus,

@@ -60,8 +60,9 @@ class TrainedRun:
 
     @property
     def baselines(self) -> dict[str, BaselineKind]:
-        """The run's baselines, in the order of their table."""
-        return {name: BASELINES[name] for name in BASELINES if name in self.settings.systems}
+        """The run's baselines, in the order of their table, and then any from outside."""
+        systems = self.settings.systems
+        return {name: BASELINES[name] for name in (*BASELINES, *systems) if name in systems}
 
     @property
     def language_models(self) -> list[str]:

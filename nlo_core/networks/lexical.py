@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from nlo_core.kernels.cross_entropy import soft_capped, without_padding
 from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens, zero_loss
 from nlo_core.storage.location import Location
-from nlo_core.storage.parts import Part, save_part
+from nlo_core.storage.parts import LEXICAL, LEXICAL_NETWORK, Part, save_part
 from nlo_core.training.workers import Draws
 
 _HIDDEN = 256
@@ -44,7 +44,7 @@ class _Term(nn.Module):
 class Lexical(NeuralDecoder):
     """Any decoder's `network`, with the term added to its logits."""
 
-    kind, NETWORK = "lexical", "network"
+    kind = LEXICAL
 
     def __init__(self, network: NeuralDecoder, width: int) -> None:
         super().__init__(network.shape, network.tokeniser)
@@ -91,7 +91,7 @@ class Lexical(NeuralDecoder):
         return self.network.select(state[0], rows), state[1][rows], state[2][rows]
 
     def save(self, folder: Location) -> None:
-        self.network.save(folder / self.NETWORK)
+        self.network.save(folder / LEXICAL_NETWORK)
         save_part(folder, self.kind, {"width": self._sizes[1]}, self.term)
 
     @classmethod

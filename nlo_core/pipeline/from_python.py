@@ -14,8 +14,7 @@ from nlo_core.events import Notice
 from nlo_core.pipeline.driver import drive, in_this_process
 from nlo_core.pipeline.request import TrainingRequest
 from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.pipeline.settings import SettingsFile, read_settings
-from nlo_core.settings.flat import flatten
+from nlo_core.pipeline.settings import read_config
 from nlo_core.storage.location import Location
 from nlo_core.storage.scratch import scratch_folder
 from nlo_core.terminal import Terminal
@@ -30,10 +29,7 @@ def train_on_sentences(
     overwrite: bool,
 ) -> None:
     folder, rows = RunFolder(out), _rows(sentences, labels)
-    if isinstance(config, Mapping | None):
-        settings = SettingsFile(flatten(config or {}), resolved=False)
-    else:
-        settings = read_settings(Location.parse(config))
+    settings = read_config(config)
     options = ReadOptions(("text",), None if labels is None else "label", keep_unlabelled=labels is not None)
     with scratch_folder() as scratch, Terminal() as terminal:
         file = Location.parse(scratch) / "sentences.jsonl"

@@ -18,6 +18,7 @@ from dataclasses import replace
 from nlo_core.baselines import BASELINES
 from nlo_core.decoders.corrector import CorrectorSettings
 from nlo_core.encoders.kind import PretrainedKind
+from nlo_core.errors import NloError
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stage import Stage, StageKind, StoredStage
 from nlo_core.pipeline.stages.augmentation import AugmentationStage
@@ -73,6 +74,8 @@ def stage_graph(spec: RunSpec, cache: Location, stored_keys: Mapping[str, str]) 
     """The run's stages by name, each after its inputs."""
     stages: dict[str, Stage] = {}
     for kind in stage_kinds(spec):
+        if kind.name in stages:
+            raise NloError(f"Two stages are named {kind.name}. Give your component's settings another `section`.")
         stages[kind.name] = Stage.of(kind, spec, cache, [stages[name] for name in kind.inputs(spec)], stored_keys)
     return stages
 

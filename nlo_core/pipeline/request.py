@@ -18,6 +18,7 @@ from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import (
     SettingsFile,
     change_settings,
+    known_settings,
     layered,
     resolve_settings,
     settings_from,
@@ -135,8 +136,8 @@ class TrainingRequest:
         settings = change_settings(own, overrides)
         if own.init.model and settings.init.model:
             refuse_changes(own, settings)
-        usual = resolve_settings(settings.preset, overrides).flat("checksums")
-        kept = [f"{key}={value}" for key, value in settings.flat("checksums").items() if usual[key] != value]
+        usual = resolve_settings(settings.preset, known_settings(overrides)).flat("checksums")
+        kept = [f"{key}={value}" for key, value in settings.flat("checksums").items() if usual.get(key, value) != value]
         if kept and not settings.init.model:
             more = f" and {len(kept) - _MOST_LISTED} more" * (len(kept) > _MOST_LISTED)
             listener(

@@ -188,13 +188,10 @@ class RunFolder:
 
     def keeping_priors(self, plan: Plan) -> Plan:
         """The plan, with the finished model's other priors for as long as they fit its settings."""
-        held, every = self.held_parts(), change_settings(plan.settings, {"other_priors": list(PRIORS)})
+        others = [name for name, kind in PRIORS.items() if kind.section not in plan.stages]
+        held, every = self.held_parts(), change_settings(plan.settings, {"other_priors": others})
         stages = stage_graph(replace(plan.spec, settings=every), plan.cache, plan.stored_keys)
-        kept = [
-            name
-            for name in PRIORS
-            if name not in plan.priors and held.get(f"prior/{name}") == stages[PRIORS[name].section].key
-        ]
+        kept = [name for name in others if held.get(f"prior/{name}") == stages[PRIORS[name].section].key]
         return plan.with_changes({"other_priors": [*plan.settings.other_priors, *kept]}) if kept else plan
 
     def check_overwrite(self, plan: Plan, option: str) -> None:

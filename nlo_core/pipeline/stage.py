@@ -17,6 +17,7 @@ from nlo_core.events import Point, Summary
 from nlo_core.settings.key import Key, digest
 from nlo_core.settings.run import FORMAT_VERSION, Settings
 from nlo_core.storage.location import Location
+from nlo_core.storage.parts import set_kind
 
 if TYPE_CHECKING:
     from nlo_core.pipeline.runner import Runner, TrainingNeeds
@@ -103,6 +104,8 @@ class Stage:
     ) -> Self:
         """`stored_keys` maps a key, as it is computed here, to the one under which a run has stored that stage."""
         fixed, late = kind.key(spec)
+        if kind.component:
+            fixed = {**fixed, **spec.settings.source_identity(kind.component.address)}
         checkpoint_key = digest([kind.name, kind.version, [stage.key for stage in inputs], fixed])
         checkpoint_key = stored_keys.get(checkpoint_key, checkpoint_key)
         key = digest([checkpoint_key, late])
@@ -172,6 +175,8 @@ class Stage:
 
     def publish(self, summary: Summary) -> None:
         """Write the manifest. It comes last, so a stage that was stopped is never taken for finished."""
+        if self.kind.component and self.kind.component.address:  # it may have stored one of nlo's networks
+            set_kind(self.part, self.kind.component.address)
         inputs = self._input_fingerprints()
         (self.folder / _MANIFEST).write_json(
             {

@@ -10,10 +10,13 @@ from typer import Argument, Option
 
 from nlo_core.baselines import outside_data_notices
 from nlo_core.errors import NloError
+from nlo_core.settings.outside import split_names
 from ray_jobs.cli import options
 from ray_jobs.cli.tables import print_table
 
-_SYSTEM = re.compile(r"(?P<system>\w+)(?::(?:t=(?P<temperature>\d*\.?\d+)|beam=(?P<beam>\d+)|(?P<greedy>greedy)))?")
+_SYSTEM = re.compile(
+    r"(?P<system>\w+|[\w.]+:[A-Z]\w*)(?i::(?:t=(?P<temperature>\d*\.?\d+)|beam=(?P<beam>\d+)|(?P<greedy>greedy)))?"
+)
 
 
 def ab(
@@ -94,8 +97,9 @@ def tally(
 
 
 def _sampling(name: str) -> dict[str, Any]:
-    if not (match := _SYSTEM.fullmatch(name.lower())):
+    if not (match := _SYSTEM.fullmatch(name)):
         raise NloError(f"Cannot read the system {name!r}. Write it as outlines, outlines:beam=5 or lstm:T=0.5.")
+    (system,) = split_names(match["system"])
     if match["beam"]:
-        return {"system": match["system"], "beam": int(match["beam"])}
-    return {"system": match["system"], "temperature": 0 if match["greedy"] else float(match["temperature"] or 1)}
+        return {"system": system, "beam": int(match["beam"])}
+    return {"system": system, "temperature": 0 if match["greedy"] else float(match["temperature"] or 1)}

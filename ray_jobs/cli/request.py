@@ -13,6 +13,7 @@ from nlo_core.pipeline.request import TrainingRequest
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import SettingsFile, read_settings
 from nlo_core.settings.flat import Flat, parse_assignments
+from nlo_core.settings.outside import split_names
 from nlo_core.storage.location import Location
 from ray_jobs.cli.options import Reading, Training
 from ray_jobs.cluster import cluster_address, connected
@@ -55,7 +56,7 @@ def _open_vectors(training: Training, assignments: Flat) -> Vectors | None:
 
 def _assignments(training: Training) -> Flat:
     """The values of `--set`, and of the options that stand for a setting."""
-    first, *others = [name.strip().lower() for name in training.prior.split(",")] if training.prior else [None]
+    first, *others = split_names(training.prior) or [None]
     options = {
         "prior": first,
         "other_priors": others or None,

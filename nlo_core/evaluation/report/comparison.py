@@ -49,5 +49,5 @@ def _stages(run: TrainedRun) -> dict[str, list[str]]:
     priors = dict(zip(run.generators, run.settings.priors, strict=False))
     shared = ["encoder", "vectors", "token_vectors", "draft", "augmentation", "decoder", "noise"]
     return {name: [*shared, PRIORS[prior].section] for name, prior in priors.items()} | {
-        name: [name] for name in run.baselines
+        name: [kind.section] for name, kind in run.baselines.items()
     }

@@ -12,6 +12,8 @@ from nlo_core.baselines import BASELINES
 from nlo_core.evaluation.remembering import REMEMBERING
 from nlo_core.events import Point
 from nlo_core.priors import PRIORS
+from nlo_core.settings.outside import is_address
+from nlo_core.settings.seeds import derive_seed
 from nlo_core.training.component import Panel
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -29,6 +31,9 @@ _PANELS_ACROSS = 4
 
 def _style(system: str) -> tuple[str, str, str, int]:
     """Label, colour, marker and size. They follow from a component's place in its table, so all reports agree."""
+    if is_address(system):
+        place = derive_seed(0, system)
+        return system, _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)], 6
     if system in PRIORS:
         return (
             f"outlines from the {PRIORS[system].title}",

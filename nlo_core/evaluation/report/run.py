@@ -103,7 +103,7 @@ def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Loc
             own = kind.panels or [Panel(kind.title, "nats a token", ("loss", "valid_loss"))]
             panels += [(panel, curve) for panel in own]
     about = {name: f"The same decoder, on vectors from the {PRIORS[name].title}." for name in run.settings.priors}
-    about |= {name: kind.describe(run.settings, stages[name].summary) for name, kind in run.baselines.items()}
+    about |= {name: kind.describe(run.settings, stages[kind.section].summary) for name, kind in run.baselines.items()}
     trade_off = plots.fppl_rppl(metrics["rows"])
     page = render(
         "report.html.jinja",

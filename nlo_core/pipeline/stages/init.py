@@ -60,7 +60,7 @@ class KeptEncoderStage(StageKind):
 
     def key(self, spec: RunSpec) -> Key:
         """The identity is for `--vectors`, whose file enters the later stages' keys through this one."""
-        return Key({"encoder.name": spec.pretrained})
+        return Key({"encoder.name": spec.pretrained} | spec.settings.source_identity(spec.encoder.address))
 
     def build(self, stage: Stage, runner: Runner, corpus: Corpus | None) -> Summary:
         (stage.ancestors["init"].part / "encoder").copy_folder_to(stage.part)

@@ -37,7 +37,8 @@ class TokenVectorsStage(StageKind):
         return [*DECODER_INPUTS, *decoder_weights(spec)]
 
     def key(self, spec: RunSpec) -> Key:
-        return Key(spec.settings.decoder.in_effect(only={"lexical"}))
+        source = spec.settings.source_identity(spec.decoder.address)  # which may choose the tokeniser
+        return Key(spec.settings.decoder.in_effect(only={"lexical"}) | source)
 
     def build(self, stage: Stage, runner: Runner, corpus: Corpus | None) -> Summary:
         encoder, transform = stage.ancestors["encoder"].part, Transform.load(stage.ancestors["transform"].part)
