@@ -1,4 +1,7 @@
-"""`kde`: a kernel density estimate, which draws a training vector and adds Gaussian noise."""
+"""A prior from outside nlo: a kernel density estimate, which draws a training vector and adds Gaussian noise.
+
+docs/components.md shows how to train with it.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -22,13 +25,17 @@ class KdeSettings(Section):
 
 
 class KernelDensity(nn.Module):
+    """The network that is stored in the model, and sampled from."""
+
     controls = Controls()  # it takes no label, given sentence or code
 
     def __init__(self, rows: int, width: int, bandwidth: float) -> None:
         super().__init__()
-        self.centres, self.bandwidth = nn.Buffer(torch.zeros(rows, width)), bandwidth
+        self.centres = nn.Buffer(torch.zeros(rows, width))
+        self.bandwidth = bandwidth
 
     def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
+        """[count, width]. All randomness comes from `generator`, which is on the CPU."""
         centres = self.centres[torch.randint(len(self.centres), [count], generator=generator)]
         return centres + self.bandwidth * torch.randn(centres.shape, generator=generator).to(centres)
 
@@ -38,13 +45,17 @@ class KernelDensity(nn.Module):
 
 
 class Kde(PriorKind):
-    title, settings = "kernel density", KdeSettings
+    """The class that `--prior` names. It fits the network, and loads it again."""
+
+    title = "kernel density"
+    settings = KdeSettings
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
-        own, (train, _) = settings.of(KdeSettings), data.vectors()  # the training and validation splits
-        (rows,) = train.sample(own.sample, size=train.rows)  # as a single batch
+        kde = settings.of(KdeSettings)
+        train, _ = data.vectors()  # the training and validation splits
+        (rows,) = train.sample(kde.sample, size=train.rows)  # as a single batch
         centres = Transform.load(data.part("transform"))(rows.vectors)  # into the decoder's units
-        shape = {"rows": len(centres), "width": centres.shape[1], "bandwidth": own.bandwidth}
+        shape = {"rows": len(centres), "width": centres.shape[1], "bandwidth": kde.bandwidth}
         network = KernelDensity(**shape)
         network.centres.copy_(centres)
         save_part(folder, self.name, shape, network)

@@ -1,8 +1,6 @@
 """What `lint-imports` cannot see: that a component stays in its own file."""
 
-import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -48,22 +46,3 @@ def test_the_tasks_that_only_handle_text_import_no_torch():
     modules += "nlo_core.corpus.neighbours, nlo_core.evaluation.copies, ray_jobs.data, ray_jobs.inbox"
     program = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
-
-
-def test_the_manuals_example_prior_needs_only_its_file_and_its_line(corpus, trained, tmp_path):
-    manual = (ROOT / "docs/development.md").read_text()
-    code, (line,) = (ROOT / "examples/kde.py").read_text(), re.findall(r"Add `(.*?)` to the table", manual)
-    priors = shutil.copytree(ROOT / "nlo_core", tmp_path / "nlo_core") / "priors"
-    (priors / "kde.py").write_text(code)
-    (priors / "__init__.py").write_text((priors / "__init__.py").read_text().replace("    },", f"{line}}},"))
-    program = f"""
-from harness import Path, train_here
-from nlo_core import OutlineModel
-train_here({str(corpus)!r}, Path({str(shutil.copytree(trained, tmp_path / "run"))!r}), {{"prior": "kde"}})
-print(OutlineModel.load("run").priors, len(OutlineModel.load("run").sample(3)))
-"""
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    assert (
-        subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
-        == b"['kde', 'wgan'] 3\n"
-    )

@@ -1,0 +1,5 @@
+import zlib
+
+
+def bucket(word, buckets):
+    return zlib.crc32(word.encode()) % buckets
