@@ -15,15 +15,13 @@ from nlo_core.settings.fields import Section
 from nlo_core.settings.flat import Flat
 from nlo_core.settings.run import Settings
 from tune_spaces.journal import Objective
-from tune_spaces.target import TARGETS, Target
+from tune_spaces.target import Target, targets_for
 
 SPACE_VERSION = 1
 MAX_DECODERS = 64
 
-_OF_A_TRIAL = (*TARGETS, "sampling")
-"""The sections whose settings need no decoder of their own."""
-_SEARCHABLE = ("tokeniser", "vectors", "decoder", *(kind.section for kind in ENCODERS.values()), *_OF_A_TRIAL)
-_FIXED = [f"{section}.{key}" for section, target in TARGETS.items() for key in target.unsearchable]
+_OF_THE_DECODER = ("tokeniser", "vectors", "decoder", *(kind.section for kind in ENCODERS.values()))
+"""The searchable sections in which each value needs a decoder of its own."""
 
 
 class Dimension(Section):
@@ -91,8 +89,9 @@ class Space(Section):
 
     def target(self, start: Settings) -> Target:
         """The one whose settings are searched, or else the starting prior."""
-        searched = (section for section in map(_section, self.keys) if section in TARGETS)
-        return TARGETS[next(searched, PRIORS[start.prior].section)]
+        targets = targets_for(start)
+        searched = (section for section in map(_section, self.keys) if section in targets)
+        return targets[next(searched, PRIORS[start.prior].section)]
 
     def holds(self, point: Flat) -> bool:
         return all(point[key] in values for key, values in self.choices.items()) and all(
@@ -120,19 +119,21 @@ class SpaceFile(Section):
 
     def around(self, start: Settings) -> Space:
         choices, spans, sections = {}, {}, set(map(_section, self.settings))
-        if len(targets := sorted(sections & set(TARGETS))) > 1:
+        available = targets_for(start)
+        fixed = [f"{section}.{key}" for section, target in available.items() for key in target.unsearchable]
+        if len(targets := sorted(sections & set(available))) > 1:
             raise NloError(f"A space searches one prior or baseline, and this has {' and '.join(targets)}.")
-        if len(sections) > 1 and targets and TARGETS[targets[0]].is_baseline:
+        if len(sections) > 1 and targets and available[targets[0]].is_baseline:
             raise NloError(f"A space for the {targets[0]} baseline can search only `{targets[0]}` settings.")
         for key, dimension in self.settings.items():
             current = _checked(start, key, start.flat().get(key))
-            if _section(key) not in _SEARCHABLE or key in _FIXED:
+            if _section(key) not in (*_OF_THE_DECODER, *available, "sampling") or key in fixed:
                 raise NloError(f"A space cannot search {key}, as its trials would not be comparable. Use --set.")
             if dimension.values is not None:
                 values = [_absolute(start, key, dimension, value, current) for value in dimension.values]
                 choices[key] = [value for at, value in enumerate(values) if value not in values[:at]]
                 continue
-            if self.search == "grid" or _section(key) not in _OF_A_TRIAL:
+            if self.search == "grid" or _section(key) in _OF_THE_DECODER:
                 reason = "this search is a grid" if self.search == "grid" else "each value trains a whole decoder"
                 raise NloError(f"{key} needs a list of values and not a range, because {reason}.")
             low, high = (_absolute(start, key, dimension, end, current) for end in (dimension.low, dimension.high))
@@ -157,7 +158,7 @@ def changes_for(point: Flat, start: Settings) -> Flat:
 
 def of_the_decoder(point: Flat) -> Flat:
     """The values of a point that decide which decoder its trial needs."""
-    return {key: value for key, value in point.items() if _section(key) not in _OF_A_TRIAL}
+    return {key: value for key, value in point.items() if _section(key) in _OF_THE_DECODER}
 
 
 def _section(key: str) -> str:

@@ -9,6 +9,7 @@ from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.stage import Stage
 from nlo_core.priors import PRIORS
 from nlo_core.priors.kind import PriorKind
+from nlo_core.settings.run import Settings
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Target:
     @property
     def has_rungs(self) -> bool:
         """Whether it can be scored early and carried on. A baseline's decaying learning rate rules that out."""
-        return self.kind.takes_steps and not self.is_baseline
+        return self.kind.takes_steps and "steps" in self.kind.settings.model_fields and not self.is_baseline
 
     @property
     def unsearchable(self) -> Set[str]:
@@ -47,8 +48,9 @@ class Target:
         return plan.with_changes({f"{self.section}.steps": steps}) if self.has_rungs else plan
 
 
-_KINDS: list[PriorKind | BaselineKind] = [
-    *PRIORS.values(),
-    *(kind for kind in BASELINES.values() if kind.is_language_model),
-]
-TARGETS = {kind.section: Target(kind) for kind in _KINDS}
+def targets_for(start: Settings) -> dict[str, Target]:
+    """What a sweep from these settings may train, by section: the built-in kinds, and the run's own from outside."""
+    baselines = (BASELINES[name] for name in (*BASELINES, *start.systems))
+    kinds: list[PriorKind | BaselineKind] = [PRIORS[name] for name in (*PRIORS, *start.priors)]
+    kinds += [kind for kind in baselines if kind.is_language_model]
+    return {kind.section: Target(kind) for kind in kinds}
