@@ -25,6 +25,7 @@ from nlo_core.networks.hub import (
 )
 from nlo_core.networks.sentence_batches import embed, prompt_in_effect
 from nlo_core.settings.fields import Count
+from nlo_core.settings.outside import is_address
 from nlo_core.settings.run import EncoderSettings, Settings
 from nlo_core.settings.table import one_of
 from nlo_core.storage.location import Location
@@ -60,6 +61,8 @@ def _open_whole(name: str, trust_remote_code: bool) -> Any:
     Without its own code, a model is built as the stock architecture that its config names. The library only logs that
     the weights do not fit that, and the vectors would be those of a random network.
     """
+    if is_address(name):
+        raise NloError(f"{name} has to be fitted first. Give it to `nlo train --encoder`, and then name that run here.")
     require_hub("A pretrained encoder")
     needs_code = NloError(
         f"The encoder {name!r} needs to run Python code of its own. If you trust its authors, give --trust-remote-code "

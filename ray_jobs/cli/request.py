@@ -56,9 +56,9 @@ def _open_vectors(training: Training, assignments: Flat) -> Vectors | None:
 
 def _assignments(training: Training) -> Flat:
     """The values of `--set`, and of the options that stand for a setting."""
-    first, *others = split_names(training.prior) or [None]
+    first, *others = split_names(training.prior) or [""]
     options = {
-        "prior": first,
+        "prior": first or None,
         "other_priors": others or None,
         "compute.workers": training.workers,
         "encoder.name": training.encoder or (EXTERNAL if training.vectors else None),

@@ -44,9 +44,13 @@ class _Classifier:
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
         with (part.folder / "model").as_local_folder() as folder:
-            self._tokeniser = AutoTokenizer.from_pretrained(folder)
+            self._tokeniser = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             self.network = AutoModelForSequenceClassification.from_pretrained(
-                folder, num_labels=outputs, pad_token_id=self._tokeniser.pad_token_id, dtype=torch.float32
+                folder,
+                num_labels=outputs,
+                pad_token_id=self._tokeniser.pad_token_id,
+                dtype=torch.float32,
+                trust_remote_code=False,
             ).to(device)
         self._device = device
 
