@@ -28,7 +28,9 @@ from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 from nlo_core.training.component import Component
 
-_TABLES = dict(zip(CHOICE_KEYS, (ENCODERS, DECODERS, PRIORS, PRIORS, BASELINES), strict=True))
+_TABLES: dict[str, Mapping[str, Component]] = dict(
+    zip(CHOICE_KEYS, (ENCODERS, DECODERS, PRIORS, PRIORS, BASELINES), strict=True)
+)
 
 
 class _Picklable(Settings):

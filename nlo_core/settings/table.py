@@ -46,7 +46,7 @@ class Table(Mapping[str, Kind]):
         module, _, attribute = path.rpartition(".")
         return getattr(import_module(f"{self._package}.{module}"), attribute)
 
-    def _from_outside(self, address: str, base: type) -> Kind:
+    def _from_outside(self, address: str, base: Any) -> Kind:
         subclass = component_class(address)
         if not issubclass(subclass, base):
             role = self._package.rpartition(".")[2].removesuffix("s")

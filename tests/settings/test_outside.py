@@ -13,12 +13,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import DATA, TINY, demo_lines, flags, run_nlo, train_here
+from harness import DATA, TINY, demo_lines, flags, request_for, run_nlo, train_here
 from servers import ray_cluster
 
 from nlo_core import NloError, OutlineModel
+from nlo_core.events import ignore
 from nlo_core.pipeline.settings import resolve_settings
 from nlo_core.settings import outside
+from tune_spaces.space import SpaceFile
 
 ROOT = Path(__file__).parents[2]
 KDE, BAG = "mypackage.kde:Kde", "mypackage.bag:Bag"
@@ -169,6 +171,19 @@ def test_a_changed_setting_or_source_runs_its_stage_again(with_kde, package, nlo
     nlo("evaluate", run, "--component", KDE).refused("Repeat its `nlo train`")
 
 
+def test_init_needs_the_components_that_it_keeps_and_follows_the_encoders_source(all_four, package, corpus, tmp_path):
+    def vectors_key():
+        forget()
+        outside.allow([KDE, BAG, NARROW])  # and not the baseline
+        request = request_for(corpus, tmp_path / "run", {"init.model": str(all_four)}, base={})
+        return request.plan(ignore).vectors.key
+
+    before = vectors_key()
+    assert vectors_key() == before
+    (package / "hashing.py").write_text("def bucket(word, buckets):\n    return 0\n")
+    assert vectors_key() != before
+
+
 def test_an_edit_to_a_module_that_it_imports_counts_too(package, nlo, corpus):
     def checksums():
         forget()
@@ -189,6 +204,17 @@ def test_a_worker_gets_the_drivers_components_and_refuses_other_source(package):
     (package / "kde.py").write_text((package / "kde.py").read_text().replace("centres +", "centres -"))
     with pytest.raises(NloError, match="differs between nodes"):
         pickle.loads(pickled)
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "target", "decoders"),
+    [("kde.bandwidth", [0.1, 0.5], KDE, 1), ("counts.order", [2, 3], COUNTS, 1), ("decoder.narrowing", [1, 2], KDE, 2)],
+)
+def test_a_sweep_can_search_its_settings(package, key, values, target, decoders):
+    outside.allow([KDE, COUNTS, NARROW])
+    start = resolve_settings("demo", {"prior": KDE, "systems": COUNTS, "decoder.name": NARROW})
+    space = SpaceFile.model_validate({"settings": {key: values}}).around(start)
+    assert (space.target(start).kind.name, len(space.decoders())) == (target, decoders)
 
 
 _PRIOR = """
@@ -228,6 +254,10 @@ def test_a_mistake_is_refused_before_ray_starts(package, nlo, corpus, monkeypatc
     package.with_name("mine.py").write_text(_PRIOR.format(line))
     nlo("train", corpus, "--out", "run", "--preset", "demo", *arguments).refused(words)
     assert not Path("run").exists()
+
+
+def test_an_encoder_is_not_looked_for_on_the_hub(package, nlo, corpus):
+    nlo("encode", "--encoder", BAG, corpus, "--out", "vectors.npy").refused("has to be fitted first")
 
 
 @pytest.mark.parametrize("name", ["org/model", "s3://bucket/a:b", "runs:/1", "./a:b", "C:\\model", "glove.6B.txt"])
