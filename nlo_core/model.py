@@ -20,20 +20,21 @@ from nlo_core.corpus.shards import sample_texts
 from nlo_core.corpus.text import clean
 from nlo_core.encoders.external import FunctionEncoder
 from nlo_core.errors import NloError
-from nlo_core.evaluation.search import nearest_training
+from nlo_core.evaluation.nearest import nearest_training
 from nlo_core.events import Listener, ignore
 from nlo_core.generation.interpolation import PATH_POINTS, sentences_along
 from nlo_core.generation.paraphrasing import Variation, paraphrase
-from nlo_core.generation.proposals import check_candidates
-from nlo_core.generation.recovery import DOMAIN_SENTENCES, Recovery, best_proposals
+from nlo_core.generation.readability import Readability
+from nlo_core.generation.recovery import DecoderGuesser, model_inverter
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 from nlo_core.generation.systems import Baseline, Outlines, System
 from nlo_core.generation.typicality import Typicality
 from nlo_core.kernels.devices import pick_device
 from nlo_core.networks.conditions import Steering
-from nlo_core.search.inverter import DEFAULT_BUDGET, OnRound
+from nlo_core.search.budget import DEFAULT_BUDGET, Budget
+from nlo_core.search.defences import NO_DEFENCE, Defence
+from nlo_core.search.inverter import Inverter, OnRound
 from nlo_core.search.search import Recovered
-from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
 from nlo_core.training.batching import Shards
@@ -43,19 +44,23 @@ if TYPE_CHECKING:
 
 MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
 _HELD_OUT_ROWS = 1000
+"""How many validation vectors show how far from the training vectors a usual one lies."""
+_DOMAIN_SENTENCES = 20_000
+"""How many training sentences the search by edits learns the corpus's word order from."""
+_SAMPLED_DOMAIN_SENTENCES = 2000
+"""A model that has no training text beside it writes so many sentences in its place."""
 
 
 class OutlineModel:
-    """Open one with `OutlineModel.load`. Bad input and a damaged folder raise `NloError`."""
+    """A trained model, which `OutlineModel.load` opens. Bad input and a damaged folder raise `NloError`."""
 
-    def __init__(
-        self, folder: ModelFolder, device: torch.device, prior: str | None = None, keep_personal: bool = False
-    ) -> None:
-        self._folder, self._device = folder, device
-        self._outlines = Outlines.of(folder, device, prior, keep_personal)
-        self._run: Location | None = None
-        self._listener: Listener = ignore
-        self._opened: dict[str, System] = {"outlines": self._outlines}
+    def __init__(self, folder: ModelFolder, outlines: Outlines, path: Location, listener: Listener = ignore) -> None:
+        """`outlines` was opened from `folder`, which was found at `path`: a run folder, or the model folder itself."""
+        self.folder = folder
+        self._outlines = outlines
+        self._path = path
+        self._listener = listener
+        self._opened: dict[str, System] = {"outlines": outlines}
 
     @classmethod
     def load(
@@ -66,6 +71,7 @@ class OutlineModel:
         prior: str | None = None,
         encoder: Callable[[list[str]], npt.ArrayLike] | None = None,
         keep_personal: bool = False,
+        listener: Listener = ignore,
     ) -> "OutlineModel":
         """Open a run folder, a model folder, or MLflow's address of either, such as `runs:/ID` or `models:/NAME/1`.
 
@@ -73,13 +79,14 @@ class OutlineModel:
         `prior` is one of the model's `priors`; by default the first. `encoder` is a function from sentences to their
         vectors. It takes the place of the model's own, which one that was trained on ready-made vectors lacks.
         With `keep_personal`, it may write the rare names and other personal values that it has learnt.
+        `listener` is told how the one-time work of a search is going.
         """
-        folder = Location.parse(_folder_at(os.fspath(path)))
-        model = cls(ModelFolder.open(folder), pick_device(device), prior, keep_personal)
-        model._run = folder
+        location = Location.parse(_folder_at(os.fspath(path)))
+        folder = ModelFolder.open(location)
+        outlines = Outlines.of(folder, pick_device(device), prior, keep_personal)
         if encoder is not None:
-            model._outlines.encoder = FunctionEncoder(encoder, model.width)
-        return model
+            outlines.encoder = FunctionEncoder(encoder, outlines.transform.width)
+        return cls(folder, outlines, location, listener)
 
     @classmethod
     def train(
@@ -108,19 +115,24 @@ class OutlineModel:
         return self._outlines.transform.width
 
     @property
+    def can_encode(self) -> bool:
+        """False for a model that was trained on ready-made vectors, and was given no `encoder`."""
+        return self._outlines.can_encode
+
+    @property
     def labels(self) -> list[str]:
         """The labels that `sample` takes. Empty for a model that was trained without."""
         return list(self._outlines.prior.controls.labels)
 
     @property
     def priors(self) -> list[str]:
-        """The names of those that were trained, the default first."""
-        return self._folder.priors
+        """The names of the priors that were trained, the default first."""
+        return self.folder.priors
 
     @property
     def systems(self) -> list[str]:
-        """`outlines`, and any baselines that were trained beside it."""
-        parts = self._folder.manifest.parts
+        """The names that `sample` takes as its `system`: `outlines`, and any baselines that were trained beside it."""
+        parts = self.folder.manifest.parts
         return ["outlines", *(name.removeprefix("system/") for name in parts if name.startswith("system/"))]
 
     def sample(
@@ -137,7 +149,7 @@ class OutlineModel:
         code: int | None = None,
         system: str = "outlines",
     ) -> list[str]:
-        """`n` new sentences, each one non-empty line.
+        """Write `n` new sentences, each one non-empty line.
 
         The temperature is 0.7 unless given, and 0 is greedy. `beam` searches instead of sampling. The same
         seed draws the same outlines however they are decoded; with none, every call differs. A model that was
@@ -149,7 +161,7 @@ class OutlineModel:
         return self._system(system).sample(n, strategy, _or_random(seed), _steering(label, given, code))
 
     def encode(self, sentences: Iterable[str]) -> npt.NDArray[np.float32]:
-        """The frozen encoder's vectors, [sentences, width]."""
+        """Return the frozen encoder's vectors, (sentences, width)."""
         cleaned = _cleaned(sentences, "encode")
         return self._outlines.encoder.encode(cleaned) if cleaned else np.empty((0, self.width), np.float32)
 
@@ -162,22 +174,22 @@ class OutlineModel:
         top_p: float | None = None,
         beam: int | None = None,
         seed: int | None = None,
-        candidates: int = 1,
+        candidates: int | None = None,
         budget: int | None = None,
     ) -> list[str]:
-        """A sentence for each row of `vectors`, which are as `encode` gives them. Greedy unless told otherwise.
+        """Write a sentence for each row of `vectors`, which are as `encode` gives them. It is greedy by default.
 
         With more `candidates`, the others are sampled, all are encoded again, and the closest is kept. With a `budget`
         of encoder calls for each vector, the search then edits the closest. A row of zeros gives an empty string.
         """
-        check_candidates(candidates)
+        limits = Budget.with_decoder(budget, candidates)
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=0)
-        rows, seed = as_matrix(vectors, self.width, "decode takes"), _or_random(seed)
-        if budget is not None:
-            return [each.text for each in self._recovery.search(rows, budget, _unless_1(candidates), strategy, seed)]
-        generator = torch.Generator().manual_seed(derive_seed(seed, "tokens"))
-        rankings = best_proposals(self._outlines, rows, candidates, strategy, generator)
-        return [ranking[0] if row.any() else "" for ranking, row in zip(rankings, rows, strict=True)]
+        rows = as_matrix(vectors, self.width, "decode takes")
+        seed = _or_random(seed)
+        guesser = DecoderGuesser(self._outlines, limits.candidates, strategy, seed)
+        if not limits.edits:  # a search would only measure these, and a single guess needs no encoder at all
+            return guesser.best(rows)
+        return [result.text for result in self.inverter.search(rows, limits.calls, guesses=guesser, seed=seed)]
 
     def reconstruct(
         self,
@@ -185,7 +197,7 @@ class OutlineModel:
         *,
         beam: int | None = None,
         seed: int | None = None,
-        candidates: int = 1,
+        candidates: int | None = None,
         budget: int | None = None,
     ) -> list[str]:
         """Encode each sentence, and `decode` it again. An empty one stays empty.
@@ -205,23 +217,41 @@ class OutlineModel:
         budget: int = DEFAULT_BUDGET,
         *,
         guesses: bool = True,
+        candidates: int | None = None,
+        beam: int | None = None,
+        defence: Defence = NO_DEFENCE,
         seed: int = 0,
         on_round: OnRound | None = None,
     ) -> Iterator[Recovered]:
         """Yield each vector's `text`, `similarity` and whether it is `exact`, in order, as soon as each is found.
 
-        The search makes at most `budget` encoder calls for a vector. It starts from the decoder's `guesses`, or else
-        from nothing. `on_round` is told a row and its best text so far, and ends that row's search by returning true.
+        The search makes at most `budget` encoder calls for a vector. It starts from the decoder's `guesses`, which
+        `candidates` and `beam` shape as in `decode`, or else from nothing. `defence` is what was done to the vectors
+        before they were stored. `on_round` is told a row and its best text so far, and ends that row's search by
+        returning true.
         """
-        rows = as_matrix(vectors, self.width, "search takes")
-        return self._recovery.search(rows, budget, None if guesses else 0, Strategy(), seed, on_round=on_round)
+        limits = Budget.with_decoder(budget, candidates)
+        strategy = Strategy.of(None, None, None, beam, default_temperature=0)
+        rows = as_matrix(vectors, defence.stored_width(self.width), "search takes")
+        guesser = DecoderGuesser(self._outlines, limits.candidates, strategy, seed, defence) if guesses else None
+        if guesser and budget == 1 and not self.can_encode:
+            return (Recovered(text, None, exact=False, calls=0, poor=False) for text in guesser.best(rows))
+        return self.inverter.search(rows, budget, guesses=guesser, defence=defence, seed=seed, on_round=on_round)
+
+    def prepare(self) -> None:
+        """Do the one-time work of a search by edits now, or read it from the cache."""
+        self.inverter.prepare()
 
     @cached_property
-    def _recovery(self) -> Recovery:
-        def training_text() -> list[str]:
-            return sample_texts(self._plan.corpus.folder, "train", DOMAIN_SENTENCES) if self._plan else []
+    def inverter(self) -> Inverter:
+        """The inverter for this model's encoder, which runs all of its searches."""
 
-        return Recovery(self._outlines, self._device, training_text, lambda event: self._listener(event))
+        def domain() -> list[str]:
+            if self._plan:
+                return sample_texts(self._plan.corpus.folder, "train", _DOMAIN_SENTENCES)
+            return self._outlines.unfiltered(_SAMPLED_DOMAIN_SENTENCES, Strategy(temperature=1), seed=0)
+
+        return model_inverter(self._outlines, domain, self._listener)
 
     def recover(
         self,
@@ -229,7 +259,7 @@ class OutlineModel:
         *,
         beam: int | None = None,
         seed: int | None = None,
-        candidates: int = 1,
+        candidates: int | None = None,
         budget: int | None = None,
     ) -> list[dict[str, Any]]:
         """Decode vectors as `decode` does, with the evidence of how close each sentence got.
@@ -244,39 +274,49 @@ class OutlineModel:
         rows = as_matrix(vectors, self.width, "recover takes")
         if not len(rows):
             return []
-        if warning := self._typicality.warning(rows):
+        if warning := self.warning_for_vectors(rows):
             warnings.warn(warning, stacklevel=2)
-        check_candidates(candidates)
-        strategy = Strategy.of(None, None, None, beam, default_temperature=0)
-        asked = (candidates, candidates) if budget is None else (budget, _unless_1(candidates))
-        found = self._recovery.search(rows, *asked, strategy, _or_random(seed))
-        return [self._shown(asdict(each) | context) for each, context in zip(found, self._contexts(rows), strict=True)]
+        calls = Budget.with_decoder(budget, candidates).calls
+        results = self.search(rows, calls, candidates=candidates, beam=beam, seed=_or_random(seed))
+        return list(self.describe(results, [rows]))
 
-    def _shown(self, row: dict[str, Any]) -> dict[str, Any]:
-        """A row of `recover`, whose nearest training sentence keeps only the personal values that its text has too."""
-        if row.get("nearest") is None:
-            return row
-        return row | {"nearest": self._outlines.filter.for_real_text.redacted([row["nearest"]], [row["text"]])[0]}
+    def describe(self, results: Iterable[Recovered], blocks: Iterable[np.ndarray]) -> Iterator[dict[str, Any]]:
+        """Turn the `results` of a search into rows as `recover` gives them. `blocks` hold the vectors, in order."""
+        contexts = (context for block in blocks for context in self._among_training(block))
+        for result, context in zip(results, contexts, strict=True):
+            if context["nearest"] is not None:  # it keeps only the personal values that the recovered text has too
+                (context["nearest"],) = self._outlines.filter.for_real_text.redacted(
+                    [context["nearest"]], [result.text]
+                )
+            yield asdict(result) | context
 
-    def _contexts(self, rows: np.ndarray) -> list[dict[str, Any]]:
-        """How each vector lies among the training vectors."""
-        nothing = [None] * len(rows)
-        columns: dict[str, Sequence[Any]] = {
-            "unusual": self._typicality.unusual(rows).tolist(),
-            "nearest": nothing,
-            "nearest_similarity": nothing,
-        }
+    def _among_training(self, vectors: np.ndarray) -> list[dict[str, Any]]:
+        """Say of each vector whether it is unusual, and which training sentence is nearest to it."""
+        texts = similarities = [None] * len(vectors)
         if plan := self._plan:
-            nearest = nearest_training(plan.corpus.folder, plan.vectors.folder, rows)
-            columns |= {"nearest": nearest.texts.tolist(), "nearest_similarity": (1 - nearest.distances).tolist()}
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+            nearest = nearest_training(plan.corpus.folder, plan.vectors.folder, vectors)
+            texts, similarities = nearest.texts[:, 0].tolist(), (1 - nearest.distances[:, 0]).tolist()
+        rows = zip(self._typicality.unusual(vectors).tolist(), texts, similarities, strict=True)
+        return [dict(zip(("unusual", "nearest", "nearest_similarity"), row, strict=True)) for row in rows]
+
+    def warning_for_vectors(self, vectors: np.ndarray) -> str | None:
+        """Say how `vectors`, (rows, width), are unlike the training vectors, or return `None` if they are not."""
+        return self._typicality.warning(vectors)
+
+    def warning_for_sentences(self, sentences: Sequence[str]) -> str | None:
+        """Say which of `sentences` the model cannot read, or return `None` if there is nothing to warn of."""
+        return self._readability.warning(sentences) if sentences and self.can_encode else None
+
+    @cached_property
+    def _readability(self) -> Readability:
+        return Readability(self.folder, self._outlines)
 
     @cached_property
     def _plan(self) -> "Plan | None":
         """The plan of the run folder, if this model was opened in one that has its sentences and their vectors."""
         from nlo_core.pipeline.run_folder import RunFolder  # a served model lacks what reading settings needs
 
-        return RunFolder(self._run).plan_with_text() if self._run else None
+        return RunFolder(self._path).plan_with_text()
 
     @cached_property
     def _typicality(self) -> Typicality:
@@ -329,7 +369,7 @@ class OutlineModel:
         given: str | None = None,
         code: int | None = None,
     ) -> list[str]:
-        """`steps` sentences along a path, its two ends among them, decoded greedily or by `beam`.
+        """Write `steps` sentences along a path, its two ends among them, decoded greedily or by `beam`.
 
         `linear` is the line between two sentences' vectors. `gradient`, the default for two sentences, climbs from
         the first one's vector until the second is written. `noise`, the default for none, is a line between two of
@@ -363,12 +403,12 @@ class OutlineModel:
                 "its `nlo train` command with --systems. A prior is chosen with --prior."
             )
         if name not in self._opened:
-            self._opened[name] = Baseline(name, self._folder, self._device, lambda: self._outlines.filter)
+            self._opened[name] = Baseline(name, self.folder, self._outlines.device, lambda: self._outlines.filter)
         return self._opened[name]
 
 
 def _folder_at(address: str) -> str:
-    """The folder that an address such as `runs:/ID` stands for. A path, or an object store's address, stays."""
+    """Return the folder that an address such as `runs:/ID` stands for. Any other address is returned as it is."""
     if scheme := re.match(r"(\w+):/(?!/)", address):
         for resolver in entry_points(group="nlo.addresses", name=scheme[1]):
             return str(resolver.load()(address))
@@ -379,17 +419,12 @@ def _cleaned(sentences: Iterable[str], method: str) -> list[str]:
     return [clean(text) for text in as_strings(sentences, method)]
 
 
-def _steering(label: str | None, given: str | None, code: int | None) -> Steering:
+def _steering(label: str | None, source: str | None, code: int | None) -> Steering:
     return Steering(
         [] if label is None else [spell(str(label))],
-        [] if given is None else [clean(given)],
+        [] if source is None else [clean(source)],
         [] if code is None else [code],
     )
-
-
-def _unless_1(candidates: int) -> int | None:
-    """With a budget, the default of one candidate leaves their number to the search."""
-    return None if candidates == 1 else candidates
 
 
 def _or_random(seed: int | None) -> int:

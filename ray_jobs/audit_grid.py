@@ -15,14 +15,14 @@ from nlo_core.search.defences import Defence
 from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.capacity import RETRIES
 from ray_jobs.runner import RayRunner
-from ray_jobs.searcher import Searcher, SearchRequest
+from ray_jobs.search_request import SearchRequest
 from ray_jobs.sweep.tuner import ENVIRONMENT
 
 
 def measure_defences(
     request: SearchRequest, sample: AuditSample, defences: Sequence[Defence], runner: RayRunner
 ) -> list[Findings]:
-    """How much the search recovers of the sample once each defence has been applied to its vectors.
+    """Measure how much the search recovers of the sample once each defence has been applied to its vectors.
 
     A trial reports figures and no text, because Tune writes what it is told into files of its own.
     """
@@ -33,8 +33,9 @@ def measure_defences(
 
     def audit(config: dict[str, Any], sample: AuditSample) -> dict[str, Any]:
         torch.set_num_threads(layout.threads)
-        searcher, defence = Searcher(request, "cuda" if layout.gpus else "cpu"), by_name[config["defence"]]
-        recovered = list(searcher.search(defence.apply(sample.vectors, request.seed), defence))
+        model = request.open("cuda" if layout.gpus else "cpu")
+        defence = by_name[config["defence"]]
+        recovered = list(request.search(model, defence.apply(sample.vectors, request.seed), defence))
         return {"row": defence_row(sample, defence, recovered, request.seed)}
 
     with scratch_folder() as scratch, open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):

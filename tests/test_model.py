@@ -1,12 +1,14 @@
+import ast
 import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from harness import TINY, build_through, builder_for, demo_lines, train_here, write_lines
+from harness import DATA, TINY, build_through, builder_for, demo_lines, train_here, write_lines
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
@@ -80,6 +82,48 @@ def test_using_a_model_imports_neither_ray_nor_mlflow(trained):
         "print(sorted({'ray', 'mlflow', 'ray_jobs', 'torch'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, trained], text=True) == "['torch']\n"
+
+
+@pytest.mark.parametrize("archive", [None, "runs-v4.zip"], ids=["a new run", "a run with no stored filter"])
+def test_sampling_imports_nothing_of_the_pipeline(trained, tmp_path, archive):
+    if archive:
+        shutil.unpack_archive(DATA / archive, tmp_path)
+    program = """
+import sys
+from nlo_core import OutlineModel
+from ray_jobs.cli import main
+
+run = sys.argv[1]
+print(*OutlineModel.load(run).sample(1))
+sys.argv = ["nlo", "sample", run, "-n", "1"]
+try:
+    main()
+finally:
+    print([name for name in sys.modules if name.startswith("nlo_core.pipeline")])
+"""
+    run = tmp_path / "withhold" if archive else trained
+    *sentences, imported = subprocess.check_output([sys.executable, "-c", program, run], text=True).splitlines()
+    assert (len(sentences), imported) == (2, "[]")
+
+
+def test_ray_jobs_uses_no_private_attribute_of_the_model():
+    def attributes(file):
+        return [node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Attribute)]
+
+    def is_of_self(node):
+        return isinstance(node.value, ast.Name) and node.value.id == "self"
+
+    root = Path(__file__).parents[1]
+    names = {node.attr for node in attributes(root / "nlo_core/model.py") if is_of_self(node)} | set(vars(OutlineModel))
+    private = {name for name in names if name.startswith("_") and not name.startswith("__")}
+    assert {"_outlines", "_plan"} <= private
+    uses = [
+        f"{file.relative_to(root)}:{node.lineno} {node.attr}"
+        for file in (root / "ray_jobs").rglob("*.py")
+        for node in attributes(file)
+        if node.attr in private and not is_of_self(node)
+    ]
+    assert uses == []
 
 
 def test_a_model_holds_only_json_and_safetensors(trained):

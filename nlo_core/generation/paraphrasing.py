@@ -9,10 +9,11 @@ from torch import Tensor
 
 from nlo_core.corpus.text import wording
 from nlo_core.errors import NloError
-from nlo_core.generation.proposals import check_candidates, rank_candidates
+from nlo_core.generation.candidates import rank_candidates
 from nlo_core.generation.strategy import Strategy
 from nlo_core.generation.systems import Outlines
 from nlo_core.networks.conditions import Steering
+from nlo_core.search.budget import check_candidates
 from nlo_core.settings.seeds import derive_seed
 
 MAX_VARIANTS, MAX_DISTANCE = 100, 10
@@ -24,6 +25,8 @@ _OUTLINES_AT_ONCE = 8192
 
 @dataclass(frozen=True)
 class Variation:
+    """How many variants of a sentence are wanted, and how far from it they may be."""
+
     count: int
     distance: float = DEFAULT_DISTANCE
     """How far to go from the sentence's outline, where 1 is as far as a typical outline lies from their centre."""
@@ -67,7 +70,7 @@ def _around(
     variants: list[list[str]] = [[] for _ in originals]
     taken = [{wording(original)} for original in originals]
     for _ in range(_ATTEMPTS):
-        rows = [row for row, found in enumerate(variants) for _ in range(variation.count - len(found))]
+        rows = [row for row, kept in enumerate(variants) for _ in range(variation.count - len(kept))]
         targets = centres[rows] + _offsets(outlines, len(rows), variation.distance, generator)
         rankings = rank_candidates(outlines, outlines.paraphraser, targets, variation.candidates, Strategy(), generator)
         rankings = _passing(outlines, [originals[row] for row in rows], rankings)

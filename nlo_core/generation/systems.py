@@ -11,7 +11,6 @@ from torch import Tensor
 from nlo_core.baselines import BASELINES
 from nlo_core.corpus.personal.output_filter import OutputFilter, Samples
 from nlo_core.corpus.tokenisers import load_tokeniser
-from nlo_core.decoders.corrector import Corrector
 from nlo_core.decoders.denoising import shrinkage
 from nlo_core.decoders.loading import load_decoder
 from nlo_core.encoders.external import ExternalEncoder
@@ -52,7 +51,7 @@ def constraints_of(parts: Parts) -> Constraints:
 
 
 def fitted_noise(parts: Parts) -> float | None:
-    """`None` if the decoder was trained at one noise radius."""
+    """Return the noise radius that was fitted for sampling, or `None` if the decoder was trained at one radius."""
     return float(Part.open(parts.part("noise")).config["noise"]) if parts.has("noise") else None
 
 
@@ -136,7 +135,8 @@ class Outlines(System):
         told_noise: float | None = None,
     ) -> None:
         super().__init__(open_filter)
-        self._parts, self._device = parts, device
+        self._parts = parts
+        self.device = device
         self.transform = Transform.load(parts.part("transform"))
         self._decoder, self._constraints = open_decoder(parts, device), constraints_of(parts)
         self.prior = NoisyPrior.of(load_prior(parts.part(f"prior/{prior}"), device), noise, parts, told_noise)
@@ -169,15 +169,9 @@ class Outlines(System):
         return Writer(self._constraints.on(self._decoder, real_words=True))
 
     @cached_property
-    def corrector(self) -> Corrector | None:
-        if not self._parts.has("corrector"):
-            return None
-        return Corrector.load(Part.open(self._parts.part("corrector")), self._decoder)
-
-    @cached_property
     def encoder(self) -> Encoder:
         """Loaded on first use: a pretrained one is slow to load and needs an extra package."""
-        return load_encoder(self._parts.part("encoder"), self._device)
+        return load_encoder(self._parts.part("encoder"), self.device)
 
     @property
     def can_encode(self) -> bool:
@@ -185,8 +179,8 @@ class Outlines(System):
 
     @cached_property
     def gaussian(self) -> Gaussian:
-        """How real outlines are spread."""
-        return Gaussian.load(Part.open(self._parts.part("prior/gaussian")), self._device)
+        """The Gaussian that was fitted to the training sentences' outlines."""
+        return Gaussian.load(Part.open(self._parts.part("prior/gaussian")), self.device)
 
     def draw(self, count: int, seed: int, steering: Steering = UNSTEERED) -> Tensor:
         generator = torch.Generator().manual_seed(derive_seed(seed, "outlines"))
@@ -204,8 +198,8 @@ class Outlines(System):
         return self.prior.path(points, generator, self.condition(steering))
 
     def paths(self, starts: Sequence[str], ends: Sequence[str], method: str, points: int) -> Tensor:
-        """[pairs, points, width], by `linear` or `gradient`."""
-        first, last = self.vectors(starts).to(self._device), self.vectors(ends).to(self._device)
+        """Return a path between each pair of sentences, (pairs, points, width). `method` is `linear` or `gradient`."""
+        first, last = self.vectors(starts).to(self.device), self.vectors(ends).to(self.device)
         if method == "linear":
             return line(torch.stack([first, last]), points)
         if not all(map(self.can_write, ends)):

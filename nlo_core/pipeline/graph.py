@@ -7,7 +7,7 @@ corpus -> tokens -> encoder -> vectors -> transform -+-> decoder ---------+
 
 Around the decoder, each only if the settings ask for it:
 
-token_vectors -> draft -> augmentation -> decoder -> noise, corrector
+token_vectors -> draft -> augmentation -> decoder -> noise
 
 With `--init`, the stage `init` comes first, and `tokens`, `encoder` and `transform` keep what it has copied in.
 """
@@ -16,7 +16,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nlo_core.baselines import BASELINES
-from nlo_core.decoders.corrector import CorrectorSettings
 from nlo_core.encoders.kind import PretrainedKind
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stage import Stage, StageKind, StoredStage
@@ -24,7 +23,7 @@ from nlo_core.pipeline.stages.augmentation import AugmentationStage
 from nlo_core.pipeline.stages.components import BaselineStage, EncoderStage, PretrainedEncoderStage, PriorStage
 from nlo_core.pipeline.stages.constraints import ConstraintsStage
 from nlo_core.pipeline.stages.corpus import CorpusStage
-from nlo_core.pipeline.stages.decoders import CorrectorStage, DecoderStage, DraftStage
+from nlo_core.pipeline.stages.decoders import DecoderStage, DraftStage
 from nlo_core.pipeline.stages.evaluation import EvaluationStage
 from nlo_core.pipeline.stages.init import InitStage, KeptEncoderStage, KeptTokensStage, KeptTransformStage
 from nlo_core.pipeline.stages.moments import GaussianStage, TransformStage
@@ -60,7 +59,6 @@ def stage_kinds(spec: RunSpec) -> list[StageKind]:
         (AugmentationStage(), spec.augmented),
         (decoder, True),
         (NoiseStage(), settings.decoder.keep_bleu),
-        (CorrectorStage(), spec.lexical and spec.augmented and settings.of(CorrectorSettings).enabled),
         *((PriorStage(PRIORS[name]), True) for name in settings.priors),
         *((baseline, True) for baseline in baselines),
         (ReferenceStage(), spec.reference),
@@ -87,20 +85,20 @@ def stored_keys(
     evaluation is, since a stored model can still be used and scored.
     """
     keys: dict[str, str] = {}
-    found: dict[str, Stage] = {}
+    stages: dict[str, Stage] = {}
     for kind in stage_kinds(spec):
         record, names = stored.get(kind.name), kind.inputs(spec)
-        if record is None or not found.keys() >= set(names):
+        if record is None or not stages.keys() >= set(names):
             continue
         if record.version != kind.version and (not outdated_too or isinstance(kind, EvaluationStage)):
             continue
-        inputs = [found[name] for name in names]
+        inputs = [stages[name] for name in names]
         # A corpus that has to be split again may be split differently now, and then no later stage would fit it.
         if isinstance(kind, CorpusStage) and not _can_be_reused(Stage.of(kind, spec, cache, [], {}), record):
             break
         keys[Stage.of(kind, spec, cache, inputs, {}).checkpoint_key] = record.checkpoint_key
         keys[Stage.of(kind, spec, cache, inputs, keys).key] = record.key
-        found[kind.name] = Stage.of(kind, spec, cache, inputs, keys)
+        stages[kind.name] = Stage.of(kind, spec, cache, inputs, keys)
     return keys
 
 

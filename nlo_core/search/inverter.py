@@ -1,8 +1,13 @@
-"""Recovers the texts of many vectors at once, within a budget of encoder calls."""
+"""Recovers the texts of many vectors at once, within a budget of encoder calls.
 
+Every search runs here: that of a hub encoder, of a function, and of a trained model, which brings a `Guesser`.
+"""
+
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,6 +20,7 @@ from nlo_core.encoders.pretrained import HubEncoder
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, ignore
 from nlo_core.kernels.devices import pick_device
+from nlo_core.search.budget import DEFAULT_BUDGET, GUESSES_KEPT, LEAST_EDITS, Budget, check_budget
 from nlo_core.search.defences import NO_DEFENCE, Defence
 from nlo_core.search.distillation import DEFAULT_LANGUAGE_MODEL, DistilledModel, distil
 from nlo_core.search.effects import effects_of
@@ -26,16 +32,26 @@ from nlo_core.search.search import Recovered, Search
 from nlo_core.search.space import SearchSpace
 from nlo_core.search.vocabulary import Vocabulary
 
-DEFAULT_BUDGET, MAX_BUDGET = 3000, 1_000_000
-LEAST_EDITS = 32
-"""With fewer calls than this to spare after the guesses, the best guess is returned and no one-time work is done."""
 _ONE_TIME_SHARE = 0.5
 """The most of a metered encoder's calls that go to the one-time work."""
 _CPU_SEARCHES, _GPU_SEARCHES, _GUESSED_AT_ONCE = 4, 64, 1024
 """How many searches share a call of the encoder. A few fill a CPU's batches, and more would delay the results."""
+_GUESSED_BEFORE_EDITS = 64
+"""A guesser is given so many vectors at a time when edits follow, so that the first results do not wait for all."""
 
 OnRound = Callable[[int, Recovered], bool | None]
 """Is told a vector's row and its best text so far. If it returns true, the search for that vector ends."""
+
+
+class Guesser(ABC):
+    """Writes texts for a search to start from, as a trained decoder does."""
+
+    count: int
+    """The most texts that it writes, and encodes, for a vector. They are paid for out of the search's budget."""
+
+    @abstractmethod
+    def rank(self, vectors: np.ndarray) -> list[list[str]]:
+        """Return at least one text for each of `vectors`, (rows, width), the closest first."""
 
 
 class Inverter:
@@ -51,7 +67,7 @@ class Inverter:
         trust_remote_code: bool = False,
         vocabulary: Any = None,
         language_model: str | None = DEFAULT_LANGUAGE_MODEL,
-        domain: Sequence[str] = (),
+        domain: Sequence[str] | Callable[[], Sequence[str]] = (),
         device: str = "auto",
         listener: Listener = ignore,
     ) -> None:
@@ -60,7 +76,8 @@ class Inverter:
         `prefix`, `prompt_name`, `dimensions` and `trust_remote_code` are for a hub model, and `HubOptions` describes
         them. `vocabulary` is a function's tokeniser or a list of its words; without one the language model's is used.
         `language_model` is a GPT-style model's hub name or folder, from which word order is learnt. `domain` holds
-        sentences like those that are sought. `listener` is told how the one-time work is going.
+        sentences like those that are sought, or returns them when they are first needed. `listener` is told how the
+        one-time work is going.
         """
         if isinstance(encoder, str):
             place, options = pick_device(device), HubOptions(prefix, prompt_name, dimensions, trust_remote_code)
@@ -69,14 +86,23 @@ class Inverter:
             encoder if isinstance(encoder, SearchEncoder) else SearchEncoder(encoder, vocabulary, device=device)
         )
         self._language_model = language_model
-        self._domain = domain
+        self._domain_source = domain
         self._listener = listener
         self._effects: dict[str, np.ndarray] | None = None
         self._prior: LanguagePrior | None = None
         self._spaces: dict[Defence, SearchSpace] = {}
 
+    @property
+    def width(self) -> int:
+        """The length of the encoder's vectors."""
+        return self.encoder.width
+
+    def encode(self, sentences: list[str]) -> np.ndarray:
+        """Return the encoder's vectors, (sentences, width)."""
+        return self.encoder(sentences)
+
     def prepare(self, most_calls: int | None = None) -> None:
-        """Does the one-time work, or reads it from the cache. It makes at most `most_calls` calls, if that is given."""
+        """Do the one-time work, or read it from the cache. It makes at most `most_calls` calls, if that is given."""
         effects = effects_of(self.encoder, self._vocabulary, self._model, most_calls, self._listener, self._effects)
         if effects is not self._effects:
             self._effects, self._spaces = effects, {}
@@ -87,23 +113,46 @@ class Inverter:
         vectors: npt.ArrayLike,
         budget: int = DEFAULT_BUDGET,
         *,
-        guesses: Sequence[Sequence[str]] | None = None,
+        guesses: Sequence[Sequence[str]] | Guesser | None = None,
         defence: Defence = NO_DEFENCE,
         seed: int = 0,
         on_round: OnRound | None = None,
     ) -> Iterator[Recovered]:
-        """A text for each row of `vectors`, in their order, each as soon as it and those before it are done.
+        """Yield a text for each row of `vectors`, in their order, each as soon as it and those before it are done.
 
         `budget` is the most encoder calls for a vector. A function gets at most `budget * len(vectors)` sentences in
-        all, the one-time work included. `guesses` holds some texts to start from for each vector, best first.
-        `defence` is what was done to the vectors before they were stored.
+        all, the one-time work included. `guesses` holds some texts to start from for each vector, best first, or writes
+        them. `defence` is what was done to the vectors before they were stored.
         """
         rows = as_matrix(vectors, None, "The search takes")
+        if isinstance(guesses, Guesser):
+            return self._search_from(guesses, rows, Budget(budget, guesses.count), defence, seed, on_round)
         guesses = [()] * len(rows) if guesses is None else guesses
         if len(guesses) != len(rows) or any(isinstance(each, str) for each in guesses):
             raise NloError(f"Give a list of guesses for each of the {len(rows):,} vectors.")
         check_budget(budget, LEAST_EDITS if not all(map(len, guesses)) else 1)
         return self._search(rows, budget, guesses, defence, seed, on_round)
+
+    def _search_from(
+        self,
+        guesser: Guesser,
+        vectors: np.ndarray,
+        budget: Budget,
+        defence: Defence,
+        seed: int,
+        on_round: OnRound | None,
+    ) -> Iterator[Recovered]:
+        """Edit the guesser's best texts with the calls that it leaves. If those are too few, only measure its best."""
+        calls, kept = (budget.calls - budget.candidates, GUESSES_KEPT) if budget.edits else (1, 1)
+        # A metered encoder's one-time work is paid for out of one block's budget, so that block has all the vectors.
+        size = _GUESSED_BEFORE_EDITS if budget.edits and not self.encoder.metered else max(1, len(vectors))
+        for start in range(0, len(vectors), size):
+            block = vectors[start : start + size]
+            rankings = guesser.rank(block)
+            guesses = [ranking[:kept] for ranking in rankings]
+            results = self._search(block, calls, guesses, defence, seed, on_round, first_row=start)
+            for ranking, result in zip(rankings, results, strict=True):
+                yield replace(result, calls=len(ranking) + (result.calls if budget.edits else 0))
 
     def _search(
         self,
@@ -113,7 +162,9 @@ class Inverter:
         defence: Defence,
         seed: int,
         on_round: OnRound | None,
+        first_row: int = 0,
     ) -> Iterator[Recovered]:
+        """Search for several of `vectors` at a time. `on_round` is told their rows, counted from `first_row`."""
         spare = [budget - len(each) for each in guesses]
         space, at_once = None, _GUESSED_AT_ONCE
         if editing := sum(calls for calls in spare if calls >= LEAST_EDITS):
@@ -124,7 +175,9 @@ class Inverter:
                 budget -= -(-(self.encoder.calls - calls_before) // len(vectors))
             space, at_once = self._space(defence), _CPU_SEARCHES if self.encoder.device == "cpu" else _GPU_SEARCHES
 
-        waiting, unreported, running = deque(range(len(vectors))), deque[Search](), list[Search]()
+        waiting = deque(range(len(vectors)))
+        running: list[Search] = []
+        unreported: deque[Search] = deque()
         while waiting or running:
             while waiting and len(running) < at_once:
                 stored = vectors[row := waiting.popleft()]
@@ -133,7 +186,7 @@ class Inverter:
                     if space and spare[row] >= LEAST_EDITS and stored.any()
                     else None
                 )
-                running.append(Search(row, stored, guesses[row], budget, defence, rounds))
+                running.append(Search(first_row + row, stored, guesses[row], budget, defence, rounds))
                 unreported.append(running[-1])
             self._run_round(running, defence, on_round, quickly=space is not None)
             running = [search for search in running if not search.done]
@@ -154,6 +207,10 @@ class Inverter:
                     search.record(proposed, part, self.encoder if quickly and self.encoder.approximates else None)
                 if on_round and on_round(search.row, search.result):
                     search.finish()
+
+    @cached_property
+    def _domain(self) -> Sequence[str]:
+        return self._domain_source() if callable(self._domain_source) else self._domain_source
 
     @cached_property
     def _model(self) -> DistilledModel | None:
@@ -183,8 +240,10 @@ class Inverter:
 
 
 def _one_blas_thread() -> AbstractContextManager[object]:
-    """For the search's own small products. Between them, the idle threads of NumPy's and SciPy's BLAS keep spinning on
-    the cores that the encoder needs, which halves the speed of the whole search."""
+    """Limit NumPy's and SciPy's BLAS to one thread, for the search's small products.
+
+    Between products, idle BLAS threads keep spinning on the cores that the encoder needs, which halves the speed.
+    """
     limited: AbstractContextManager[object] = _blas_libraries().limit(limits=1)
     return limited
 
@@ -195,11 +254,6 @@ def _blas_libraries() -> Any:
     from threadpoolctl import ThreadpoolController  # A model that only samples needs neither.
 
     return ThreadpoolController().select(user_api="blas")
-
-
-def check_budget(budget: int, least: int = 1) -> None:
-    if not least <= budget <= MAX_BUDGET:
-        raise NloError(f"The budget must be from {least} to {MAX_BUDGET:,} encoder calls for a vector; got {budget}.")
 
 
 def _check_width(stored: int, encoded: int, defence: Defence) -> None:

@@ -43,8 +43,13 @@ def part(header: Json, file: Location) -> Json:
 
 
 def manifest(header: Json, model: Location) -> Json:
-    """A model's `manifest.json`. Up to version 3, a decoder was told its fitted noise, whatever noise was added."""
-    if version_of(header, model) >= 4:
+    """A model's `manifest.json`. Up to version 3, a decoder was told its fitted noise, whatever noise was added.
+
+    Up to version 4 a model could have a corrector. It is left out of the parts, so nothing reads or deletes its files.
+    """
+    version = version_of(header, model)
+    header = header | {"parts": {name: entry for name, entry in dict(header["parts"]).items() if name != "corrector"}}
+    if version >= 4:
         return header
     fitted = header["parts"].get("noise")
     told = fitted and (model / fitted["folder"] / "part.json").read_json()["config"]["noise"]
@@ -63,7 +68,25 @@ def settings(values: Flat, file: Location) -> Flat:
         } | _with_every_key_3(values)
     if version_of(values, file) < 5:
         values = _with_corpus_seed_4(values)
+    values = without_removed_settings(values)
     return {key: value for key, value in values.items() if key not in ("resolved", "version", "preset_revision")}
+
+
+def without_removed_settings(values: Flat) -> Flat:
+    """Leave out the section `corrector`, which the settings had up to version 4.
+
+    The name has no later meaning, so this also serves for a user's own file or command, which states no version.
+    """
+    return {key: value for key, value in values.items() if key.partition(".")[0] != "corrector"}
+
+
+def removal_notice(values: Flat) -> str | None:
+    """What to tell a user who chose these values, or `None` if all of them are still settings."""
+    if removed := [key for key in values if key not in without_removed_settings(values)]:
+        return (
+            f"nlo no longer has a corrector, and `nlo decode --budget` recovers more. Leave out {', '.join(removed)}."
+        )
+    return None
 
 
 def run_record(header: Json, file: Location) -> Json:
@@ -74,6 +97,8 @@ def run_record(header: Json, file: Location) -> Json:
         header = header | {"settings": settings(values, config), "stages": stages}
     if version_of(header, file) < 5 and header.get("settings"):
         header = header | {"settings": _with_corpus_seed_4(header["settings"])}
+    if header.get("settings"):
+        header = header | {"settings": without_removed_settings(header["settings"])}
     return header | {"version": FORMAT_VERSION}
 
 
@@ -83,7 +108,7 @@ def journal(header: Json, file: Location) -> Json:
         header = _journal_3(header, file.parent.parent)
     if version_of(header, file) < 5:
         header = header | {"start": _with_corpus_seed_4(header["start"]), "protocol": 2}
-    return header | {"version": FORMAT_VERSION}
+    return header | {"start": without_removed_settings(header["start"]), "version": FORMAT_VERSION}
 
 
 def replaced_values(corpus_summary: Json) -> dict[str, int]:
@@ -175,7 +200,7 @@ def _read_config_3(file: Location) -> Flat:
 
 def _with_every_key_3(values: Flat) -> Flat:
     """A key that the file lacks did not exist yet. The section of a component that did not is left to the preset."""
-    present = {key.partition(".")[0] for key in values} | {"sampling", "augmentation", "corrector"}
+    present = {key.partition(".")[0] for key in values} | {"sampling", "augmentation"}
     return {
         key: value for key, value in _defaults_3().items() if "." not in key or key.split(".")[0] in present
     } | values
@@ -275,8 +300,6 @@ def _keys_3(values: Flat, survey: Json, pretrained: Json | None) -> dict[str, tu
         inputs = [*inputs, "augmentation"]
     keys["decoder"] = [*inputs, *weights], fixed, late
     keys["noise"] = ["decoder"], {"keep_bleu": values["decoder.keep_bleu"]}, {}
-    fixed, late = fitted("corrector")
-    keys["corrector"] = ["decoder"], fixed | seed, late
 
     unused = (set() if labelled else label_keys) | (set() if paired else {"regression"})
     unused |= set() if values["gan.codes"] else code_keys
@@ -373,5 +396,4 @@ gpt: {<<: *adamw, epochs: 3.0, batch_size: 32, learning_rate: 0.0001, name: dist
 arae: {<<: *adam, embedding: 300, hidden: 300, width: 300, tied: false, dropout: 0.0, noise: 3.5,
   noise_half_life: 13800, adversarial_weight: 0.1, gan_steps: 1}
 seq2seq: {<<: *adam, embedding: 512, hidden: 1024, tied: false, dropout: 0.0}
-corrector: {<<: *adamw, enabled: false}
 """

@@ -1,4 +1,4 @@
-"""`nlo audit`."""
+"""`nlo audit`, which measures how much of some sentences can be recovered from their vectors."""
 
 import json
 from contextlib import ExitStack
@@ -13,17 +13,21 @@ from ray_jobs.cli import options
 from ray_jobs.cli.tables import print_table
 
 if TYPE_CHECKING:
+    import numpy as np
+
+    from nlo_core import Inverter, OutlineModel
     from nlo_core.corpus.reading.vectors import Vectors
     from nlo_core.evaluation.audit.sample import AuditSample
     from nlo_core.search.defences import Defence
     from nlo_core.search.search import Recovered
     from nlo_core.storage.location import Location
     from ray_jobs.runner import RayRunner
-    from ray_jobs.searcher import Searcher
+    from ray_jobs.search_request import SearchRequest
 
 _SAMPLE, _SAMPLE_WITH_DEFENCES = 100, 30
 _BUDGET_WITH_DEFENCES = 1000
 _LEAST_WIDTH = 32
+"""A shorter list of numbers in the sentences' file is not taken for a vector, unless the model's are as short."""
 
 
 def audit(
@@ -57,13 +61,15 @@ def audit(
 ) -> None:
     """Measure how much of some sentences their embeddings give away, and what stops it."""
     run, (file, *others) = options.run_and_files(paths, encoder, "SENTENCES [VECTORS]", most=2)
+    from nlo_core import OutlineModel
     from nlo_core.evaluation.audit import findings
     from nlo_core.evaluation.audit.page import audit_page
     from nlo_core.evaluation.audit.sample import AuditSample
-    from nlo_core.search.inverter import DEFAULT_BUDGET
+    from nlo_core.metrics.recovery import is_exact
+    from nlo_core.search.budget import DEFAULT_BUDGET
     from nlo_core.terminal import Terminal
     from ray_jobs.optional_ray import ray_runner, wants_ray
-    from ray_jobs.searcher import Searcher, SearchRequest
+    from ray_jobs.search_request import SearchRequest
     from ray_jobs.tracking.audits import AuditTracker
     from ray_jobs.tracking.store import store_uri
 
@@ -71,44 +77,52 @@ def audit(
     source, uri = reading.source(file, keep_unlabelled=True), store_uri(tracking_uri)
     page = _page_file(out, run, [file, *others, encoder, language_model])
     with Terminal() as terminal, ExitStack() as stack:
-        searcher = Searcher(request, "cpu" if wants_ray(address) else device, terminal)
-        stored = _stored_vectors(file, next(iter(others), None), vector_column, searcher.width)
-        if not searcher.can_encode and stored is None:
+        model = request.open("cpu" if wants_ray(address) else device, terminal)
+        can_encode = not isinstance(model, OutlineModel) or model.can_encode
+        stored = _stored_vectors(file, next(iter(others), None), vector_column, model.width)
+        if not can_encode and stored is None:
             raise NloError("This model has no encoder to call, so give the sentences' vectors after them.")
-        if searcher.can_encode and budget is None and candidates is None:
-            searcher.request = request = replace(request, budget=_BUDGET_WITH_DEFENCES if defences else DEFAULT_BUDGET)
+        if can_encode and budget is None and candidates is None:
+            request = replace(request, budget=_BUDGET_WITH_DEFENCES if defences else DEFAULT_BUDGET)
         size = sample or ((_SAMPLE_WITH_DEFENCES if defences else _SAMPLE) if request.edits else None)
-        encode = searcher.encode if searcher.can_encode else None
-        drawn = AuditSample.draw(source, stored and stored.for_encoder(searcher.width), encode, size, seed, defences)
+        encode = model.encode if can_encode else None
+        drawn = AuditSample.draw(source, stored and stored.for_encoder(model.width), encode, size, seed, defences)
         for notice in drawn.notices:
             terminal(Notice(notice, warning=True))
-        tried = findings.defences_for(searcher.width) if defences else []
-        if address == "local" or not wants_ray(address):
-            searcher.prepare()
+        tried = findings.defences_for(model.width) if defences else []
+        if request.edits and (address == "local" or not wants_ray(address)):  # on a cluster, each node prepares
+            model.prepare()
         runner = None
         if wants_ray(address):
-            shared = [searcher.model._folder.root] if searcher.model else []
+            shared = [model.folder.root] if isinstance(model, OutlineModel) else []
             runner = stack.enter_context(ray_runner("audit", address, device, shared, terminal))
-        recovered, defended = _search(searcher, drawn, tried, runner, terminal)
-        nearest = [row["nearest"] for row in searcher.model._contexts(drawn.vectors)] if searcher.model else [""]
-        found = findings.findings(drawn, recovered, nearest if nearest[0] else None)
-        found |= {"budget": request.calls, "candidates": candidates, "in_training": _seen(nearest, drawn.sentences)}
+        recovered, defended = _search(request, model, drawn, tried, runner, terminal)
+        nearest = _nearest_training(run, drawn.vectors)
+        report = findings.findings(drawn, recovered, nearest)
+        in_training = sum(map(is_exact, nearest or [], drawn.sentences))
+        report |= {"budget": request.calls, "candidates": candidates, "in_training": in_training}
         if defences:
-            found["defences"] = [findings.defence_row(drawn, drawn.defence, recovered, seed), *defended]
-            found["defences"][0] |= {"defence": "as stored", "retrieval": found["defences"][0]["retrieval"] and 1.0}
+            report["defences"] = [findings.defence_row(drawn, drawn.defence, recovered, seed), *defended]
+            report["defences"][0] |= {"defence": "as stored", "retrieval": report["defences"][0]["retrieval"] and 1.0}
         page.write_bytes(
-            audit_page(f"What the vectors of {source.names[0]} give away", found, findings.examples(drawn, recovered))
+            audit_page(f"What the vectors of {source.names[0]} give away", report, findings.examples(drawn, recovered))
         )
-        asked = {"encoder": encoder, "run": run, "budget": request.calls, "sentences": found["sentences"], "seed": seed}
-        logged = AuditTracker(uri, source.names[0], terminal).log(asked, found, page if log_text else None)
+        asked = {
+            "encoder": encoder,
+            "run": run,
+            "budget": request.calls,
+            "sentences": report["sentences"],
+            "seed": seed,
+        }
+        logged = AuditTracker(uri, source.names[0], terminal).log(asked, report, page if log_text else None)
     if as_json:
-        print(json.dumps(found | {"page": str(page), "mlflow_run": logged}, indent=2))
+        print(json.dumps(report | {"page": str(page), "mlflow_run": logged}, indent=2))
     else:
-        _print(found, page)
+        _print(report, page)
 
 
 def _page_file(out: str | None, run: str | None, addresses: list[str | None]) -> "Location":
-    """Only an earlier audit's page is ever replaced."""
+    """Return the file for the page. It is refused if it holds anything but an earlier audit's page."""
     from nlo_core.evaluation.audit.page import MARK
     from nlo_core.pipeline.inputs import inputs_of
     from nlo_core.storage.location import Location
@@ -128,7 +142,7 @@ def _page_file(out: str | None, run: str | None, addresses: list[str | None]) ->
 
 
 def _stored_vectors(sentences: str, file: str | None, column: str | None, width: int) -> "Vectors | None":
-    """The vectors of their own file, or else those that the sentences' file has beside them."""
+    """Open the vectors in `file`, or else any that the file `sentences` holds beside its texts."""
     from nlo_core.corpus.reading.vectors import Vectors, holds_vectors
 
     if file or column or holds_vectors(sentences, min(width, _LEAST_WIDTH)):
@@ -137,64 +151,74 @@ def _stored_vectors(sentences: str, file: str | None, column: str | None, width:
 
 
 def _search(
-    searcher: "Searcher", drawn: "AuditSample", tried: "list[Defence]", runner: "RayRunner | None", listener: Listener
+    request: "SearchRequest",
+    model: "OutlineModel | Inverter",
+    drawn: "AuditSample",
+    tried: "list[Defence]",
+    runner: "RayRunner | None",
+    listener: Listener,
 ) -> "tuple[list[Recovered], list[dict[str, Any]]]":
-    """What is recovered of the vectors as they are stored, and the figures for each defence."""
+    """Return what is recovered of the vectors as they are stored, and the figures for each defence that is `tried`."""
     from nlo_core.corpus.reading.vectors import Vectors
     from nlo_core.evaluation.audit.findings import defence_row
     from ray_jobs.decoding import decode_on_ray
 
-    listener(Started(f"Search {len(drawn.sentences):,} vectors" + f", {1 + len(tried)} times" * bool(tried)))
+    passes = 1 + len(tried)
+    listener(Started(f"Search {len(drawn.sentences):,} vectors" + (f", {passes} times" if tried else "")))
     if runner:
         from ray_jobs.audit_grid import measure_defences
 
         vectors = Vectors("the sample", drawn.vectors)
-        plain = list(decode_on_ray(searcher, vectors, drawn.defence, runner, None, listener))
-        return plain, measure_defences(searcher.request, drawn, tried, runner) if tried else []
-    settings = [
-        (drawn.vectors, drawn.defence),
-        *((each.apply(drawn.vectors, searcher.request.seed), each) for each in tried),
-    ]
-    found: list[list[Recovered]] = [[] for _ in settings]
-    for own, setting in zip(found, settings, strict=True):
-        for each in searcher.search(*setting):
-            own.append(each)
-            listener(Advanced(sum(map(len, found)), len(settings) * len(drawn.sentences)))
-    plain, *defended = found
-    return plain, [defence_row(drawn, *pair, searcher.request.seed) for pair in zip(tried, defended, strict=True)]
+        plain = list(decode_on_ray(request, model, vectors, drawn.defence, runner, None, listener))
+        return plain, measure_defences(request, drawn, tried, runner) if tried else []
+    cases = [(drawn.vectors, drawn.defence), *((each.apply(drawn.vectors, request.seed), each) for each in tried)]
+    results: list[list[Recovered]] = []
+    for stored, defence in cases:
+        results.append([])
+        for result in request.search(model, stored, defence):
+            results[-1].append(result)
+            listener(Advanced(sum(map(len, results)), passes * len(drawn.sentences)))
+    plain, *defended = results
+    return plain, [defence_row(drawn, *pair, request.seed) for pair in zip(tried, defended, strict=True)]
 
 
-def _seen(nearest: list[Any], sentences: list[str]) -> int:
-    from nlo_core.metrics.recovery import is_exact
+def _nearest_training(run: str | None, vectors: "np.ndarray") -> list[str] | None:
+    """Find the training sentence nearest to each vector, or return `None` if there is no training text."""
+    if run is None:
+        return None
+    from nlo_core.evaluation.nearest import nearest_training
+    from nlo_core.pipeline.run_folder import RunFolder
+    from nlo_core.storage.location import Location
 
-    return sum(is_exact(text or "", sentence) for text, sentence in zip(nearest, sentences, strict=False))
+    plan = RunFolder(Location.parse(run)).plan_with_text()
+    return nearest_training(plan.corpus.folder, plan.vectors.folder, vectors).texts[:, 0].tolist() if plan else None
 
 
-def _print(found: dict[str, Any], page: "Location") -> None:
+def _print(report: dict[str, Any], page: "Location") -> None:
     from nlo_core.evaluation.audit.findings import MEASURES
 
     def cells(row: dict[str, Any]) -> list[str]:
         form = "{:.0%} ({:.0%} to {:.0%})"
         return ["n/a" if row[key] is None else form.format(row[key], *row["intervals"][key]) for key in MEASURES]
 
-    print(found["verdict"])
+    print(report["verdict"])
     print(
-        f"\nRecovered from {found['sentences']:,} of the {found['of']:,} vectors, with at most {found['budget']:,} "
+        f"\nRecovered from {report['sentences']:,} of the {report['of']:,} vectors, with at most {report['budget']:,} "
         "encoder calls for each, and 95% intervals:"
     )
-    print_table([["method", *MEASURES.values()], *([row["method"], *cells(row)] for row in found["rows"])], 1)
+    print_table([["method", *MEASURES.values()], *([row["method"], *cells(row)] for row in report["rows"])], 1)
     print()
-    lengths = ([row["words"], f"{row['sentences']:,}", *cells(row)] for row in found["lengths"])
+    lengths = ([row["words"], f"{row['sentences']:,}", *cells(row)] for row in report["lengths"])
     print_table([["words in the text", "texts", *MEASURES.values()], *lengths], 1)
-    if "defences" in found:
+    if "defences" in report:
         print()
-        kept = ("n/a" if row["retrieval"] is None else f"{row['retrieval']:.0%}" for row in found["defences"])
-        rows = ([row["defence"], share, *cells(row)] for row, share in zip(found["defences"], kept, strict=True))
+        kept = ("n/a" if row["retrieval"] is None else f"{row['retrieval']:.0%}" for row in report["defences"])
+        rows = ([row["defence"], share, *cells(row)] for row, share in zip(report["defences"], kept, strict=True))
         print_table([["defence", "retrieval kept", *MEASURES.values()], *rows], 1)
-    if found["stored_as"] != "none":
-        print(f"The stored vectors differ from the encoder's own. The search allowed for it, as {found['stored_as']}.")
-    if found["in_training"]:
+    if report["stored_as"] != "none":
+        print(f"The stored vectors differ from the encoder's own. The search allowed for it, as {report['stored_as']}.")
+    if report["in_training"]:
         print(
-            f"{found['in_training']:,} of the sentences are in the training text, which makes them easier to recover."
+            f"{report['in_training']:,} of the sentences are in the training text, which makes them easier to recover."
         )
-    print(f"{found['note']}\nThe page, with examples: {page}")
+    print(f"{report['note']}\nThe page, with examples: {page}")

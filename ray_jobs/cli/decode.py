@@ -1,10 +1,11 @@
-"""`nlo decode`."""
+"""`nlo decode`, which turns a file of vectors back into text."""
 
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -13,9 +14,10 @@ from nlo_core.events import Advanced, Listener, Notice, Started
 from ray_jobs.cli import options
 
 if TYPE_CHECKING:
+    from nlo_core import Inverter, OutlineModel
     from nlo_core.corpus.reading.vectors import Vectors
     from nlo_core.search.search import Recovered
-    from ray_jobs.searcher import Searcher
+    from ray_jobs.search_request import SearchRequest
 
 
 def decode(
@@ -45,6 +47,7 @@ def decode(
 ) -> None:
     """Turn vectors back into text: one line out for each vector in. With --encoder, it needs no run."""
     run, (file,) = options.run_and_files(paths, encoder, "VECTORS")
+    from nlo_core import OutlineModel
     from nlo_core.corpus.reading.vectors import Vectors
     from nlo_core.pipeline.inputs import inputs_of
     from nlo_core.search.defences import NO_DEFENCE, evident_defence
@@ -52,10 +55,10 @@ def decode(
     from nlo_core.storage.memo import user_cache
     from nlo_core.storage.outputs import check_output, writing_lines
     from nlo_core.terminal import Terminal
-    from ray_jobs.decoding import decode_here, decode_on_ray
+    from ray_jobs.decoding import decode_on_ray
     from ray_jobs.destination import refuse_job_copy
     from ray_jobs.optional_ray import ray_runner, wants_ray
-    from ray_jobs.searcher import Searcher, SearchRequest
+    from ray_jobs.search_request import SearchRequest
 
     request = SearchRequest(run, encoder, hub.checked(run), language_model, budget, candidates, beam, seed)
     target = Location.parse(out) if out else None
@@ -65,73 +68,85 @@ def decode(
     kept = target.parent / f".{target.name}.chunks" if target and not target.is_stream() else user_cache() / "decoding"
     stored = Vectors.open(file, vector_column)
     with Terminal() as terminal, ExitStack() as stack:
-        searcher = Searcher(request, "cpu" if wants_ray(address) else device, terminal, keep_personal)
-        vectors = stored.for_encoder(searcher.width)
+        model = request.open("cpu" if wants_ray(address) else device, terminal, keep_personal)
+        vectors = stored.for_encoder(model.width)
         defence = evident_defence(next(vectors.blocks())) if request.edits or vectors is not stored else NO_DEFENCE
-        _warn(searcher, vectors, defence == NO_DEFENCE, terminal)
-        if address == "local" or not wants_ray(address):  # on a cluster, each node does the one-time work for itself
-            searcher.prepare()
-        found: Iterator[Recovered] | None
+        _warn(request, model, vectors, defence == NO_DEFENCE, terminal)
+        if request.edits and (address == "local" or not wants_ray(address)):  # on a cluster, each node prepares
+            model.prepare()  # now, so that the one-time work does not count in the time left
         if wants_ray(address):
-            shared = [searcher.model._folder.root] if searcher.model else []
+            shared = [model.folder.root] if isinstance(model, OutlineModel) else []
             runner = stack.enter_context(ray_runner("decode", address, device, shared, terminal))
-            found = stack.enter_context(closing(decode_on_ray(searcher, vectors, defence, runner, kept, terminal)))
-        elif searcher.model and not (as_json or request.edits) and request.calls == 1 and defence == NO_DEFENCE:
-            found = None  # greedy text alone needs no encoder, which may be slow to load
+            on_ray = decode_on_ray(request, model, vectors, defence, runner, kept, terminal)
+            rows = _as_rows(stack.enter_context(closing(on_ray)), model, vectors, as_json)
+        elif isinstance(model, OutlineModel) and not (as_json or request.edits) and defence == NO_DEFENCE:
+            # The decoder's text alone needs no measuring, and so one guess needs no encoder, which may be slow to load.
+            guess = partial(model.decode, beam=beam, seed=seed, candidates=candidates, budget=budget)
+            rows = ({"text": text} for block in vectors.blocks() for text in guess(block))
         else:
-            found = decode_here(searcher, vectors, defence)
+            results = (result for block in vectors.blocks() for result in request.search(model, block, defence))
+            rows = _as_rows(results, model, vectors, as_json)
         stream = stack.enter_context(writing_lines(target, lambda text: terminal(Notice(text)))) if target else None
         terminal(Started("Decode"))
         terminal(Advanced(0, len(vectors)))
-        rows = _greedy(searcher, vectors) if found is None else map(asdict, found)
         exact = poor = 0
-        for done, (row, context) in enumerate(zip(rows, _contexts(searcher, vectors, as_json), strict=True), 1):
-            shown = searcher.model._shown(row | context) if searcher.model else row | context
-            line = json.dumps(shown, ensure_ascii=False) if as_json else row["text"]
-            stream.write(f"{line}\n".encode()) if stream else terminal.output(line)
-            exact, poor = exact + row.get("exact", 0), poor + row.get("poor", 0)
+        for done, (row, position) in enumerate(zip(rows, _positions(vectors), strict=True), 1):
+            line = json.dumps(row | position, ensure_ascii=False) if as_json else row["text"]
+            if stream:
+                stream.write(f"{line}\n".encode())
+            else:
+                terminal.output(line)
+            exact += row.get("exact", False)
+            poor += row.get("poor", False)
             terminal(Advanced(done, len(vectors)))
     if wants_ray(address) and not kept.children():
         kept.delete()
     if request.edits:
-        more = " A larger --budget recovers more." * (exact < len(vectors))
-        print(f"{exact:,} of {len(vectors):,} came back exactly.{more}", file=sys.stderr)
-    if poor and request.edits:
-        causes = "They may be another encoder's, or those of long texts"
-        print(
-            f"Warning: The match is poor for {poor:,} of the vectors, so their text may be unrelated. {causes}.",
-            file=sys.stderr,
-        )
+        _print_summary(len(vectors), exact, poor)
 
 
-def _warn(searcher: "Searcher", vectors: "Vectors", are_plain: bool, listener: Listener) -> None:
+def _warn(
+    request: "SearchRequest", model: "OutlineModel | Inverter", vectors: "Vectors", are_plain: bool, listener: Listener
+) -> None:
+    """Tell the user what will not come back. `are_plain` says that no defence has changed the vectors."""
+    from nlo_core import OutlineModel
+
     if failed := vectors.companions.failed:
-        listener(
-            Notice(
-                f"{failed:,} rows of {vectors.name} hold an error and no vector. --json shows the others' ids.", True
-            )
-        )
-    if (
-        searcher.model
-        and are_plain
-        and (warning := next(filter(None, map(searcher.model._typicality.warning, vectors.blocks())), None))
-    ):
-        listener(Notice(warning, warning=True))
-    if searcher.request.edits and searcher.inverter.encoder.uncased:
+        text = f"{failed:,} rows of {vectors.name} hold an error and no vector. --json shows the others' ids."
+        listener(Notice(text, warning=True))
+    if isinstance(model, OutlineModel) and are_plain:
+        warnings = (model.warning_for_vectors(block) for block in vectors.blocks())
+        if warning := next(filter(None, warnings), None):
+            listener(Notice(warning, warning=True))
+    if request.edits and (model.inverter if isinstance(model, OutlineModel) else model).encoder.uncased:
         listener(Notice("This encoder keeps no capitals, so none can be recovered from its vectors."))
 
 
-def _greedy(searcher: "Searcher", vectors: "Vectors") -> Iterator[dict[str, Any]]:
-    assert searcher.model is not None
-    for block in vectors.blocks():
-        yield from ({"text": text} for text in searcher.model.decode(block, beam=searcher.request.beam, seed=0))
+def _as_rows(
+    results: "Iterator[Recovered]", model: "OutlineModel | Inverter", vectors: "Vectors", as_json: bool
+) -> Iterator[dict[str, Any]]:
+    """Turn results into dictionaries. For `--json`, a run adds how each vector lies among its training vectors."""
+    from nlo_core import OutlineModel
+
+    if as_json and isinstance(model, OutlineModel):
+        return model.describe(results, vectors.blocks())
+    return map(asdict, results)
 
 
-def _contexts(searcher: "Searcher", vectors: "Vectors", wanted: bool) -> Iterator[dict[str, Any]]:
-    """For each vector, its row and id in the file, and with a run, how it lies among the training vectors."""
+def _positions(vectors: "Vectors") -> Iterator[dict[str, Any]]:
+    """Yield each vector's `row` in the file, and any `id`. A column of ids that has no repeats is preferred."""
     columns = list(vectors.companions.ids.values())
-    ids, row = next((own for own in columns if len(set(own)) == len(own)), next(iter(columns), None)), 0
-    for block in vectors.blocks():
-        for context in searcher.model._contexts(block) if searcher.model and wanted else [{}] * len(block):
-            yield {"row": row} | ({"id": ids[row]} if ids else {}) | context
-            row += 1
+    ids = next((column for column in columns if len(set(column)) == len(column)), next(iter(columns), None))
+    for row in range(len(vectors)):
+        yield {"row": row, "id": ids[row]} if ids else {"row": row}
+
+
+def _print_summary(total: int, exact: int, poor: int) -> None:
+    advice = " A larger --budget recovers more." if exact < total else ""
+    print(f"{exact:,} of {total:,} came back exactly.{advice}", file=sys.stderr)
+    if poor:
+        print(
+            f"Warning: The match is poor for {poor:,} of the vectors, so their text may be unrelated. They may be "
+            "another encoder's, or those of long texts.",
+            file=sys.stderr,
+        )

@@ -18,10 +18,8 @@ _SENTENCES_AT_ONCE = 8192
 
 
 def warn_of_unreadable(model: "OutlineModel", sentences: Sequence[str]) -> None:
-    from nlo_core.generation.readability import Readability
-
-    can_read = sentences and model._outlines.can_encode
-    if can_read and (warning := Readability(model._folder, model._outlines).warning(sentences)):
+    """Print a warning if the model cannot read some of the user's sentences."""
+    if warning := model.warning_for_sentences(sentences):
         print(f"Warning: {warning}", file=sys.stderr)
 
 
@@ -46,7 +44,6 @@ def reconstruct(
     from nlo_core import OutlineModel
 
     model = OutlineModel.load(run, device=device, keep_personal=keep_personal)
-    candidates = 1 if candidates is None else candidates
     warn_of_unreadable(model, [line for lines in blocks for line in lines if line])
     for lines in blocks:
         print(*model.reconstruct(lines, beam=beam, candidates=candidates, budget=budget, seed=seed), sep="\n")
@@ -86,7 +83,7 @@ def paraphrase(
 
     model = OutlineModel.load(run, device=device, keep_personal=keep_personal)
     warn_of_unreadable(model, sentences)
-    found = model.paraphrase(
+    paraphrases = model.paraphrase(
         sentences,
         count,
         distance=distance,
@@ -96,10 +93,12 @@ def paraphrase(
         min_similarity=min_similarity,
         seed=seed,
     )
-    for original, variants in zip(sentences, found, strict=True):
+    for original, variants in zip(sentences, paraphrases, strict=True):
         lines = [json.dumps({"text": original, "variants": variants}, ensure_ascii=False)] if as_json else variants
-        sys.stdout.writelines(f"{line}\n" for line in lines + [""] * bool(file and not as_json))
-    if short := sum(len(variants) < count for variants in found):
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+        if file and not as_json:
+            print()
+    if short := sum(len(variants) < count for variants in paraphrases):
         which = "The sentence has" if file is None else f"{short:,} of the sentences have"
         end = ". Raise --distance"
         if min_similarity is not None:

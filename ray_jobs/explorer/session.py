@@ -19,13 +19,15 @@ from nlo_core.corpus.text import clean
 from nlo_core.decoders.loading import stored_kind
 from nlo_core.errors import NloError, last_line
 from nlo_core.evaluation.projection import Projection, missed, vector_at
-from nlo_core.generation.readability import Readability
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
+from nlo_core.generation.systems import Outlines
+from nlo_core.kernels.devices import pick_device
 from nlo_core.metrics.moments import cosines
 from nlo_core.networks.conditions import Steering, draw_labels
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.search.search import Recovered
 from nlo_core.storage.location import Location
+from nlo_core.storage.model_folder import ModelFolder
 from nlo_core.storage.parts import Part
 from ray_jobs.explorer.training_text import COLUMNS, Filter, TrainingText
 
@@ -37,24 +39,28 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Map:
-    """A sample of the training sentences comes first, and then the generated ones."""
+    """The sentences that the page plots: a sample of the training ones, followed by generated ones."""
 
     sentences: pa.Table
     real: int
     """How many are training sentences."""
     vectors: Tensor
-    """In the decoder's units."""
+    """(sentences, width), in the decoder's units."""
     projection: Projection
     places: np.ndarray
 
 
 class Session:
+    """One opened model and its map. Each public method answers one kind of request from the page."""
+
     def __init__(self, run: str, device: str, keep_personal: bool = False) -> None:
-        self._model, self._run = OutlineModel.load(run, device=device, keep_personal=keep_personal), Location.parse(run)
-        self._outlines = self._model._outlines
+        self._run = Location.parse(run)
+        folder = ModelFolder.open(self._run)
+        # The map is made of vectors in the decoder's units, which only `Outlines` deals in.
+        self._outlines = Outlines.of(folder, pick_device(device), keep_personal=keep_personal)
+        self._model = OutlineModel(folder, self._outlines, self._run)
         self._filter = self._outlines.filter
-        self._can_encode = self._outlines.can_encode
-        self._readability = Readability(self._model._folder, self._outlines)
+        self._can_encode = self._model.can_encode
         plan = RunFolder(self._run).plan_with_text()
         self._training = TrainingText(plan.corpus.folder, plan.vectors.folder) if plan else None
         self._turn = threading.Lock()
@@ -62,7 +68,7 @@ class Session:
         self._progress: Json = {"doing": "Reading the training sentences", "share": 0}
 
     def about(self) -> Json:
-        """`lacks` says, for each thing that this model cannot do, why not."""
+        """Describe the model. `lacks` says, for each thing that this model cannot do, why not."""
         lacks = {}
         if not self._model.labels:
             lacks["labels"] = "This model was trained without labels, so there is none to colour by or to ask for."
@@ -84,7 +90,7 @@ class Session:
         } | self._progress
 
     def build_map(self) -> None:
-        """Runs beside the server. Other calls get a turn between its batches."""
+        """Build the map, on a thread beside the server. Other calls get a turn between its batches."""
         try:
             self._map = self._built_map()
         except Exception as error:  # on a thread, nobody would see it; the page shows it in the map's place
@@ -133,8 +139,8 @@ class Session:
             (text,) = self._filter.redacted(self._model.decode(vector), [sentence])
             (similarity,) = cosines(vector, self._model.encode([text])).tolist()
             (variants,) = self._model.paraphrase([sentence], 5, distance=distance, candidates=5)
-        found = {"text": text, "similarity": similarity, "paraphrases": variants, "place": self._places(vector)[0]}
-        return found | {"nearest": self._nearest(torch.from_numpy(vector)), "warning": warning}
+        answer = {"text": text, "similarity": similarity, "paraphrases": variants, "place": self._places(vector)[0]}
+        return answer | {"nearest": self._nearest(torch.from_numpy(vector)), "warning": warning}
 
     def between(self, start: str, end: str) -> Json:
         warning = self._checked(start, end)
@@ -161,8 +167,9 @@ class Session:
             return report(best, done=False)
 
         with self._turn:
-            (found,) = self._model.search(self._model.encode([sentence]), budget, guesses=guesses, on_round=after_round)
-        report(found, done=True)
+            vector = self._model.encode([sentence])
+            (result,) = self._model.search(vector, budget, guesses=guesses, on_round=after_round)
+        report(result, done=True)
 
     def sample(self, count: int, label: str | None, temperature: float) -> Json:
         """With no label asked for, one is drawn for each sentence, so that every row can be saved with its own."""
@@ -179,7 +186,7 @@ class Session:
         """Refuse an empty sentence, and return a warning if the model cannot read one."""
         if not all(map(clean, sentences)):
             raise NloError("Type a sentence first.")
-        return self._readability.warning(sentences)
+        return self._model.warning_for_sentences(sentences)
 
     def _drawn_labels(self, count: int, seed: int) -> list[str]:
         """Draw labels in their shares of the training text."""
@@ -192,7 +199,7 @@ class Session:
         outlines, sentences, raw = self._outlines, COLUMNS.empty_table(), torch.empty(0, self._model.width)
         if self._training:
             sentences, raw = self._training.sample(REAL_POINTS)
-        slow = stored_kind(Part.open(self._model._folder.part("decoder"))).outside_data
+        slow = stored_kind(Part.open(self._model.folder.part("decoder"))).outside_data
         wanted, blocks = _SLOW_GENERATED_POINTS if slow else GENERATED_POINTS, [outlines.transform(raw)]
         for seed, done in enumerate(range(0, wanted, _AT_ONCE)):
             self._progress = {"doing": "Writing sentences for the map", "share": 0.6 * done / wanted}

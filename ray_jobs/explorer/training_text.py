@@ -8,33 +8,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from nlo_core.corpus.shards import read_shard, sample_column, sample_rows, shard_names, shard_sizes, vector_matrix
+from nlo_core.evaluation.nearest import nearest_training
 from nlo_core.storage.location import Location
 
 COLUMNS = pa.schema([(name, pa.string()) for name in ("text", "label", "given")])
-_REPEATS = 10
-"""A corpus may repeat a sentence, so this many rows are looked at for each distinct sentence that is wanted."""
 
 Row = dict[str, Any]
 
 
 class Filter(NamedTuple):
+    """What the page's search box asks for: some text to look for, and perhaps a label."""
+
     query: str
     label: str | None
 
     def rows(self, table: pa.Table) -> np.ndarray:
         """The numbers of the rows that have the label, and have the query in any column, whatever its case."""
-        found = (pc.match_substring(column.fill_null(""), self.query, ignore_case=True) for column in table.columns)
-        mask = reduce(pc.or_, found)
+        matches = (pc.match_substring(column.fill_null(""), self.query, ignore_case=True) for column in table.columns)
+        mask = reduce(pc.or_, matches)
         if self.label:
             mask = pc.and_(mask, pc.equal(table["label"].fill_null(""), self.label))
         return np.flatnonzero(mask.to_numpy())
 
 
 class TrainingText:
-    """Its vectors are as the encoder gave them."""
+    """A run's training sentences, with their vectors as the encoder gave them."""
 
     def __init__(self, corpus: Location, vectors: Location) -> None:
         self._corpus, self._vectors = corpus, vectors
@@ -42,7 +42,7 @@ class TrainingText:
         self.size = sum(shard_sizes(corpus, self._shards))
 
     def sample(self, count: int) -> tuple[pa.Table, Tensor]:
-        """At most `count` rows, and their vectors."""
+        """Return at most `count` rows, and their vectors, (rows, width)."""
         rows = sample_rows(self._corpus, "train", COLUMNS.names, count, 0).cast(COLUMNS)
         return rows, _as_tensor(sample_column(self._vectors, "train", "vector", count, 0))
 
@@ -62,16 +62,12 @@ class TrainingText:
 
     def nearest(self, vector: Tensor, count: int) -> list[Row]:
         """The `count` distinct sentences nearest to a vector, each with its `label` and its cosine as `similarity`."""
-        found: list[Row] = []
-        for name in self._shards:
-            cosines = F.normalize(self._shard_vectors(name)) @ F.normalize(vector, dim=0)
-            best = cosines.topk(min(_REPEATS * count, len(cosines)))
-            rows = read_shard(self._corpus / name, ["text", "label"]).take(best.indices.numpy()).to_pylist()
-            found += [row | {"similarity": value} for row, value in zip(rows, best.values.tolist(), strict=True)]
-        distinct: dict[str, Row] = {}
-        for row in sorted(found, key=lambda row: -row["similarity"]):
-            distinct.setdefault(row["text"], row)
-        return list(distinct.values())[:count]
+        nearest = nearest_training(self._corpus, self._vectors, vector[None].cpu().numpy(), count)
+        return [
+            {"text": text, "label": label, "similarity": 1 - float(distance)}
+            for distance, text, label in zip(*(array[0] for array in nearest), strict=True)
+            if np.isfinite(distance)
+        ]
 
     def _shard_vectors(self, name: str) -> Tensor:
         return _as_tensor(read_shard(self._vectors / name, ["vector"])["vector"])

@@ -1,4 +1,4 @@
-"""Every kind of decoder, with the lexical term, augmentation, a fitted noise radius and the corrector."""
+"""Every kind of decoder, with the lexical term, augmentation and a fitted noise radius."""
 
 import json
 import os
@@ -31,7 +31,7 @@ from nlo_core.training.workers import Draws, WorkerGroup
 
 KINDS = ["gru", "lstm", "transformer", "gpt2", "llama"]
 WHOLE = {"decoder.lexical": True, "decoder.keep_bleu": 0.65, "vectors.whiten": 0.5, "decoder.steps": 30}
-WHOLE |= {"augmentation.copies": 0.5, "corrector.enabled": True, "corrector.steps": 5, "corrector.batch_size": 8}
+WHOLE |= {"augmentation.copies": 0.5}
 WHOLE |= {"evaluation.samples": 20, "evaluation.beam": None, "evaluation.interpolations": 0, "evaluation.neighbours": 0}
 WHOLE |= {"evaluation.temperatures": [0.7], "evaluation.reconstructions": 10, "decoder.layers": 2}
 
@@ -74,15 +74,13 @@ def test_the_model_works_when_moved_alone(whole, tmp_path):
     assert json.loads((tmp_path / "moved/manifest.json").read_text())["version"] == 5
 
 
-def test_steps_equal_teacher_forcing_for_the_decoder_and_its_corrector(whole):
-    outlines = OutlineModel.load(whole[0])._outlines
-    vectors, tokens = batch_for(outlines._decoder, 8)
-    packed = outlines.corrector.pack(vectors, vectors.flip(0), demo_lines(3)[::-1])
-    for decoder, rows in ((outlines._decoder, vectors), (outlines.corrector, packed)):
-        assert_close(Decoder.logits(decoder, rows, tokens), decoder.logits(rows, tokens), atol=2e-3, rtol=1e-4)
-        lengths = torch.tensor([2, 3, 4])
-        assert_close(decoder.loss(rows, tokens, lengths), Decoder.loss(decoder, rows, tokens, lengths))
-        assert not torch.allclose(decoder.logits(rows, tokens), decoder.logits(rows.roll(1, 0), tokens))
+def test_steps_equal_teacher_forcing(whole):
+    decoder = OutlineModel.load(whole[0])._outlines._decoder
+    vectors, tokens = batch_for(decoder, 8)
+    assert_close(Decoder.logits(decoder, vectors, tokens), decoder.logits(vectors, tokens), atol=2e-3, rtol=1e-4)
+    lengths = torch.tensor([2, 3, 4])
+    assert_close(decoder.loss(vectors, tokens, lengths), Decoder.loss(decoder, vectors, tokens, lengths))
+    assert not torch.allclose(decoder.logits(vectors, tokens), decoder.logits(vectors.roll(1, 0), tokens))
 
 
 def test_selecting_rows_equals_starting_with_them(whole):
@@ -119,9 +117,8 @@ def test_a_resumed_decoder_equals_an_unbroken_one(whole, corpus, tmp_path, monke
 
 def test_augmented_sentences_have_their_own_vectors(whole):
     rows = read_shard(whole[2].stages["augmentation"].folder / "train/00000.parquet").slice(0, 20)
-    for text, vector in (("text", "vector"), ("given", "given_vector")):
-        encoded = OutlineModel.load(whole[0]).encode(rows[text].to_pylist())
-        np.testing.assert_allclose(vector_matrix(rows[vector]), encoded, atol=5e-3)
+    encoded = OutlineModel.load(whole[0]).encode(rows["text"].to_pylist())
+    np.testing.assert_allclose(vector_matrix(rows["vector"]), encoded, atol=5e-3)
 
 
 def as_worker(rank, plans, folder):
@@ -137,7 +134,6 @@ def test_two_workers_give_one_workers_gradients_with_every_decoder(changes, corp
     for kind, size in (("lstm", 1), ("transformer", 7), ("llama", 7), ("gpt2", 1)):
         own = {
             "decoder.batch_size": size,
-            "corrector.batch_size": size,
             "decoder.steps": 2,
             "gan.critic_learning_rate": 1e-12,
         }
@@ -147,7 +143,7 @@ def test_two_workers_give_one_workers_gradients_with_every_decoder(changes, corp
     torch.multiprocessing.spawn(as_worker, (plans, tmp_path), nprocs=2)
     for number, plan in enumerate(plans):
         alone = first_gradients(plan, WorkerGroup())
-        assert {"draft", "decoder", "corrector"} <= {name.partition("/")[0] for name in alone}
+        assert {"draft", "decoder"} <= {name.partition("/")[0] for name in alone}
         for name, gradient in load_file(tmp_path / f"{number}-1.safetensors").items():
             assert (gradient - alone[name]).norm() <= 0.03 * alone[name].norm() + 1e-5, name  # some CPUs use bfloat16
 

@@ -1,13 +1,11 @@
-"""The `embeddings` preset, made small, over a frozen encoder. An augmentation and a corrector must both help it."""
+"""The `embeddings` preset, made small, over a frozen encoder. Its decoder learns from an augmentation."""
 
 import pytest
-import torch
 from harness import demo_lines, objective_of, train_here, write_lines
 from tiny_models import save_tiny
 
 from nlo_core import OutlineModel
 from nlo_core.corpus.shards import read_shard, sample_texts
-from nlo_core.decoders.corrector import Corrector
 from nlo_core.training.workers import WorkerGroup
 
 SMALL = {
@@ -17,8 +15,6 @@ SMALL = {
     "decoder.steps": 150,
     "decoder.learning_rate": 0.02,
     "augmentation.copies": 4,
-    "corrector.enabled": True,
-    "corrector.steps": 150,
     "evaluation.samples": 50,
     "evaluation.neighbours": 0,
 }
@@ -50,15 +46,3 @@ def test_the_decoder_learns_mostly_from_new_sentences_that_the_draft_wrote(train
 def test_a_large_corpus_is_not_augmented(trained_preset):
     plan, _ = trained_preset
     assert "augmentation" not in plan.with_changes({"augmentation.max_corpus": 499}).stages
-
-
-def test_the_corrector_makes_a_sentence_likelier_from_a_guess_that_lacks_a_word(trained_preset):
-    plan, model = trained_preset
-    outlines, texts = model._outlines, sample_texts(plan.corpus.folder, "reference", 50)
-    guesses = [" ".join(words[:2] + words[3:]) for words in map(str.split, texts)]
-    ids = [torch.tensor(each) for each in outlines._decoder.tokeniser.encode(texts)]
-    wanted = torch.nn.utils.rnn.pad_sequence(ids, True, 1), torch.tensor([len(each) for each in ids])
-    rows = outlines.corrector.pack(outlines.vectors(texts), outlines.vectors(guesses), guesses)
-    untrained = Corrector(outlines._decoder)
-    # With so small a model, the seed or mere rounding moves this ratio between 0.88 and 0.93.
-    assert outlines.corrector.loss(rows, *wanted) < 0.96 * untrained.loss(rows, *wanted)

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from harness import build_through, builder_for, demo_lines
@@ -10,12 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nlo_core import NloError, OutlineModel
-from nlo_core.corpus.shards import read_shard, shard_names, training_groups
-from nlo_core.evaluation.search import NearestSearch, Search, nearest_of
+from nlo_core.corpus.shards import read_shard, shard_names, training_groups, vector_column, write_shard
+from nlo_core.evaluation.nearest import NearestSearch, Search, join_nearest, nearest_training
 from nlo_core.metrics import nli
 from nlo_core.metrics.classifier import Classifier
 from nlo_core.metrics.curves import rppl_at
 from nlo_core.metrics.intervals import wilson
+from nlo_core.storage.location import Location
 
 JUDGE = "cross-encoder/nli-MiniLM2-L6-H768"
 
@@ -48,11 +51,25 @@ def test_the_search_over_shards_finds_the_nearest_training_sentence(corpus, run)
     asked = [known[-1], *demo_lines(20, seed=9)]
     centre = model.encode(known).mean(0)
     search = NearestSearch(folder, plan.vectors.folder, [Search(model.encode(asked), centre)], torch.device("cpu"))
-    (nearest,) = nearest_of(map(search, training_groups(folder)))
+    (nearest,) = join_nearest(map(search, training_groups(folder)))
     first, second = (torch.from_numpy(model.encode(texts) - centre) for texts in (asked, known))
     plain = 1 - torch.cosine_similarity(first.unsqueeze(1), second, dim=2)
-    assert nearest.distances == pytest.approx(plain.min(1).values.numpy(), abs=2e-3)
-    assert nearest.texts[0] == known[-1]
+    assert nearest.distances[:, 0] == pytest.approx(plain.min(1).values.numpy(), abs=2e-3)
+    assert nearest.texts[0, 0] == known[-1]
+
+
+def test_several_nearest_sentences_are_distinct_and_in_order_across_shards(tmp_path):
+    corpus, vectors = Location.parse(tmp_path / "corpus"), Location.parse(tmp_path / "vectors")
+    degrees = {"a": 0, "b": 20, "c": 40, "d": 90}
+    for number, texts in enumerate([["d", "a", "a", "c"], ["a", "b"]]):
+        angles, name = np.radians([degrees[text] for text in texts]), f"train/{number:05}.parquet"
+        write_shard(corpus / name, pa.table({"text": texts, "label": [text.upper() for text in texts]}))
+        write_shard(vectors / name, pa.table({"vector": vector_column(np.stack([np.cos(angles), np.sin(angles)], 1))}))
+    nearest = nearest_training(corpus, vectors, np.eye(2), count=3)
+    assert nearest.texts.tolist() == [["a", "b", "c"], ["d", "c", "b"]]
+    assert nearest.labels.tolist() == [["A", "B", "C"], ["D", "C", "B"]]
+    assert 1 - nearest.distances[0] == pytest.approx(np.cos(np.radians([0, 20, 40])), abs=1e-3)
+    assert np.isfinite(nearest_training(corpus, vectors, np.eye(2), count=9).distances).sum(1).tolist() == [4, 4]
 
 
 def test_a_report_has_interpolation_and_neighbours(everything):

@@ -15,7 +15,7 @@ ENGLISH = demo_lines(1)[0]
 
 def readability(run):
     model = OutlineModel.load(run)
-    return Readability(model._folder, model._outlines)
+    return Readability(model.folder, model._outlines)
 
 
 @pytest.mark.parametrize("run", ["trained", "labelled"], ids=["subwords", "words"])

@@ -87,6 +87,13 @@ def test_a_users_own_function_gives_similarity_and_search(corpus, trained, tmp_p
         OutlineModel.load(trained, encoder=lambda texts: encode(texts[:1])).encode(["a", "b"])
 
 
+def test_a_row_of_zeros_is_blank_even_with_no_encoder_to_measure_it(without_encoder):
+    model, vectors = OutlineModel.load(without_encoder), np.vstack([np.ones(8), np.zeros(8)])
+    texts = [row["text"] for row in model.recover(vectors)]
+    assert texts == model.decode(vectors)
+    assert [bool(text) for text in texts] == [True, False]
+
+
 def test_recovery_on_a_worked_example():
     found = recovery(["send 50 to anna", "It works."], ["Send 50 or 7.5 to Anna and Bob.", "it works ."])
     expected = {"exact": 0.5, "word_f1": (8 / 13 + 1) / 2, "numbers": 0.5, "names": 0.5, "addresses": None}

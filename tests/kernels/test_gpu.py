@@ -25,7 +25,7 @@ from nlo_core.corpus.shards import shard_names
 from nlo_core.decoders import DECODERS
 from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.loading import load_encoder
-from nlo_core.evaluation.search import NearestSearch, Search
+from nlo_core.evaluation.nearest import NearestSearch, Search
 from nlo_core.generation.synthesis.prompting import PromptedWriter
 from nlo_core.networks.featuriser import Featuriser
 from nlo_core.priors import PRIORS
@@ -113,7 +113,6 @@ def test_steering_baselines_and_interpolation_work_on_a_gpu(pairs, tmp_path):
 @pytest.mark.parametrize("kind", ["gru", "lstm", "transformer", "gpt2", "llama"])
 def test_every_decoder_trains_and_searches_on_a_gpu(corpus, tmp_path, kind):
     changes = {"decoder.lexical": True, "decoder.keep_bleu": 0.65, "augmentation.copies": 0.5, "decoder.name": kind}
-    changes |= {"corrector.enabled": True, "corrector.steps": 5}
     if kind in ("gpt2", "llama"):
         changes |= {
             "decoder.name": save_tiny(tmp_path / kind, kind),
@@ -163,7 +162,7 @@ def test_every_decoder_learns_writes_and_takes_a_gradient_on_a_gpu(corpus, tmp_p
 
 
 def test_the_search_finds_sentences_on_a_gpu(corpus, tmp_path):
-    changes = {"decoder.lexical": True, "augmentation.copies": 0.1, "corrector.enabled": True, "corrector.steps": 2}
+    changes = {"decoder.lexical": True, "augmentation.copies": 0.1}
     model = brief_model(corpus, tmp_path, changes)
     assert len(model.decode(model.encode(demo_lines(2)), candidates=5, seed=0)) == 2
 

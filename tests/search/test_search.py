@@ -153,6 +153,29 @@ def test_with_a_run_edits_go_on_from_the_decoders_guess(nlo, trained, tmp_path):
     assert [row["text"] for row in edited] == model.decode(np.load(file), budget=300, seed=0)
 
 
+@pytest.mark.parametrize(
+    ("budget", "candidates", "edits"),
+    [(95, None, False), (96, None, True), (44, 5, False), (45, 5, True), (96, 1, True)],
+)
+def test_the_command_and_every_call_agree_on_whether_a_budget_edits(nlo, trained, tmp_path, budget, candidates, edits):
+    model = OutlineModel.load(trained)
+    np.save(file := tmp_path / "a.npy", vectors := model.encode(SOUGHT[:2]))
+    options = ["--budget", budget, *(["--candidates", candidates] if candidates else [])]
+    rounds = []
+    results = list(model.search(vectors, budget, candidates=candidates, on_round=lambda row, _: rounds.append(row)))
+    assert (len(rounds) > len(vectors)) == edits, "the first round of each search only measures its guesses"
+    assert all(result.calls <= budget for result in results)
+
+    outcome, texts = nlo("decode", trained, file, *options).ok(), [result.text for result in results]
+    assert ("came back exactly" in outcome.err) == edits
+    assert outcome.lines == texts == model.decode(vectors, budget=budget, candidates=candidates, seed=0)
+    assert nlo("reconstruct", trained, write_lines(tmp_path / "a.txt", SOUGHT[:2]), *options).ok().lines == texts
+    rows = model.recover(vectors, budget=budget, candidates=candidates, seed=0)
+    printed = [json.loads(line) for line in nlo("decode", trained, file, "--json", *options).ok().lines]
+    assert printed == [row | {"row": number} for number, row in enumerate(rows)]
+    assert [(row["text"], row["calls"]) for row in rows] == [(result.text, result.calls) for result in results]
+
+
 @pytest.fixture(scope="module")
 def tiny(once):
     folder = once(

@@ -8,7 +8,7 @@ import numpy as np
 
 from nlo_core.corpus.personal.output_filter import OutputFilter
 from nlo_core.evaluation.context import EvaluationContext
-from nlo_core.evaluation.search import Nearest
+from nlo_core.evaluation.nearest import Nearest
 from nlo_core.events import Summary
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 
@@ -17,6 +17,8 @@ _SHOWN = 5
 
 @dataclass(frozen=True)
 class Queries:
+    """One system's sentences, whose nearest training sentences are to be found."""
+
     system: str
     decoding: str
     sentences: list[str]
@@ -38,9 +40,9 @@ def describe_neighbours(queries: list[Queries], nearest: Nearest, report_filter:
     """`nearest` has a row for each sentence of each of `queries`, in order."""
     rows, start = [], 0
     for group in queries:
-        own = slice(start, start := start + len(group.sentences))
-        distances = nearest.distances[own]
-        neighbours = nearest.texts[own].tolist()
+        span = slice(start, start := start + len(group.sentences))
+        distances = nearest.distances[span, 0]
+        neighbours = nearest.texts[span, 0].tolist()
         passes = map(operator.and_, report_filter.passes(group.sentences), report_filter.passes(neighbours))
         shown = islice(compress(zip(group.sentences, neighbours, distances.tolist(), strict=True), passes), _SHOWN)
         rows.append(

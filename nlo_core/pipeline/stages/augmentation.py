@@ -26,7 +26,7 @@ from nlo_core.settings.key import Key
 from nlo_core.settings.seeds import derive_seed, random_stream
 from nlo_core.storage.parts import Part
 
-_SHARD_ROWS, _VALID_ROWS = 4096, 512
+_SHARD_ROWS = 4096
 _LARGEST_NOISE = 1.5
 """The largest noise radius of a variation, in the decoder's units.
 
@@ -35,6 +35,8 @@ Each variation gets a noise radius from 0 to this, so some stay close and some d
 
 
 class _Shard(NamedTuple):
+    """One file of generated sentences that is to be written."""
+
     name: str
     origin: str
     """The corpus's shard whose sentences it starts from."""
@@ -42,6 +44,8 @@ class _Shard(NamedTuple):
 
 
 class AugmentationStage(StageKind):
+    """Writes variations on the training sentences, for the decoder to learn from beside the real ones."""
+
     name = "augmentation"
     title = "Write more sentences"
 
@@ -53,28 +57,24 @@ class AugmentationStage(StageKind):
         return Key(settings.augmentation.in_effect(only={"copies", "max_sentences"}) | {"seed": settings.seed})
 
     def build(self, stage: Stage, runner: Runner, corpus: Corpus | None) -> Summary:
-        own, folder = stage.settings.augmentation, stage.ancestors["corpus"].folder
+        settings = stage.settings.augmentation
+        folder = stage.ancestors["corpus"].folder
         names = shard_names(folder, "train")
         sizes = np.array(shard_sizes(folder, names))
-        total = min(own.max_sentences, math.ceil(own.copies * sizes.sum()))
+        total = min(settings.max_sentences, math.ceil(settings.copies * sizes.sum()))
         starts = range(0, total, _SHARD_ROWS)
         origins = random_stream(stage.settings.seed, "augmentation").choice(names, len(starts), p=sizes / sizes.sum())
         shards = [
             _Shard(f"train/{number:05}.parquet", str(origin), min(_SHARD_ROWS, total - start))
             for number, (start, origin) in enumerate(zip(starts, origins, strict=True))
         ]
-        shards.append(_Shard("valid/00000.parquet", shard_names(folder, "valid")[0], _VALID_ROWS))
-        left = [shard for shard in shards if not (stage.folder / shard.name).exists()]
-        runner.map_with(partial(_ShardWriter, stage), left)
+        unwritten = [shard for shard in shards if not (stage.folder / shard.name).exists()]
+        runner.map_with(partial(_ShardWriter, stage), unwritten)
         return {"sentences": total}
 
 
 class _ShardWriter:
-    """The draft writes variations on real sentences, and each is stored with its own vector.
-
-    The column `given` holds a near sentence, from which the corrector learns: the real one that was varied. In the
-    validation split the real sentence is the `text`, and the draft's greedy guess at it is in `given`.
-    """
+    """Writes one shard: the draft decodes real vectors with noise added, and each sentence is encoded again."""
 
     def __init__(self, stage: Stage, device: torch.device) -> None:
         self._stage, earlier = stage, stage.ancestors
@@ -84,26 +84,14 @@ class _ShardWriter:
         self._transform = Transform.load(earlier["transform"].part)
 
     def __call__(self, shard: _Shard) -> None:
-        stage, held_out = self._stage, shard.name.startswith("valid")
-        texts = read_shard(stage.ancestors["corpus"].folder / shard.origin, ["text"])["text"].to_numpy()
-        vectors = vector_matrix(read_shard(stage.ancestors["vectors"].folder / shard.origin, ["vector"])["vector"])
+        stage = self._stage
+        real = vector_matrix(read_shard(stage.ancestors["vectors"].folder / shard.origin, ["vector"])["vector"])
         generator = torch.Generator().manual_seed(derive_seed(stage.settings.seed, "augmentation", shard.name))
-        rows = torch.randint(len(texts), [shard.rows], generator=generator).numpy()
-        texts, vectors = texts[rows], vectors[rows]
-        outlines = self._transform(torch.from_numpy(vectors))
-        if not held_out:
-            noise = _LARGEST_NOISE * torch.rand(len(rows), 1, generator=generator)
-            outlines = outlines + noise * torch.randn(outlines.shape, generator=generator)
-            outlines = outlines * shrinkage(noise)
-        written = self._writer.write(outlines, Strategy(0 if held_out else 1), generator)
-        distinct = {text: row for row, text in enumerate(dict.fromkeys(written))}
-        encoded = self._encoder.encode(list(distinct))[[distinct[text] for text in written]]
-        sides = [(written, encoded), (texts.tolist(), vectors)]
-        (text, vector), (near_text, near_vector) = reversed(sides) if held_out else sides
-        columns = {
-            "text": text,
-            "given": near_text,
-            "vector": vector_column(vector),
-            "given_vector": vector_column(near_vector),
-        }
-        write_shard(stage.folder / shard.name, pa.table(columns))
+        rows = torch.randint(len(real), [shard.rows], generator=generator).numpy()
+        outlines = self._transform(torch.from_numpy(real[rows]))  # (rows, width)
+        radii = _LARGEST_NOISE * torch.rand(len(rows), 1, generator=generator)
+        outlines = outlines + radii * torch.randn(outlines.shape, generator=generator)
+        texts = self._writer.write(outlines * shrinkage(radii), Strategy(temperature=1), generator)
+        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+        vectors = self._encoder.encode(list(distinct))[[distinct[text] for text in texts]]
+        write_shard(stage.folder / shard.name, pa.table({"text": texts, "vector": vector_column(vectors)}))

@@ -1,8 +1,7 @@
-"""The stages that train a decoder: `draft`, `decoder` and `corrector`."""
+"""The stages that train a decoder: `draft` and `decoder`."""
 
 from collections.abc import Sequence
 
-from nlo_core.decoders.corrector import CorrectorKind
 from nlo_core.decoders.kind import DecoderKind, Draft
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stages.components import ComponentStage
@@ -23,6 +22,8 @@ class DraftStage(ComponentStage):
 
 
 class DecoderStage(ComponentStage):
+    """Trains the model's decoder, on the corpus and on any augmentation."""
+
     workers_setting = "decoder_workers"
 
     def __init__(self, decoder: DecoderKind) -> None:
@@ -36,13 +37,3 @@ class DecoderStage(ComponentStage):
         fixed, late = super().key(spec)
         mixing = spec.settings.augmentation.in_effect(only={"real_share"}) if spec.augmented else {}
         return Key({**fixed, **mixing}, late)
-
-
-class CorrectorStage(ComponentStage):
-    workers_setting = "decoder_workers"
-
-    def __init__(self) -> None:
-        super().__init__(CorrectorKind("corrector"), "corrector", "corrector")
-
-    def inputs(self, spec: RunSpec) -> Sequence[str]:
-        return ["decoder"]

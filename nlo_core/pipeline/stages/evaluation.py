@@ -13,9 +13,9 @@ from nlo_core.corpus.survey import Corpus
 from nlo_core.evaluation.context import EvaluationContext
 from nlo_core.evaluation.copies import find_copies
 from nlo_core.evaluation.judges import stored_judges
+from nlo_core.evaluation.nearest import Nearest, NearestSearch, Search, join_nearest
 from nlo_core.evaluation.reconstruction import study_reconstruction
 from nlo_core.evaluation.scores import score_row, table_rows
-from nlo_core.evaluation.search import Nearest, NearestSearch, Search, nearest_of
 from nlo_core.evaluation.studies.candidates import study_candidates
 from nlo_core.evaluation.studies.codes import study_codes
 from nlo_core.evaluation.studies.interpolation import study_interpolation
@@ -41,6 +41,8 @@ Task = Callable[[EvaluationContext], Any]
 
 
 class EvaluationStage(StageKind):
+    """Scores every system of the model, and makes the studies that the report shows."""
+
     name = "evaluation"
     title = "Evaluate"
     version = 3
@@ -97,29 +99,30 @@ def _evaluate(stage: Stage, runner: Runner) -> Summary:
     count = min(run.settings.evaluation.samples, run.corpus_summary["sentences"]["train"])
     rows: list[Task] = [partial(score_row, row, count, folder / "samples") for row in table_rows(run)]
     pairs = [partial(study_pairs, system) for system in pair_systems(run)] if run.survey.paired else []
-    likelihoods, studies = [partial(study_perplexity, name) for name in run.language_models], _studies(run, count)
+    likelihoods = [partial(study_perplexity, name) for name in run.language_models]
+    studies = _studies(run, count)
     tasks: list[Task] = [*rows, *pairs, *likelihoods, *studies.values()]
     with stored_judges(run.settings.evaluation, folder / "judges") as judges:
         memory = scoring_bytes(stage.spec, earlier, count)
         results = iter(runner.map_with(partial(EvaluationContext, run, judges), tasks, memory))
     scored, judged = [next(results) for _ in rows], [next(results) for _ in pairs]
     perplexities = [row for _ in likelihoods if (row := next(results))]
-    found = dict(zip(studies, results, strict=True))
+    findings = dict(zip(studies, results, strict=True))
 
-    queries = found.pop("queries", [])
+    queries = findings.pop("queries", [])
     mean = Gaussian.load(Part.open(earlier["gaussian"].part), torch.device("cpu")).mean
     centre = Transform.load(earlier["transform"].part).undo(mean).numpy()
     vectors = np.concatenate([np.empty((0, len(centre))), *(group.vectors for group in queries)])
     copyable = union(hashes.copyable() for _, hashes in scored)
     copied = find_copies(run.corpus, copyable, runner.map)
-    reconstruction = found.pop("reconstruction")
+    reconstruction = findings.pop("reconstruction")
     held_out = reconstruction.pop("held_out")
     nearest, control = _nearest(run, [Search(vectors, centre), Search(held_out.vectors)], runner)
-    found["neighbours"] = queries and {"rows": describe_neighbours(queries, nearest, run.report_filter)}
-    found["pairs"] = judged and {"judge": run.settings.evaluation.judge, "rows": judged}
-    found["perplexity"] = perplexities and {"rows": perplexities}
+    findings["neighbours"] = queries and {"rows": describe_neighbours(queries, nearest, run.report_filter)}
+    findings["pairs"] = judged and {"judge": run.settings.evaluation.judge, "rows": judged}
+    findings["perplexity"] = perplexities and {"rows": perplexities}
     reconstruction["nearest"] = {
-        "bleu": held_out.compare(control.texts.tolist(), None)["bleu"],
+        "bleu": held_out.compare(control.texts[:, 0].tolist(), None)["bleu"],
         "cosine": 1 - float(control.distances.mean()),
     }
     return {
@@ -127,15 +130,15 @@ def _evaluate(stage: Stage, runner: Runner) -> Summary:
         "refused_held_out": reconstruction.pop("refused"),
         "reconstruction": reconstruction,
         "rows": [scores | copy_rates(hashes, copied) for scores, hashes in scored],
-        "studies": {name: study for name, study in found.items() if study},
+        "studies": {name: study for name, study in findings.items() if study},
     }
 
 
 def _nearest(run: TrainedRun, searches: list[Search], runner: Runner) -> list[Nearest]:
     set_up, groups = partial(NearestSearch, run.corpus, run.vectors, searches), training_groups(run.corpus)
     if runner.uses_gpus and len(groups) > 1:
-        return nearest_of(runner.map_with(set_up, groups))
-    return nearest_of(runner.map(set_up(torch.device("cpu")), groups))
+        return join_nearest(runner.map_with(set_up, groups))
+    return join_nearest(runner.map(set_up(torch.device("cpu")), groups))
 
 
 def _studies(run: TrainedRun, count: int) -> dict[str, Task]:
