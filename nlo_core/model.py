@@ -284,10 +284,8 @@ class OutlineModel:
         """Turn the `results` of a search into rows as `recover` gives them. `blocks` hold the vectors, in order."""
         contexts = (context for block in blocks for context in self._among_training(block))
         for result, context in zip(results, contexts, strict=True):
-            if context["nearest"] is not None:  # it keeps only the personal values that the recovered text has too
-                (context["nearest"],) = self._outlines.filter.for_real_text.redacted(
-                    [context["nearest"]], [result.text]
-                )
+            if (nearest := context["nearest"]) is not None:  # it keeps only the personal values of the recovered text
+                (context["nearest"],) = self._outlines.filter.for_real_text.redacted([nearest], [result.text])
             yield asdict(result) | context
 
     def _among_training(self, vectors: np.ndarray) -> list[dict[str, Any]]:

@@ -81,7 +81,7 @@ def without_removed_settings(values: Flat) -> Flat:
 
 
 def removal_notice(values: Flat) -> str | None:
-    """What to tell a user who chose these values, or `None` if all of them are still settings."""
+    """Return what to tell a user who chose these values, or `None` if all of them are still settings."""
     if removed := [key for key in values if key not in without_removed_settings(values)]:
         return (
             f"nlo no longer has a corrector, and `nlo decode --budget` recovers more. Leave out {', '.join(removed)}."
@@ -234,9 +234,9 @@ def _keys_3(values: Flat, survey: Json, pretrained: Json | None) -> dict[str, tu
 
     def changed(section: str, *without: str, source: Flat = values) -> Json:
         """Those versions hashed only the values that differed from their defaults, and had none of the later keys."""
-        own = {key: value for key, value in source.items() if key.startswith(f"{section}.")}
+        in_section = {key: value for key, value in source.items() if key.startswith(f"{section}.")}
         differing = {
-            key.partition(".")[2]: value for key, value in own.items() if value != _defaults_3().get(key, value)
+            key.partition(".")[2]: value for key, value in in_section.items() if value != _defaults_3().get(key, value)
         }
         return {key: value for key, value in differing.items() if key not in without}
 
@@ -244,8 +244,9 @@ def _keys_3(values: Flat, survey: Json, pretrained: Json | None) -> dict[str, tu
         return {key: value for key, value in section.items() if key in keys}
 
     def fitted(section: str, *late: str, unused: set[str] | None = None, source: Flat = values) -> tuple[Json, Json]:
-        own, late = changed(section, *unused or (), source=source), (*_LENGTH_3, *late)
-        return {key: value for key, value in own.items() if key not in late}, only(own, *late)
+        differing = changed(section, *unused or (), source=source)
+        late = (*_LENGTH_3, *late)
+        return {key: value for key, value in differing.items() if key not in late}, only(differing, *late)
 
     def model(key: str) -> Json:
         return {"name": dict(values["checksums"]).get(f"{key}={values[key]}", values[key])}
@@ -261,9 +262,9 @@ def _keys_3(values: Flat, survey: Json, pretrained: Json | None) -> dict[str, tu
     encoder = values["encoder.name"]
     ready_made = encoder == "external" and "vectors" in (pretrained or {})
     if pretrained is not None:
-        own = only(changed("encoder"), "pooling", "layer", *([] if ready_made else ["prefix"]))
-        own = only(changed("word2vec"), "vocabulary") if "word vectors" in pretrained else own
-        keys["encoder"] = [], {"pretrained": pretrained} | own, {}
+        used = only(changed("encoder"), "pooling", "layer", *([] if ready_made else ["prefix"]))
+        used = only(changed("word2vec"), "vocabulary") if "word vectors" in pretrained else used
+        keys["encoder"] = [], {"pretrained": pretrained} | used, {}
     elif encoder == "gru":
         unused = {"pooling", "layer", "prefix"}
         unused |= set() if labelled and not paired and not keeps_unlabelled else {"label_weight"}

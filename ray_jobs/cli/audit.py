@@ -107,13 +107,7 @@ def audit(
         page.write_bytes(
             audit_page(f"What the vectors of {source.names[0]} give away", report, findings.examples(drawn, recovered))
         )
-        asked = {
-            "encoder": encoder,
-            "run": run,
-            "budget": request.calls,
-            "sentences": report["sentences"],
-            "seed": seed,
-        }
+        asked = {"encoder": encoder, "run": run, "budget": request.calls, "sentences": len(recovered), "seed": seed}
         logged = AuditTracker(uri, source.names[0], terminal).log(asked, report, page if log_text else None)
     if as_json:
         print(json.dumps(report | {"page": str(page), "mlflow_run": logged}, indent=2))

@@ -33,6 +33,8 @@ from ray_jobs.explorer.training_text import COLUMNS, Filter, TrainingText
 
 REAL_POINTS, GENERATED_POINTS, _SLOW_GENERATED_POINTS = 30_000, 2000, 500
 _AT_ONCE, _NEAREST, _LISTED, _PATH_STEPS = 100, 5, 5, 11
+_WRITING_SHARE = 0.6
+"""The share of the progress bar that writing the map's sentences takes. Laying them out takes the rest."""
 
 Json = dict[str, Any]
 
@@ -202,7 +204,7 @@ class Session:
         slow = stored_kind(Part.open(self._model.folder.part("decoder"))).outside_data
         wanted, blocks = _SLOW_GENERATED_POINTS if slow else GENERATED_POINTS, [outlines.transform(raw)]
         for seed, done in enumerate(range(0, wanted, _AT_ONCE)):
-            self._progress = {"doing": "Writing sentences for the map", "share": 0.6 * done / wanted}
+            self._progress = {"doing": "Writing sentences for the map", "share": _WRITING_SHARE * done / wanted}
             asked = self._drawn_labels(_AT_ONCE, seed)
             with self._turn:
                 written = outlines.sample(_AT_ONCE, Strategy(DEFAULT_TEMPERATURE), seed, Steering(asked))
@@ -214,7 +216,7 @@ class Session:
                 )
             rows = [{"text": text, "label": label} for text, label in zip_longest(written, asked)]
             sentences = pa.concat_tables([sentences, pa.Table.from_pylist(rows, COLUMNS)])
-        self._progress = {"doing": "Laying out the map", "share": 0.6}
+        self._progress = {"doing": "Laying out the map", "share": _WRITING_SHARE}
         projection = Projection(vectors := torch.cat(blocks))
         return Map(sentences.combine_chunks(), len(raw), vectors, projection, projection.place(vectors))
 

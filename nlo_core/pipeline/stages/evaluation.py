@@ -52,7 +52,7 @@ class EvaluationStage(StageKind):
         self._parts = parts
 
     def inputs(self, spec: RunSpec) -> Sequence[str]:
-        return [*self._parts, *["reference"] * bool(spec.reference)]
+        return [*self._parts, "reference"] if spec.reference else self._parts
 
     def key(self, spec: RunSpec) -> Key:
         settings = spec.settings
