@@ -14,13 +14,14 @@ from statistics import fmean
 
 import regex
 
+from nlo_core import Inverter
 from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.text import clean
 from nlo_core.encoders.hub_options import HubOptions
 from nlo_core.metrics.recovery import DETAILS, recovery
 from nlo_core.search.defences import NO_DEFENCE
 from nlo_core.settings.seeds import choose
-from ray_jobs.searcher import Searcher, SearchRequest
+from ray_jobs.search_request import SearchRequest
 
 _MOST_WORDS = 20
 _BUDGETS = (300, 1000)
@@ -50,20 +51,21 @@ def main() -> None:
     request = SearchRequest(
         asked.run, asked.encoder, HubOptions(asked.prefix), asked.language_model, asked.budget, asked.candidates
     )
-    searcher, names = Searcher(request, "auto"), people(asked.file) if asked.file.endswith(".jsonl") else {}
+    model, names = request.open("auto"), people(asked.file) if asked.file.endswith(".jsonl") else {}
     every = (list(names) or list(Source(asked.file).sentences()))[: asked.first]
     rows = choose(len(every), asked.count, 0, "decoding")
     sentences = [every[row] for row in rows]
     if asked.tokens:
-        vocabulary = searcher.inverter.encoder.vocabulary
+        vocabulary = (model if isinstance(model, Inverter) else model.inverter).encoder.vocabulary
         assert vocabulary is not None
         sentences = [
             vocabulary.text(vocabulary.tokens(" ".join((every * 2)[row:][:20]))[: asked.tokens]) for row in rows
         ]
-    vectors = searcher.encode(sentences)
-    searcher.prepare()
+    vectors = model.encode(sentences)
+    if request.edits:
+        model.prepare()
     began = time.process_time()
-    found = list(searcher.search(vectors, NO_DEFENCE))
+    found = list(request.search(model, vectors, NO_DEFENCE))
     seconds, outputs = time.process_time() - began, [each.text for each in found]
     scores, has_name = recovery(outputs, sentences), DETAILS["names"][1]
     words = [

@@ -1,9 +1,9 @@
-"""Decoding a file of vectors: in this process, or on Ray Data's actors with each finished chunk kept for a resume."""
+"""Decoding a file of vectors on Ray Data's actors, with each finished chunk kept for a resume."""
 
 import base64
 import hashlib
 import json
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from cryptography.fernet import Fernet
 
+from nlo_core import Inverter, OutlineModel
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.events import Listener, Notice
 from nlo_core.search.defences import Defence
 from nlo_core.search.search import Recovered
 from nlo_core.settings.key import digest
 from nlo_core.storage.location import Location
-from ray_jobs.searcher import Searcher, SearchRequest
+from ray_jobs.search_request import SearchRequest
 
 if TYPE_CHECKING:
     from ray_jobs.runner import RayRunner
@@ -30,13 +31,9 @@ _CHUNKS_A_JOB = 4096
 """Each Ray Data job holds its chunks' vectors in memory, so a large file takes several jobs."""
 
 
-def decode_here(searcher: Searcher, vectors: Vectors, defence: Defence) -> Iterator[Recovered]:
-    for block in vectors.blocks():
-        yield from searcher.search(block, defence)
-
-
 def decode_on_ray(
-    searcher: Searcher,
+    request: SearchRequest,
+    model: OutlineModel | Inverter,
     vectors: Vectors,
     defence: Defence,
     runner: "RayRunner",
@@ -48,9 +45,8 @@ def decode_on_ray(
     A job that is stopped leaves them there, so each is encrypted with a key that only its own vectors give. With no
     such folder, the job cannot resume. A caller that may stop early must close the generator before it leaves Ray.
     """
-    request = searcher.request
     size = _UNEDITED_CHUNK if not request.edits else _GPU_CHUNK if runner.uses_gpus else _CPU_CHUNK
-    parts = searcher.model._folder.manifest.model_dump() if searcher.model else None
+    parts = model.folder.manifest.model_dump() if isinstance(model, OutlineModel) else None
     folder = kept and kept / digest([vectors.digest(), asdict(request), parts, size])
     starts = range(0, len(vectors), size)
     files = folder.children() if folder else []
@@ -89,5 +85,5 @@ def _cipher(chunk: np.ndarray) -> Fernet:
 
 
 def _set_up(request: SearchRequest, defence: Defence, device: torch.device) -> Callable[[np.ndarray], object]:
-    searcher = Searcher(request, str(device))
-    return lambda vectors: [asdict(each) for each in searcher.search(vectors, defence)]
+    model = request.open(str(device))
+    return lambda vectors: [asdict(each) for each in request.search(model, vectors, defence)]

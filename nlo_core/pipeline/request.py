@@ -28,6 +28,7 @@ from nlo_core.pipeline.unused import refuse_unused
 from nlo_core.priors import PRIORS
 from nlo_core.settings.flat import Flat
 from nlo_core.settings.run import InitSettings, Settings
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 
 _MOST_LISTED = 8
@@ -55,7 +56,7 @@ class TrainingRequest:
 
     @property
     def overrides(self) -> Flat:
-        return layered(self.file.values, self.assignments)
+        return migrate.without_removed_settings(layered(self.file.values, self.assignments))
 
     def job(self, listener: Listener) -> Job:
         """The job that trains it."""
@@ -70,6 +71,10 @@ class TrainingRequest:
         if cache.is_file():
             raise NloError(f"--cache {cache} is a file. Name a folder.")
         stored = stored or self.folder.stored_settings()
+        if stored is None and (notice := migrate.removal_notice(self.assignments)):
+            raise NloError(notice)
+        if notice := migrate.removal_notice(self.file.values | self.assignments):  # a stopped command must resume
+            listener(Notice(notice, warning=True))
         earlier = self._earlier_model(stored)
         settings = with_current_checksums(self._settings(stored, earlier, listener))
         surveyed = survey(self.corpus, settings.corpus)
@@ -164,7 +169,7 @@ class TrainingRequest:
         """
         sections = {key.partition(".")[0] for key in used}
         in_file = [] if self.file.resolved else [key for key in self.file.values if key.partition(".")[0] in sections]
-        chosen = [*in_file, *self.assignments]
+        chosen = [*in_file, *migrate.without_removed_settings(self.assignments)]
         if plan.settings.init.model:  # what it keeps is known to be as that model has it
             chosen = [key for key in chosen if not key.startswith(InitSettings.kept)]
         refuse_unused(chosen, plan, used, self.folder, self._capped_shares(plan))

@@ -8,7 +8,6 @@ from pydantic import ValidationError, create_model
 
 from nlo_core.baselines import BASELINES
 from nlo_core.decoders import DECODERS, PRETRAINED_DECODERS
-from nlo_core.decoders.corrector import CorrectorSettings
 from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders import ENCODERS, PRETRAINED_ENCODERS
 from nlo_core.errors import NloError
@@ -34,7 +33,6 @@ def _assemble() -> type[Settings]:
     for table in (ENCODERS, PRETRAINED_ENCODERS, DECODERS, PRETRAINED_DECODERS, PRIORS, BASELINES):
         for component in table.values():
             classes.setdefault(component.settings.section, []).append(component.settings)
-    classes[CorrectorSettings.section] = [CorrectorSettings]
     prior, baseline = (Literal.__getitem__(tuple(table)) for table in (PRIORS, BASELINES))
     fields: dict[str, Any] = {
         "prior": (prior, Settings().prior),

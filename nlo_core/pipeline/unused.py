@@ -40,14 +40,12 @@ def why_unused(key: str, plan: Plan) -> str:
             return f"--prior does not name {prior}"
     if reason := getattr(settings, section).overruled().get(name):
         return str(reason)
-    if not spec.encoder.can_encode and (section in ("encoder", "augmentation", "corrector") or name == "lexical"):
+    if not spec.encoder.can_encode and (section in ("encoder", "augmentation") or name == "lexical"):
         return "--vectors leaves no encoder to call"
     if section == "augmentation":
         return (
             "the corpus is over augmentation.max_corpus" if settings.augmentation.copies else "augmentation.copies is 0"
         )
-    if section == "corrector":
-        return "the corrector needs corrector.enabled, decoder.lexical and augmentation.copies"
     if section == "decoder":
         return f"the {settings.decoder.name} decoder has no use for it over the {settings.encoder.name} encoder"
     if section == "evaluation":

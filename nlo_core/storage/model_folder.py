@@ -35,7 +35,7 @@ class Manifest(BaseModel):
     """The radius that the vectors' length tells the decoder, if that is not `noise`."""
     parts: dict[str, Entry]
     """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME`, and any `noise`, `constraints`,
-    `filter`, `corrector` and `system/NAME`."""
+    `filter` and `system/NAME`."""
 
 
 @dataclass(frozen=True)

@@ -90,14 +90,14 @@ def test_encoding_resumes_with_every_row_once(corpus, tmp_path, monkeypatch):
     assert not list(Path(plan.vectors.folder.path).glob("reference"))
 
 
-AUGMENTED = {"decoder.lexical": True, "augmentation.copies": 1, "corrector.enabled": True}
+AUGMENTED = {"decoder.lexical": True, "augmentation.copies": 1}
 
 
 def test_raising_the_decoders_version_remakes_the_draft_and_the_augmentation(corpus, tmp_path, monkeypatch):
     before = keys(corpus, tmp_path, AUGMENTED)
     monkeypatch.setattr(DECODERS["gru"], "version", 2)
     remade = {name for name, _ in keys(corpus, tmp_path, AUGMENTED) - before}
-    assert remade == {"draft", "augmentation", "decoder", "corrector", "evaluation"}
+    assert remade == {"draft", "augmentation", "decoder", "evaluation"}
 
 
 def test_a_finished_run_outlives_a_raised_version_and_is_retrained_only_on_request(nlo, corpus, run, monkeypatch):

@@ -73,8 +73,6 @@ AUGMENTED = {"decoder.lexical": True, "augmentation.copies": 0.1, "augmentation.
 NEEDS = {
     "augmentation": AUGMENTED,
     "augmentation.real_share": AUGMENTED | {"augmentation.copies": 1},
-    "corrector": AUGMENTED | {"corrector.enabled": True, "corrector.epochs": 1, "augmentation.copies": 0.5},
-    "corrector.min_steps": AUGMENTED | {"corrector.enabled": True},
     "corpus.seed": {"corpus.limit": 400},
     "gmm": {"prior": "gmm"},
     "ppca": {"prior": "ppca", "ppca.rank": 2},
@@ -188,7 +186,6 @@ def demo_values():
         (["--set", "lstm.hidden=9"], "--systems does not name lstm"),
         (["--set", "gan.steps=9", "--prior", "flow"], "--prior does not name wgan"),
         (["--set", "encoder.hidden=9", "--encoder", "lsa"], "the lsa encoder has no use for it"),
-        (["--set", "corrector.enabled=true"], "decoder.lexical and augmentation.copies"),
         (["--set", "corpus.valid_share=0.3", "--set", "corpus.max_valid=9"], "corpus.max_valid holds"),
     ],
 )

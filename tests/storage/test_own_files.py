@@ -150,7 +150,7 @@ def test_a_stopped_decoding_keeps_its_lines_and_the_earlier_file(nlo, with_own_s
 
     command = ["decode", with_own_splits / "run", with_own_splits / "vectors.npy"]
     lines, out = nlo(*command).ok().lines, write_lines(tmp_path / "out.txt", ["earlier"])
-    monkeypatch.setattr("ray_jobs.cli.decode._contexts", stopped_at_the_third)
+    monkeypatch.setattr("ray_jobs.cli.decode._positions", stopped_at_the_third)
     outcome = nlo(*command, "--out", out, "--overwrite")
     assert (outcome.status, out.read_text(), "out.txt.partial" in outcome.err) == (130, "earlier\n", True)
     assert (tmp_path / "out.txt.partial").read_text().splitlines() == lines[:2]
