@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, ValidationError, create_mo
 
 from nlo_core.baselines import BASELINES
 from nlo_core.decoders import DECODERS, PRETRAINED_DECODERS
-from nlo_core.decoders.corrector import CorrectorSettings
 from nlo_core.decoders.kind import DecoderKind
 from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders import ENCODERS, PRETRAINED_ENCODERS
@@ -64,7 +63,6 @@ def _assemble(*outside: type[Section]) -> type[Settings]:
     sections: dict[str, list[type[Section]]] = {}
     for section in (*(component.settings for table in tables for component in table.values()), *outside):
         sections.setdefault(section.section, []).append(section)
-    sections[CorrectorSettings.section] = [CorrectorSettings]
     prior, baseline = _name_in(PRIORS), _name_in(BASELINES)
     in_any_order = BeforeValidator(lambda names: sorted(set(split_names(names))))
     fields: dict[str, Any] = {

@@ -43,14 +43,12 @@ def why_unused(key: str, plan: Plan) -> str:
     for component in (stage.kind.component for stage in plan.stages.values()):
         if component and component.address and component.section == section:
             return f"{component.address} has no use for it"
-    if not spec.encoder.can_encode and (section in ("encoder", "augmentation", "corrector") or name == "lexical"):
+    if not spec.encoder.can_encode and (section in ("encoder", "augmentation") or name == "lexical"):
         return "--vectors leaves no encoder to call"
     if section == "augmentation":
         return (
             "the corpus is over augmentation.max_corpus" if settings.augmentation.copies else "augmentation.copies is 0"
         )
-    if section == "corrector":
-        return "the corrector needs corrector.enabled, decoder.lexical and augmentation.copies"
     if section == "decoder":
         return f"the {settings.decoder.name} decoder has no use for it over the {settings.encoder.name} encoder"
     if section == "evaluation":

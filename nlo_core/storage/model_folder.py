@@ -40,7 +40,7 @@ class Manifest(BaseModel):
     """The noise level s in the scale 1 / (1 + s^2) that is applied to vectors, if that is not `noise`."""
     parts: dict[str, Entry]
     """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME`, and any `noise`, `constraints`,
-    `filter`, `corrector` and `system/NAME`."""
+    `filter` and `system/NAME`."""
 
 
 @dataclass(frozen=True)
