@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 Point = dict[str, float]
@@ -13,6 +14,8 @@ Summary = dict[str, Any]
 
 @dataclass(frozen=True)
 class Started:
+    """A stage, or other work with a title, has begun."""
+
     title: str
     stage: str = ""
     """The stage's name, which its folder has too. Work that is no stage has none."""
@@ -41,18 +44,34 @@ class TrialChanged:
 
 @dataclass(frozen=True)
 class Measured:
+    """A stage's training curve so far."""
+
     stage: str
     curve: list[Point]
 
 
 @dataclass(frozen=True)
+class Validated:
+    """How fast a network has trained since its last validation, and a few sentences from it, if it writes any."""
+
+    stage: str
+    step: int
+    speed: Point
+    samples: list[str]
+
+
+@dataclass(frozen=True)
 class Notice:
+    """A line for the user."""
+
     text: str
     warning: bool = False
 
 
 @dataclass(frozen=True)
 class Finished:
+    """The work that had started is done, or a stage was `reused` as it was stored."""
+
     title: str
     seconds: float
     reused: bool
@@ -74,13 +93,23 @@ class Sampled:
     readings: dict[str, float]
 
 
-Event = Started | Advanced | TrialChanged | Measured | Notice | Finished | Connected | Sampled
+Event = Started | Advanced | TrialChanged | Measured | Validated | Notice | Finished | Connected | Sampled
 Listener = Callable[[Event], None]
 
 
 def describe_losses(losses: Point) -> str:
     """The losses as a phrase for a log, such as `loss 3.41, valid_loss 3.52`."""
     return ", ".join(f"{name} {value:.3g}" for name, value in losses.items())
+
+
+def describe_count(done: int | None, total: int | None, seconds_left: float | None = None) -> str:
+    """How far some work has come, such as `120/400, about 0:01:10 left`."""
+    count = "starting" if total is None else f"{done:,}/{total:,}"
+    return count if seconds_left is None else f"{count}, about {describe_seconds(seconds_left)} left"
+
+
+def describe_seconds(seconds: float | None) -> str:
+    return "" if seconds is None else str(timedelta(seconds=round(seconds)))
 
 
 def ignore(event: Event) -> None:

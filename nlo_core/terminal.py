@@ -2,13 +2,22 @@
 
 import sys
 import time
-from datetime import timedelta
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from nlo_core.events import Advanced, Countdown, Event, Finished, Notice, Started, describe_losses
+from nlo_core.events import (
+    Advanced,
+    Countdown,
+    Event,
+    Finished,
+    Notice,
+    Started,
+    describe_count,
+    describe_losses,
+    describe_seconds,
+)
 
 _LOG_SECONDS = 20
 
@@ -51,7 +60,7 @@ class Terminal:
                 self._advance(event)
             case Finished(title, seconds, reused, stage):
                 self._clear()
-                outcome = "reused" if reused else f"done in {_clock(seconds)}"
+                outcome = "reused" if reused else f"done in {describe_seconds(seconds)}"
                 self._console.print(f"{_heading(stage, title)} {outcome}")
             case Notice(text, warning):
                 self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
@@ -71,9 +80,7 @@ class Terminal:
 
     def _advance(self, event: Advanced) -> None:
         now = time.monotonic()
-        status = f"{event.done:,}/{event.total:,}"
-        if (left := self._countdown.seconds_left(event)) is not None:
-            status += f", about {_clock(left)} left"
+        status = describe_count(event.done, event.total, self._countdown.seconds_left(event))
         if event.losses:
             status += f" ({describe_losses(event.losses)})"
         if self._task is not None:
@@ -94,7 +101,3 @@ class Terminal:
 def _heading(stage: str, title: str) -> str:
     """A stage's name and its title, padded so that the lines of a run make columns."""
     return f"{stage:<15} {title:<23}" if stage else f"{title:<39}"
-
-
-def _clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))

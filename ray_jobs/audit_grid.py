@@ -1,8 +1,6 @@
 """An audit's defences as a Ray Tune grid, with one trial for each."""
 
-import os
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from typing import Any
 
 import torch
@@ -16,7 +14,7 @@ from nlo_core.storage.scratch import scratch_folder
 from ray_jobs.capacity import RETRIES
 from ray_jobs.runner import RayRunner
 from ray_jobs.search_request import SearchRequest
-from ray_jobs.sweep.tuner import ENVIRONMENT
+from ray_jobs.trials.tuner import tune_environment
 
 
 def measure_defences(
@@ -26,7 +24,6 @@ def measure_defences(
 
     A trial reports figures and no text, because Tune writes what it is told into files of its own.
     """
-    os.environ.update(ENVIRONMENT)
     layout = runner.capacity.for_actors(1, 0)
     runner.capacity.require(layout)
     by_name = {defence.name: defence for defence in defences}
@@ -38,7 +35,7 @@ def measure_defences(
         recovered = list(request.search(model, defence.apply(sample.vectors, request.seed), defence))
         return {"row": defence_row(sample, defence, recovered, request.seed)}
 
-    with scratch_folder() as scratch, open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+    with scratch_folder() as scratch, tune_environment():
         results = tune.Tuner(
             tune.with_resources(
                 tune.with_parameters(audit, sample=sample), tune.PlacementGroupFactory([layout.bundle])

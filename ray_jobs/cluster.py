@@ -1,12 +1,14 @@
-"""Joining a Ray cluster, or starting a private one. `ray` is imported only once its environment is set."""
+"""Joining a Ray cluster, or starting a private one. A script that has called `ray.init` keeps its own connection."""
 
+import atexit
 import logging
 import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -19,7 +21,6 @@ _OBJECT_STORE_BYTES = 2**30  # data travels as Parquet files, so little passes t
 _QUIET = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # as later versions of Ray have it; earlier ones warn
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
 }
 # A private Ray has no dashboard and is never preempted, and on a laptop these cost a share of the cores.
@@ -30,6 +31,7 @@ _LEAN = {
     "RAY_enable_worker_prestart": "0",  # such workers lack the job's environment, so they are never used
     "RAY_prestart_worker_first_driver": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "60000",
 }
@@ -37,6 +39,8 @@ _LEAN = {
 
 def cluster_address(address: str | None) -> str | None:
     """`None` asks for a private Ray. `ray job submit` gives a job its cluster in RAY_ADDRESS."""
+    if _is_connected():
+        return str(sys.modules["ray"].get_runtime_context().gcs_address)
     address = address or os.environ.get("RAY_ADDRESS")
     if address and "://" in address:
         raise NloError(
@@ -48,16 +52,32 @@ def cluster_address(address: str | None) -> str | None:
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    for name, value in _QUIET.items():
+    """Join the cluster at `address`, or start a private Ray for `None`, unless this process is connected already."""
+    if _is_connected():
+        yield
+        return
+    for name, value in (_QUIET | (_LEAN if address is None else {})).items():
         os.environ.setdefault(name, value)
     # A thread of Ray Data's that outlives the connection would otherwise start a Ray with the stock settings.
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     with _private() if address is None else _joined(address):
         _silence()
         _hide_restart_warning()
-        # Ray's own handler would end the process with no clean-up.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would end the process with no clean-up
         yield
+
+
+def stay_connected(address: str | None) -> None:
+    """Connect until the process ends, as `ray.init` does. A script's later calls, and its data sets, need that."""
+    connection = ExitStack()
+    connection.enter_context(connected(address))
+    atexit.register(connection.close)
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 @contextmanager
@@ -88,17 +108,16 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def _private() -> Iterator[None]:
-    if "ray" in sys.modules:
-        raise RuntimeError("Ray was imported before its private environment was set.")
     from nlo_core.kernels.devices import cpu_count, gpu_count
 
     home, before = os.path.expanduser("~"), set(psutil.Process().children(recursive=True))
     with scratch_folder() as scratch:
         os.environ.update(private_environment(Path(scratch)))
-        for name, value in _LEAN.items():
-            os.environ.setdefault(name, value)
         import ray
+        from ray._private import ray_constants
 
+        # Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER into this when it is imported, which a script may have done.
+        ray_constants.ENABLE_RAY_CLUSTER = False
         try:
             ray.init(
                 "local",
@@ -126,8 +145,9 @@ def _private() -> Iterator[None]:
 def _silence() -> None:
     """Ray's own logs stay in its session folder. Failures reach us as exceptions."""
     import ray.data
-    import ray.train  # noqa: F401  (each sets up its logger when imported)
+    import ray.train
 
+    ray.data.DataContext.get_current().enable_progress_bars = False
     for name in ("ray", "ray.data", "ray.train", "ray.tune"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 

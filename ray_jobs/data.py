@@ -1,173 +1,153 @@
-"""Spreading a stage's work over Ray Data: tasks for light work, and a pool of actors for work with a model.
+"""Running a model over shards of rows on Ray Data: read, `map_batches` on a pool of actors, and write.
 
-A dataset starts as the positions of the work's items. In a `Stream`, each then gains its sentences as Arrow data, which
-flows through the actors to tasks that write the vectors.
-
-An item's table travels as one row of lists. Ray would otherwise batch plain rows as they happen to arrive, and a
-vector's rounding would depend on that. Nor does `write_parquet` suit: a shard must keep its name and its row groups,
-and a repeated task must write the same file again.
+The source and the sink are ours because a stopped job has to resume. Ray's `write_parquet` names its files at random
+and appends, whereas a shard here keeps its name, and is on disk either whole or not at all. So every row carries the
+number of its shard, and Ray is told not to cut blocks up. This module imports no torch, so its tasks start quickly.
 """
 
-import pickle
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import ray.data
+from ray.data.block import BlockMetadata
 
-from nlo_core.errors import NloError
+from nlo_core.events import Advanced
 from nlo_core.settings.outside import AllowedComponents
-from nlo_core.storage.lease import Lease, guarded_by, held_leases
 from ray_jobs.capacity import RETRIES, Layout, total
+from ray_jobs.pool import ModelActor
+from ray_jobs.relay import Relay
 
-if TYPE_CHECKING:  # which imports torch
-    from nlo_core.pipeline.runner import Stream
-
-_POSITION, _RESULT, _ERROR = "id", "result", "error"
-_MOST_ITEMS, _TASKS_A_CPU = 32, 8
-Results = Iterator[tuple[int, Any]]
-"""Each item's position and result, as they finish."""
+_SHARD, _SHARD_ROWS = "__shard", "__shard_rows"
+_GPU_BATCH_ROWS = 1024
+"""Ray wants a size for a GPU's batches. On a CPU a batch is a shard, so its rounding is that of a single process."""
 
 
-def on_tasks(name: str, work: Callable[[Any], Any], items: Sequence[Any], cpus: int) -> Results:
-    """A task takes several items where there are many: Ray Data needs as long to start one as a shard's work takes."""
-    size = max(1, min(_MOST_ITEMS, len(items) // (_TASKS_A_CPU * max(1, cpus))))
-    groups = [items[start : start + size] for start in range(0, len(items), size)]
+@dataclass(frozen=True)
+class ShardPipeline:
+    """The Ray Data job of one stage. Ray's dashboard shows it under `name`."""
 
-    task = _task(name, lambda group, _: _result([work(item) for item in groups[group]]))
-    for group, results in _results(name, _map(_positions(groups), task, num_cpus=1, max_retries=RETRIES)):
-        yield from enumerate(results, group * size)
+    name: str
+    shards: Sequence[Any]
+    layout: Layout
+    """The actors that the pool starts with."""
+    most_actors: int
+    relay: Relay
 
+    def read(self, read: Callable[[Any], pa.Table]) -> ray.data.Dataset:
+        source = _ShardSource(read, self.shards, self.relay)
+        dataset = ray.data.read_datasource(
+            source, override_num_blocks=len(self.shards), num_cpus=0, concurrency=self._light_tasks
+        )
+        dataset.context.target_max_block_size = None
+        dataset.set_name(self.name)
+        return dataset
 
-def on_actors(name: str, set_up: Callable[..., Any], items: Sequence[Any], layout: Layout, most: int) -> Results:
-    """The pool starts with the layout's workers, and grows to `most` as the cluster finds room."""
+    def map(self, rows: ray.data.Dataset, set_up: Callable[..., Any], gpu_batch: int | None = None) -> ray.data.Dataset:
+        """`set_up` gives each actor its model, which turns a table into another with as many rows."""
+        layout = self.layout
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*ray_remote_args")  # the limits on retries have no other spelling yet
+            return rows.map_batches(
+                type(self.name, (_BatchActor,), {}),
+                fn_constructor_args=(set_up, layout, self.relay, AllowedComponents()),
+                compute=ray.data.ActorPoolStrategy(
+                    min_size=layout.workers, max_size=self.most_actors, max_tasks_in_flight_per_actor=2
+                ),
+                batch_size=(gpu_batch or _GPU_BATCH_ROWS) if layout.gpus else None,
+                batch_format="pyarrow",
+                num_cpus=layout.threads,
+                num_gpus=layout.gpus,
+                memory=layout.memory,
+                max_restarts=RETRIES,  # by default, Ray Data would restart for ever an actor that always dies
+                max_task_retries=RETRIES,
+            )
 
-    def step(work: Callable[[Any], Any], position: int, _: pa.Table) -> pa.Table:
-        return _result(work(items[position]))
+    def write(self, rows: ray.data.Dataset, write: Callable[[Any, pa.Table], None]) -> None:
+        """Store each shard with `write`, and tell the relay of each with `Advanced(1, ...)`."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*ray_remote_args")
+            rows.write_datasink(
+                _ShardSink(write, self.shards, self.relay),
+                concurrency=self._light_tasks,
+                ray_remote_args={"num_cpus": 0, "max_retries": RETRIES},
+            )
 
-    return _results(name, _through_actors(name, _positions(items), set_up, step, layout, most, in_flight=1))
+    def collect(self, rows: ray.data.Dataset) -> Iterator[tuple[int, pa.Table]]:
+        """Yield each shard's position and rows in this process, as they finish."""
+        for block in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            yield from _whole_shards([block])
 
-
-def streamed(name: str, stream: "Stream", items: Sequence[Any], layout: Layout, most: int) -> Results:
-    """The tasks that read and write reserve no CPU, as the actors may hold every one. So their number is capped."""
-    read, set_up, write = stream
-    read_sentences = _task(f"{name}_read", lambda position, _: read(items[position]))
-    write_vectors = _task(f"{name}_write", lambda position, rows: _result(write(items[position], rows)))
-
-    def on_some_tasks(dataset: ray.data.Dataset, task: Callable[[pa.Table], pa.Table]) -> ray.data.Dataset:
-        pool = ray.data.TaskPoolStrategy(max(1, layout.workers // 2, (total("CPU") - layout.workers) // 2))
-        return _map(dataset, task, num_cpus=0, compute=pool, max_retries=RETRIES)
-
-    sentences = on_some_tasks(_positions(items), read_sentences)
-    vectors = _through_actors(name, sentences, set_up, lambda model, _, rows: model(rows), layout, most, in_flight=2)
-    return _results(name, on_some_tasks(vectors, write_vectors))
-
-
-def _task(name: str, step: Callable[[int, pa.Table], pa.Table]) -> Callable[[pa.Table], pa.Table]:
-    """A function for Ray Data to call on each block. Its dashboard shows the function's name."""
-    leases = held_leases()
-
-    def task(block: pa.Table) -> pa.Table:
-        return _attempt(step, block, leases)
-
-    task.__name__ = task.__qualname__ = name
-    return task
-
-
-class ModelActor:
-    """Loads a model once, and takes a step with it on each block."""
-
-    def __init__(
-        self,
-        set_up: Callable[..., Any],
-        step: Callable[..., pa.Table],
-        layout: Layout,
-        leases: list[Lease],
-        allowed: AllowedComponents,
-    ) -> None:
-        """`allowed` does its work when it is unpickled: `set_up` may then load a part that needs outside code."""
-        self._set_up, self._step, self._layout, self._leases = set_up, step, layout, leases
-        self._model: Any = None
-
-    def __call__(self, block: pa.Table) -> pa.Table:
-        return _attempt(self._do, block, self._leases)
-
-    def _do(self, position: int, rows: pa.Table) -> pa.Table:
-        if self._model is None:  # not in the constructor, whose errors Ray Data reports as a dead actor
-            import torch
-
-            from nlo_core.kernels.devices import assigned_device
-
-            torch.set_num_threads(self._layout.threads)
-            self._model = self._set_up(assigned_device(self._layout.gpus))
-        return self._step(self._model, position, rows)
+    @property
+    def _light_tasks(self) -> int:
+        """The tasks that read and write reserve no CPU, as the actors may hold every one. So their number is capped."""
+        return max(1, self.layout.workers // 2, (total("CPU") - self.layout.workers) // 2)
 
 
-def _through_actors(
-    name: str,
-    dataset: ray.data.Dataset,
-    set_up: Callable[..., Any],
-    step: Callable[..., pa.Table],
-    layout: Layout,
-    most: int,
-    in_flight: int,
-) -> ray.data.Dataset:
-    pool = ray.data.ActorPoolStrategy(min_size=layout.workers, max_size=most, max_tasks_in_flight_per_actor=in_flight)
-    return _map(
-        dataset,
-        type(name, (ModelActor,), {}),  # the dashboard shows the class's name
-        fn_constructor_args=(set_up, step, layout, held_leases(), AllowedComponents()),
-        compute=pool,
-        num_cpus=layout.threads,
-        num_gpus=layout.gpus,
-        memory=layout.memory,
-        max_restarts=RETRIES,  # by default, Ray Data would restart for ever an actor that always dies
-        max_task_retries=RETRIES,
-    )
+class _ShardSource(ray.data.Datasource):
+    """Reads each shard in a task of its own, as one block."""
+
+    def __init__(self, read: Callable[[Any], pa.Table], shards: Sequence[Any], relay: Relay) -> None:
+        super().__init__()
+        self._read, self._shards, self._relay = read, shards, relay
+
+    def get_name(self) -> str:
+        return "Shards"
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, parallelism: int, *arguments: Any, **options: Any) -> list[ray.data.ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
+        readers = (partial(_read_block, self._read, *each, self._relay) for each in enumerate(self._shards))
+        return [ray.data.ReadTask(reader, unknown) for reader in readers]
 
 
-def _map(dataset: ray.data.Dataset, work: Callable[..., Any], **options: Any) -> ray.data.Dataset:
-    """Calls `work` on one item's block at a time."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*ray_remote_args")  # the limits on retries have no other spelling yet
-        return dataset.map_batches(work, batch_size=1, batch_format="pyarrow", **options)
+def _read_block(read: Callable[[Any], pa.Table], position: int, shard: Any, relay: Relay) -> list[pa.Table]:
+    with relay.working():
+        rows = read(shard)
+    rows = rows.append_column(_SHARD, pa.repeat(position, len(rows)))
+    return [rows.append_column(_SHARD_ROWS, pa.repeat(len(rows), len(rows)))]
 
 
-def _positions(items: Sequence[Any]) -> ray.data.Dataset:
-    """A block for each item, which Ray is told never to cut up."""
-    dataset = ray.data.from_arrow([pa.table({_POSITION: [position]}) for position in range(len(items))])
-    dataset.context.target_max_block_size = None
-    return dataset
+class _BatchActor:
+    """Loads the model once, and runs it on each batch."""
+
+    def __init__(self, set_up: Callable[..., Any], layout: Layout, relay: Relay, allowed: AllowedComponents) -> None:
+        self._model, self._relay = ModelActor(set_up, layout, [], allowed), relay
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        with self._relay.working():
+            rows = self._model.work(batch.drop_columns([_SHARD, _SHARD_ROWS]))
+        return rows.append_column(_SHARD, batch[_SHARD]).append_column(_SHARD_ROWS, batch[_SHARD_ROWS])
 
 
-def _result(value: object, column: str = _RESULT) -> pa.Table:
-    return pa.table({column: [pickle.dumps(value)]})
+class _ShardSink(ray.data.Datasink[None]):
+    """Writes each shard under its own name. Writing one again does no harm, so Ray may repeat a task."""
+
+    def __init__(self, write: Callable[[Any, pa.Table], None], shards: Sequence[Any], relay: Relay) -> None:
+        self._write, self._shards, self._relay = write, shards, relay
+
+    def get_name(self) -> str:
+        return "Shards"
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> None:
+        for position, rows in _whole_shards(blocks):
+            with self._relay.working():
+                self._write(self._shards[position], rows)
+            self._relay(Advanced(1, len(self._shards)))
 
 
-def _attempt(step: Callable[[int, pa.Table], pa.Table], block: pa.Table, leases: list[Lease]) -> pa.Table:
-    """Take a step on one item's block. An error with a message for the user travels on as a value, unwrapped."""
-    if _ERROR in block.column_names:
-        return block
-    try:
-        with guarded_by(leases):
-            table = step(block[_POSITION][0].as_py(), _unpacked(block))
-    except (NloError, OSError) as error:
-        table = _result(error, _ERROR)
-    lists = {
-        name: pa.ListArray.from_arrays([0, len(table)], table[name].combine_chunks()) for name in table.column_names
-    }
-    return pa.table({_POSITION: block[_POSITION]} | lists)
-
-
-def _unpacked(block: pa.Table) -> pa.Table:
-    return pa.table({name: block[name][0].values for name in block.column_names if name != _POSITION})
-
-
-def _results(name: str, dataset: ray.data.Dataset) -> Results:
-    dataset.set_name(name)
-    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for row in block.to_pylist():  # type: ignore[union-attr]
-            if _ERROR in row:
-                raise pickle.loads(row[_ERROR][0])
-            yield row[_POSITION], pickle.loads(row[_RESULT][0])
+def _whole_shards(blocks: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
+    """The position and rows of each shard in the blocks. Ray may have joined several small shards into one block."""
+    table = pa.concat_tables(blocks)
+    positions = table[_SHARD].to_numpy()
+    for position in np.unique(positions):
+        rows = table.filter(positions == position)
+        if len(rows) != rows[_SHARD_ROWS][0].as_py():
+            raise RuntimeError("Ray Data has cut a shard in two, which this version of nlo does not expect of it.")
+        yield int(position), rows.drop_columns([_SHARD, _SHARD_ROWS])

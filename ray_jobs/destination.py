@@ -1,16 +1,20 @@
 """Where a job runs and writes, and whether its files will outlast it and be seen by every node."""
 
 import itertools
+import os
 import uuid
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import Self
 
 from nlo_core.errors import NloError, last_line
+from nlo_core.kernels.devices import gpu_count
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
+from ray_jobs.cluster import cluster_address, connected, stay_connected
 from ray_jobs.tracking import store
 
 _JOB_COPY = ("runtime_resources", "working_dir_files")
@@ -27,12 +31,36 @@ class Destination:
     """The address of the MLflow store."""
     address: str | None
     """The address of the Ray cluster; `None` for a private one."""
+    stays_connected: bool = False
+    """Whether Ray, once it is started, is kept until the process ends, for a script's later calls."""
 
-    def check_lasting(self, cache: Location) -> None:
-        refuse_job_copy(self.folder.root, "--out")
-        refuse_job_copy(cache, "--cache")
-        if file := store.sqlite_file(self.uri):
+    @classmethod
+    def checked(
+        cls, out: str | os.PathLike[str], uri: str | None, address: str | None, cache: str | os.PathLike[str] | None
+    ) -> tuple[Self, Location]:
+        """The destination and the folder for stages. A place that would not outlast a `ray job` is refused."""
+        destination = cls(RunFolder(Location.parse(out)), store.store_uri(uri), cluster_address(address))
+        destination.folder.check_usable()
+        stages = Location.parse(cache) if cache else destination.folder.stages
+        refuse_job_copy(destination.folder.root, "--out")
+        refuse_job_copy(stages, "--cache")
+        if file := store.sqlite_file(destination.uri):
             refuse_job_copy(Location.parse(file), "The MLflow store")
+        return destination, stages
+
+    def connected(self) -> AbstractContextManager[None]:
+        if self.stays_connected:
+            stay_connected(self.address)
+        return connected(self.address)
+
+    def count_gpus(self) -> tuple[str, int]:
+        """Where the job will train, in words, and how many GPUs that place has."""
+        if self.address is None:
+            return "this machine", gpu_count()
+        with self.connected():
+            from ray_jobs.capacity import total
+
+            return "the cluster", total("GPU")
 
     def check_shared(self, plan: Plan) -> None:
         """Check that every node sees the folders. Call it once the workers' nodes are there."""

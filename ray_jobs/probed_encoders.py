@@ -9,7 +9,7 @@ from nlo_core.pipeline.spec import RunSpec
 from nlo_core.storage.location import Location
 from nlo_core.storage.model_folder import ModelFolder
 from nlo_core.storage.parts import Part
-from ray_jobs.sweep.state import journal_file, journal_keys, settings_of
+from ray_jobs.trials.state import journal_file, journal_keys, settings_of
 from tune_spaces import ranking
 from tune_spaces.journal import Journal
 

@@ -10,7 +10,6 @@ from nlo_core.kernels.devices import pick_device
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.memory import check_memory
 from nlo_core.pipeline.runner import Runner
-from ray_jobs.cluster import connected
 from ray_jobs.destination import Destination
 from ray_jobs.system_metrics import sampling_other_nodes
 
@@ -27,8 +26,8 @@ def on_ray(destination: Destination, job: Job, listener: Listener) -> Iterator[R
     address, compute = destination.address, job.plan.settings.compute
     check_local_memory(destination, job)
     listener(Started("Start Ray"))
-    with connected(address):
-        from ray_jobs.capacity import Capacity  # these import Ray, which has to wait for its environment
+    with destination.connected():
+        from ray_jobs.capacity import Capacity  # these import Ray, which reads its environment then
         from ray_jobs.runner import RayRunner
 
         listener(Connected(_job_id()))

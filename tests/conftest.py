@@ -172,10 +172,10 @@ def read(tmp_path):
 def nlo(capsys, monkeypatch):
     """The program in this process, for commands that start no Ray."""
 
-    def no_ray(address):
+    def no_ray():
         raise AssertionError("this command should not have started Ray")
 
-    monkeypatch.setattr("ray_jobs.session.connected", no_ray)
+    monkeypatch.setattr("ray_jobs.cluster._private", no_ray)
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["nlo", *map(str, arguments)])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -28,8 +29,10 @@ _UNSHARE = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-us
 
 
 def free_port():
-    with socket.create_server((LOOPBACK, 0)) as free:
-        return free.getsockname()[1]
+    """One below the range that the system hands out, where any process could take it before its server starts."""
+    while True:
+        with suppress(OSError), socket.create_server((LOOPBACK, 24_000 + secrets.randbelow(8_000))) as free:
+            return free.getsockname()[1]
 
 
 def fetch(url, headers=None):

@@ -43,6 +43,6 @@ def test_only_its_own_file_and_its_table_name_a_component(name):
 
 def test_the_tasks_that_only_handle_text_import_no_torch():
     modules = "nlo_core.pipeline.stages.corpus, nlo_core.pipeline.stages.tokens, nlo_core.pipeline.pieces, "
-    modules += "nlo_core.corpus.neighbours, nlo_core.evaluation.copies, ray_jobs.data, ray_jobs.inbox"
+    modules += "nlo_core.corpus.neighbours, nlo_core.evaluation.copies, ray_jobs.data, ray_jobs.pool"
     program = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -19,7 +19,7 @@ from nlo_core.storage.location import Location
 State = Literal["complete", "stopped", "unfinished", "low BLEU", "copying", "collapsed", "diverged", "failed"]
 """The states of a trial, in the order in which they rank.
 
-`stopped` is by ASHA, and `failed` is for a process that kept dying.
+`stopped` is by the scheduler, and `failed` is for a process that kept dying.
 """
 
 
@@ -131,6 +131,16 @@ class Journal(BaseModel):
 
     def variant_of(self, settings: Flat) -> Variant | None:
         return next((variant for variant in self.variants if variant.settings.items() <= settings.items()), None)
+
+    def trial_of(self, settings: Flat) -> Trial | None:
+        return next((trial for trial in self.trials if trial.settings == settings), None)
+
+    def disqualification(self, settings: Flat, rung: Rung) -> State | None:
+        """The state of a trial with this score, if one of the objective's guards keeps it from winning."""
+        variant = self.variant_of(settings)
+        if not self.reaches_floor((variant.bleu if variant else None) or 0):
+            return "low BLEU"
+        return "copying" if rung.copies is not None and rung.copies > (self.objective.max_copies or 0) else None
 
     def reaches_floor(self, bleu: float) -> bool:
         """Both are compared to one decimal, as the leaderboard shows them."""

@@ -1,6 +1,7 @@
 """Reading a search space's file."""
 
 from importlib import resources
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -19,20 +20,24 @@ def read_space(name: str) -> SpaceFile:
         data = file.read_bytes()
     else:
         raise NloError(f"There is no space {name!r}. Choose from {', '.join(SPACES)}, or name a YAML file.")
-    tree = parse_yaml(data, f"{name} is not valid YAML")
+    return parse_space(parse_yaml(data, f"{name} is not valid YAML"), name)
+
+
+def parse_space(tree: object, name: str) -> SpaceFile:
+    """Check the content of a space's file. Messages call it `name`."""
     if not isinstance(tree, dict) or not isinstance(tree.get("settings"), dict):
         raise NloError(f"{name} must list what to search, as in `settings: {{decoder.noise: [0.8, 1.2]}}`.")
     if tree.get("version", SPACE_VERSION) != SPACE_VERSION:
         raise NloError(f"{name} has version {tree['version']}, and this release reads {SPACE_VERSION}. Upgrade nlo.")
     try:
-        return SpaceFile.model_validate(tree | {"settings": _dotted(tree["settings"])})
+        return SpaceFile.model_validate(tree | {"settings": dotted_keys(tree["settings"])})
     except ValidationError as error:
         problem = error.errors()[0]
         place = " ".join(str(part) for part in problem["loc"])
         raise NloError(f"Bad space {name}: {place}: {problem['msg'].removeprefix('Value error, ')}.") from error
 
 
-def _dotted(settings: dict[object, object]) -> Flat:
+def dotted_keys(settings: dict[Any, object]) -> Flat:
     """`gan: {hidden: ...}` is `gan.hidden: ...`, as in a settings file."""
     flat: Flat = {}
     for key, value in settings.items():

@@ -1,66 +1,52 @@
-"""Which settings to try next: a pure function of the space, the seed and the trials so far.
+"""The sampler that Tune's `OptunaSearch` is given by default."""
 
-No search state is stored, so a resumed sweep proposes what an unbroken one would.
-"""
-
-import math
-from collections.abc import Sequence
+from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, TPESampler
+from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from nlo_core.settings.flat import Flat
 from nlo_core.settings.seeds import derive_seed
-from tune_spaces.journal import Trial
 from tune_spaces.space import Space
 
 _RANDOM_TRIALS = 5
-_DRAWS = 20
+"""How many trials are drawn at random before TPE has enough to model."""
+_TPE_DRAWS, _DRAWS = 3, 20
+"""TPE keeps coming back to the best point of a small space. After three repeats, random draws look for a new one."""
 
 
-def propose(space: Space, start: Flat, trials: Sequence[Trial], seed: int) -> Flat | None:
-    """`None` once every point has been tried. Optuna's search begins with the starting settings, if it can."""
-    tried = [trial.settings for trial in trials]
-    if space.search == "optuna":
-        if not trials and space.holds(start):
-            return {key: start[key] for key in space.keys}
+class DistinctTpe(BaseSampler):
+    """Optuna's TPE, which proposes no point twice, and has no random state that would have to be stored.
+
+    A proposal is a function of the seed and the trials so far, so a resumed sweep proposes what an unbroken one would.
+    """
+
+    def __init__(self, space: Space, distributions: dict[str, BaseDistribution], seed: int) -> None:
+        self._space, self._distributions, self._seed = space, distributions, seed
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return self._distributions
+
+    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]) -> Flat:
+        tried = [other.params for other in study.get_trials(deepcopy=False) if other.number != trial.number]
+        ended = study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED))
         for draw in range(_DRAWS):
-            # TPE keeps coming back to the best point of a small space. Random draws then find a new one.
-            point = _draw(space, trials if draw < 3 else [], derive_seed(seed, "search", len(trials), draw) % 2**32)
-            if point not in tried:
+            seed = derive_seed(self._seed, "search", trial.number, draw) % 2**32
+            history = optuna.create_study(sampler=TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed))
+            history.add_trials(ended if draw < _TPE_DRAWS else [])
+            if (point := self._rounded(history.ask(search_space).params)) not in tried:
                 return point
-    return None if space.spans else next((point for point in space.grid() if point not in tried), None)
+        return point if self._space.spans else next((each for each in self._space.grid() if each not in tried), point)
 
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        raise KeyError(f"The space has no setting {param_name}.")
 
-def _draw(space: Space, trials: Sequence[Trial], seed: int) -> Flat:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    # Choices go by position, because Optuna takes only scalars and a setting may be a list.
-    distributions: dict[str, BaseDistribution] = {
-        key: CategoricalDistribution(range(len(values))) for key, values in space.choices.items()
-    }
-    for key, span in space.spans.items():
-        distributions[key] = (
-            IntDistribution(int(span.low), int(span.high), log=span.log)
-            if span.whole
-            else FloatDistribution(span.low, span.high, log=span.log)
-        )
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed))
-    study.add_trials(_as_optuna(trial, space, distributions) for trial in trials if trial.state != "unfinished")
-    drawn = study.ask(distributions).params
-    point = {key: values[drawn[key]] for key, values in space.choices.items()}
-    for key, span in space.spans.items():
-        # Three digits are all that a sweep can tell apart, and they make a settings file readable.
-        point[key] = drawn[key] if span.whole else min(max(float(f"{drawn[key]:.3g}"), span.low), span.high)
-    return point
-
-
-def _as_optuna(trial: Trial, space: Space, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    """TPE ranks pruned trials below complete ones: by how far they got, and then by their last value."""
-    params = trial.settings | {key: values.index(trial.settings[key]) for key, values in space.choices.items()}
-    if trial.state == "complete":
-        return optuna.trial.create_trial(params=params, distributions=distributions, value=trial.rungs[-1].loss)
-    reached = {rung.steps: rung.loss for rung in trial.rungs} if trial.state == "stopped" else {0: math.inf}
-    return optuna.trial.create_trial(
-        params=params, distributions=distributions, state=TrialState.PRUNED, intermediate_values=reached
-    )
+    def _rounded(self, point: Flat) -> Flat:
+        """Three digits are all that a sweep can tell apart, and they make a settings file readable."""
+        spans = {key: span for key, span in self._space.spans.items() if not span.whole}
+        return point | {key: min(max(float(f"{point[key]:.3g}"), span.low), span.high) for key, span in spans.items()}

@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from nlo_core.encoders import ENCODERS
@@ -97,6 +98,14 @@ class Space(Section):
         return all(point[key] in values for key, values in self.choices.items()) and all(
             span.low <= point[key] <= span.high for key, span in self.spans.items()
         )
+
+    def point(self, config: Mapping[str, Any], start: Settings) -> Flat:
+        """The values that a searcher has proposed, as the settings hold them."""
+        if absent := [key for key in self.keys if key not in config]:
+            raise NloError(f"The searcher proposed no value for {absent[0]}. Give it no space of its own.")
+        plain = {key: value.item() if isinstance(value := config[key], np.generic) else value for key in self.keys}
+        current = change_settings(start, plain).flat()
+        return {key: current[key] for key in self.keys}
 
     def grid(self) -> Iterator[Flat]:
         return _product(self.choices)

@@ -1,13 +1,11 @@
 """What Ray Train and Ray Data cost, and what a second worker gains. All of it shares one private Ray."""
 
-import atexit
 import itertools
 import os
 import statistics
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,7 +25,7 @@ from nlo_core.pipeline.stages.vectors import BatchEncoder, pieces
 from nlo_core.training.batching import Batch
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
-from ray_jobs.cluster import connected
+from ray_jobs.cluster import stay_connected
 
 if TYPE_CHECKING:
     from ray_jobs.runner import RayRunner
@@ -38,16 +36,8 @@ _ENCODER, _SENTENCES, _REPEATS = "sentence-transformers/all-MiniLM-L6-v2", 15_00
 _RIVALS_STRIDE = 4
 
 
-@cache
-def start() -> None:
-    """Ray can start once in a process."""
-    cluster = ExitStack()
-    cluster.enter_context(connected(None))
-    atexit.register(cluster.close)
-
-
 def runner(plan: Plan, workers: int = 1, listener: Listener = ignore) -> "RayRunner":
-    start()
+    stay_connected(None)
     from ray_jobs.capacity import Capacity, Layout
     from ray_jobs.runner import RayRunner
 
@@ -71,7 +61,9 @@ def workers(workload: Workload) -> Iterator[Row]:
 
     def under_ray(count: int, together: bool = True, batches: int = 1) -> float:
         assert needs is not None
-        runner(plan, count, events.append).train(partial(_time_worker, plan, together, batches), needs)
+        runner(plan, count, events.append).train(
+            partial(_time_worker, plan, together, batches), needs, plan.cache / "timing"
+        )
         return next(event.curve[0]["rate"] for event in reversed(events) if isinstance(event, Measured))
 
     rounds = [
@@ -95,7 +87,7 @@ def _train(objective: Objective, batches: Iterable[Batch]) -> float:
     return tokens
 
 
-def _time_worker(plan: Plan, together: bool, batches: int, workers: WorkerGroup, listener: Listener) -> None:
+def _time_worker(plan: Plan, together: bool, batches: int, workers: WorkerGroup, _: object, listener: Listener) -> None:
     """Apart, each worker trains a decoder of its own, and their rates are added."""
     keep_freed_memory()
     objective = decoder_training(plan, workers if together else workers.single(), batches)

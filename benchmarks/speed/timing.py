@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from nlo_core.kernels.products import has_bfloat16, tensor_cores
+from nlo_core.kernels.products import square_products, tensor_cores
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,10 @@ def race(*rivals: Work, rounds: int, warm_up: bool = True) -> list[float]:
 
 def products(device: torch.device) -> Work:
     """The limit: floating-point operations in large square products, at the precision that training uses."""
-    size = 8192 if device.type == "cuda" else 2048
-    matrix = torch.randn(size, size, device=device, dtype=torch.bfloat16 if has_bfloat16(device) else None)
-    product = torch.empty_like(matrix)
+    multiply = square_products(device, 8192 if device.type == "cuda" else 2048)
 
     @tensor_cores()
     def work() -> float:
-        for _ in range(4):
-            torch.mm(matrix, matrix, out=product)
-        return 4 * 2 * size**3
+        return sum(multiply() for _ in range(4))
 
     return work

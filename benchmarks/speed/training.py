@@ -10,7 +10,7 @@ from benchmarks.speed.timing import SHARE, TIMES, Row, products, race
 from benchmarks.speed.workload import Workload, decoder_training, splits
 from nlo_core.kernels.products import tensor_cores
 from nlo_core.networks.conditions import UNCONDITIONAL
-from nlo_core.networks.gru_decoder import GruDecoderSettings, GruDecoderShape
+from nlo_core.networks.gru_decoder import GruDecoderSettings
 from nlo_core.networks.transform import Transform
 from nlo_core.networks.wgan import GanShape, Generator
 from nlo_core.networks.wgan_step import GanSettings, WganStep
@@ -20,16 +20,6 @@ from nlo_core.training.prefetch import prefetched
 from nlo_core.training.workers import Draws, WorkerGroup
 
 _PAPER_WIDTH = 2048
-
-
-def useful_operations(shape: GruDecoderShape, tokens_a_sentence: float) -> float:
-    """For each real token: the matrix products of the forward pass, and twice as many going back."""
-    hidden = shape.hidden or shape.width
-    recurrence = 3 * hidden * (shape.embedding + hidden)
-    output = shape.embedding * (hidden + shape.vocabulary) if shape.tied else hidden * shape.vocabulary
-    gate = hidden * (shape.embedding if shape.tied else hidden) if shape.direct and shape.gated else 0
-    outline = shape.width * hidden * (4 if shape.hidden else 3)  # once a sentence, and a vector needs no gradient
-    return 6 * (recurrence + output + gate) + 4 * outline / tokens_a_sentence
 
 
 def decoder(workload: Workload) -> Iterator[Row]:
@@ -58,7 +48,7 @@ def decoder(workload: Workload) -> Iterator[Row]:
         return int(rows.lengths[chosen].sum())
 
     fast, slow, limit = race(ours, baseline, products(device), rounds=7)
-    useful = fast * useful_operations(workload.decoder().shape, float(rows.lengths.float().mean()))
+    useful = fast * workload.decoder().operations_a_token(float(rows.lengths.float().mean()))
     yield Row("decoder training", f"{fast:,.0f} against {slow:,.0f} tokens/s", fast / slow, TIMES, 3 if on_gpu else 3.5)
     measured = f"{useful / 1e9:,.0f} of {limit / 1e9:,.0f} GFLOP/s"
     yield Row("decoder training, share of the limit", measured, useful / limit, SHARE, None if on_gpu else 0.6)

@@ -35,6 +35,13 @@ class LanguageModelling(Likelihood):
     def measure(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Point:
         return {"valid_loss": self.loss(batch, workers, None).item()}
 
+    @property
+    def decoder(self) -> NeuralDecoder:
+        return self._decoder
+
+    def example_vectors(self, count: int) -> Tensor:
+        return no_vectors(count)
+
     def write(self, folder: Location) -> None:
         self._decoder.save(folder)
 

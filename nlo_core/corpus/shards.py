@@ -140,5 +140,5 @@ def vector_column(vectors: np.ndarray) -> pa.Array:
 
 
 def vector_matrix(column: pa.ChunkedArray) -> np.ndarray:
-    """[rows, width], in half precision as stored."""
+    """[rows, width], in the precision that the column has, which in a stage is half."""
     return np.concatenate([chunk.flatten().to_numpy() for chunk in column.chunks]).reshape(len(column), -1)

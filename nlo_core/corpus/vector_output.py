@@ -4,7 +4,7 @@ import itertools
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from typing import IO
+from typing import IO, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +17,15 @@ Encode = Callable[[Sequence[str]], np.ndarray]
 _SENTENCES_AT_ONCE = 8192
 
 
-def with_vectors(rows: pa.Table, encode: Encode) -> pa.Table:
-    """The rows, with a column `vector` after their `text`."""
-    vectors = encode(rows["text"].to_pylist()).astype(np.float32)
-    return rows.add_column(1, "vector", pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]))
+class RowEncoding(Protocol):
+    """An encoder of lists of texts, and of tables that have a column of text."""
+
+    @property
+    def width(self) -> int: ...
+
+    def encode(self, texts: list[str]) -> np.ndarray: ...
+
+    def with_vectors(self, rows: pa.Table) -> pa.Table: ...
 
 
 def encode_filled(lines: Sequence[str], encode: Encode, width: int) -> np.ndarray:
@@ -31,11 +36,11 @@ def encode_filled(lines: Sequence[str], encode: Encode, width: int) -> np.ndarra
     return vectors
 
 
-def write_npy(stream: IO[bytes], corpus: Traced, encode: Encode, width: int) -> int:
+def write_npy(stream: IO[bytes], corpus: Traced, encoder: RowEncoding) -> int:
     """Write a row for each row of the input, and return their number."""
     # The header, which comes first, holds the number of rows.
     with tempfile.TemporaryFile() as values:
-        blocks = (encode_filled(lines, encode, width) for lines in corpus.blocks(_SENTENCES_AT_ONCE))
+        blocks, width = map(encoder.encode, corpus.blocks(_SENTENCES_AT_ONCE)), encoder.width
         with naming(f"a temporary file in {tempfile.gettempdir()}"):
             rows = sum(values.write(vectors.astype("<f4").tobytes()) for vectors in blocks) // (4 * width)
         np.lib.format.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
@@ -44,9 +49,9 @@ def write_npy(stream: IO[bytes], corpus: Traced, encode: Encode, width: int) -> 
     return rows
 
 
-def write_parquet(stream: IO[bytes], corpus: Traced, encode: Encode, width: int) -> int:
+def write_parquet(stream: IO[bytes], corpus: Traced, encoder: RowEncoding) -> int:
     """Write a row for each sentence, and return their number."""
-    tables = (with_vectors(rows, encode) for rows in corpus.tables())
+    tables = map(encoder.with_vectors, corpus.tables())
     first, count = next(tables), 0
     with pq.ParquetWriter(stream, first.schema) as writer:
         for table in itertools.chain([first], tables):

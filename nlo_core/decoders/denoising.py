@@ -45,5 +45,13 @@ class Denoising(Reconstruction):
         noise = self._own.largest_noise * draws.uniform(1)
         return (vectors + noise * draws.normal(vectors.shape[1])) * shrinkage(noise)
 
+    @property
+    def decoder(self) -> NeuralDecoder:
+        return self._decoder
+
+    def example_vectors(self, count: int) -> Tensor:
+        vectors: Tensor = self._transform(self._workers.to_device(self._valid_batches[0].vectors[:count]))
+        return vectors
+
     def write(self, folder: Location) -> None:
         self._decoder.save(folder)

@@ -147,16 +147,19 @@ class HubEncoder:
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         return embed(self._model, self._texts(sentences), self._prompt)
 
-    def count_cut(self, sentences: Sequence[str]) -> int:
-        """How many of the sentences are longer than the model reads, so that their vectors lack their ends."""
+    def is_cut(self, sentences: Sequence[str]) -> list[bool]:
+        """Whether each sentence is longer than the model reads, so that its vector lacks its end."""
         limit, prompt = self._model.max_seq_length, prompt_in_effect(self._model, self._prompt) or ""
+        texts, cut = self._texts(sentences), [False] * len(sentences)
         if self._model.transformers_model is None or not limit:
-            return 0
+            return cut
         # A token holds at least one byte, so most texts need no second pass of the tokeniser.
         least_bytes = limit - self.tokenizer.num_special_tokens_to_add() - len(prompt.encode())
-        long = [prompt + text for text in self._texts(sentences) if len(text.encode()) >= least_bytes]
-        tokens = self.tokenizer(long, truncation=True, max_length=limit + 1)["input_ids"] if long else []
-        return sum(len(each) > limit for each in tokens)
+        if long := [row for row, text in enumerate(texts) if len(text.encode()) >= least_bytes]:
+            tokens = self.tokenizer([prompt + texts[row] for row in long], truncation=True, max_length=limit + 1)
+            for row, ids in zip(long, tokens["input_ids"], strict=True):
+                cut[row] = len(ids) > limit
+        return cut
 
     @property
     def can_approximate(self) -> bool:

@@ -1,7 +1,8 @@
 """How matrices are multiplied: by which library on a CPU, and in what precision on a GPU."""
 
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -61,6 +62,30 @@ def use_fastest_cpu_products() -> None:
         # Each batch has shapes of its own. oneDNN and PyTorch each keep code for the last 1,024, which takes 700 MB.
         for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(variable, "64")
+
+
+def square_products(device: torch.device, size: int) -> Callable[[], int]:
+    """A function that multiplies two matrices [size, size] in training's precision, and returns the operations done."""
+    dtype = torch.bfloat16 if has_bfloat16(device) else None
+    matrix = torch.linspace(-1, 1, size * size, device=device, dtype=dtype).view(size, size)
+    product = torch.empty_like(matrix)
+
+    def multiply() -> int:
+        torch.mm(matrix, matrix, out=product)
+        product[0, 0].item()  # which waits for a GPU
+        return 2 * size**3
+
+    return multiply
+
+
+@cache
+def peak_operations_a_second(device: torch.device, threads: int) -> float:
+    """The hardware's limit: the best rate of a few large products. `threads` is what PyTorch is using now."""
+    multiply, rates = square_products(device, 4096 if device.type == "cuda" else 512 * min(4, 1 + threads)), []
+    for _ in range(3):
+        began = time.perf_counter()
+        rates.append(multiply() / (time.perf_counter() - began))
+    return max(rates)
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -3,7 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from dataclasses import asdict
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -120,6 +120,17 @@ class NeuralDecoder(Decoder):
         """Summed over rows of `head`'s output. `frozen` [V, columns] scores any further columns of `features`."""
         return linear_cross_entropy(features, *self.output_layer, targets, frozen)
 
+    def operations_a_token(self, tokens_a_sentence: float) -> float:
+        """The floating-point operations in the matrix products of one token's training. Padding does not count.
+
+        A weight takes 2 going forward, 2 going back, and 2 more for its own gradient if it learns.
+        """
+        looked_up = {layer.weight for layer in self.modules() if isinstance(layer, nn.Embedding)}
+        matrices = {weight for weight in self.parameters() if weight.ndim > 1} - looked_up
+        head = self.output_layer[0]  # which may be an embedding, or a copy of a weight
+        multiplied = [head, *(weight for weight in matrices if weight.shape != head.shape)]
+        return sum(weight.numel() * (6 if weight.requires_grad else 4) for weight in multiplied)
+
     def save(self, folder: Location) -> None:
         save_part(folder, self.kind, asdict(self.shape), self)
 
@@ -133,6 +144,17 @@ class NeuralDecoder(Decoder):
         (tokens,) = without_padding(rows.lengths, rows.tokens.T)
         logs = (tokens.bincount(minlength=len(bias)) + 1).log()
         bias.copy_(logs - logs.mean())
+
+
+@runtime_checkable
+class TrainsDecoder(Protocol):
+    """An objective whose whole work is one decoder's, so that its speed can be judged and its text be shown."""
+
+    @property
+    def decoder(self) -> NeuralDecoder: ...
+
+    def example_vectors(self, count: int) -> Tensor:
+        """[at most `count`, width]: vectors of held-out sentences, as the decoder takes them."""
 
 
 def previous_tokens(tokens: Tensor) -> Tensor:

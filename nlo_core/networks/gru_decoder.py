@@ -94,6 +94,15 @@ class GruDecoder(NeuralDecoder):
     def output_layer(self) -> tuple[Tensor, Tensor]:
         return self.embedding.weight if self.output is None else self.output.weight, self.output_bias
 
+    def operations_a_token(self, tokens_a_sentence: float) -> float:
+        shape, hidden = self.shape, self.gru.hidden_size
+        recurrence = 3 * hidden * (shape.embedding + hidden)
+        output = shape.embedding * (hidden + shape.vocabulary) if shape.tied else hidden * shape.vocabulary
+        gate = self.direct_gate.weight.numel() if self.direct_gate else 0
+        # The vector is multiplied once a sentence, and needs no gradient.
+        outline = shape.width * hidden * (4 if shape.hidden else 3)
+        return float(6 * (recurrence + output + gate) + 4 * outline / tokens_a_sentence)
+
     def read(self, vectors: Tensor, tokens: Tensor, draws: Draws | None = None) -> Tensor:
         vectors, previous = self._scaled(vectors), previous_tokens(tokens).T
         states = run_gru(self.gru, self.embedding.weight, previous, self.first_state(vectors), vectors)

@@ -60,6 +60,10 @@ class Lexical(NeuralDecoder):
     def output_layer(self) -> tuple[Tensor, Tensor]:
         return self.network.output_layer
 
+    def operations_a_token(self, tokens_a_sentence: float) -> float:
+        layers = self.term.enter.weight.numel() + self.term.leave.weight.numel()
+        return self.network.operations_a_token(tokens_a_sentence) + 6 * layers + 4 * self.token_vectors.numel()
+
     def predict(self, features: Tensor) -> Tensor:
         own, query = features.split(self._sizes, -1)
         if cap := self.network.soft_cap:

@@ -35,9 +35,16 @@ def train_on_sentences(
         file = Location.parse(scratch) / "sentences.jsonl"
         file.write_bytes("".join(f"{json.dumps(row)}\n" for row in rows).encode())
         corpus = Corpus(Source(str(file), options=options, listener=terminal))
-        job = TrainingRequest(folder, corpus, preset, settings, overwrite=overwrite).job(terminal)
-        job.overwrite_option = "overwrite=True"
-        job.corpus_arguments = []  # its file is about to be deleted
+        request = TrainingRequest(
+            folder,
+            corpus,
+            preset,
+            settings,
+            overwrite=overwrite,
+            overwrite_option="overwrite=True",
+            lasting_files=False,
+        )
+        job = request.job(terminal)
         metrics = drive(job, in_this_process, terminal)
         terminal(Notice(metrics["verdict"]["summary"]))
         for finding in metrics["verdict"]["findings"]:

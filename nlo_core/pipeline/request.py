@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from nlo_core.corpus.splits import Splitter
 from nlo_core.corpus.survey import Corpus, survey
@@ -32,6 +33,8 @@ from nlo_core.settings.run import InitSettings, Settings
 from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 
+JobKind = TypeVar("JobKind", bound=Job)
+
 _MOST_LISTED = 8
 _PRIOR_FOR_PAIRS = "flow"
 
@@ -54,6 +57,10 @@ class TrainingRequest:
     overwrite: bool = False
     count_gpus: Callable[[], tuple[str, int]] = _local_gpus
     """Says where the run will train, and how many GPUs that place has. It is called only to choose a preset."""
+    overwrite_option: str = "--overwrite"
+    """How this user can allow a finished model to be replaced."""
+    lasting_files: bool = True
+    """False if the corpus is in a temporary file, which no later command could be given."""
 
     @property
     def overrides(self) -> Flat:
@@ -63,7 +70,14 @@ class TrainingRequest:
         """The job that trains it."""
         plan = self.folder.keeping_priors(self.plan(listener))
         self.refuse_unused(plan, plan.used_settings())
-        return Job(plan, self.folder, self.corpus, self.overwrite)
+        return self.adapted(Job(plan, self.folder, self.corpus, self.overwrite))
+
+    def adapted(self, job: JobKind) -> JobKind:
+        """The job, with its messages and its record suited to how it was asked for."""
+        job.overwrite_option = self.overwrite_option
+        if not self.lasting_files:
+            job.corpus_arguments = []
+        return job
 
     def plan(self, listener: Listener, stored: Flat | None = None) -> Plan:
         """The plan, on the settings that the run has `stored`. By default those are its `config.yaml`."""

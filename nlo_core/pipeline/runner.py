@@ -14,11 +14,13 @@ from nlo_core.events import Advanced, Listener, ignore
 from nlo_core.kernels.devices import cpu_count, pick_device
 from nlo_core.kernels.products import use_fastest_cpu_products
 from nlo_core.settings.run import ComputeSettings
+from nlo_core.storage.location import Location
+from nlo_core.training.checkpoints import CheckpointWriter
 from nlo_core.training.workers import WorkerGroup
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-TrainingWork = Callable[[WorkerGroup, Listener], None]
+TrainingWork = Callable[[WorkerGroup, CheckpointWriter, Listener], None]
 """What each worker of a group runs. Only the leader's listener is heard."""
 
 _MOST_LOCAL_ACTORS = 4  # threads share the interpreter's lock, and each holds a copy of the model
@@ -73,8 +75,8 @@ class Runner(Protocol):
     def stream(self, stream: Stream, items: Sequence[Any], memory: int = 0) -> None:
         """Map a model over items as `map_with` does, but let other processes read and write while the models work."""
 
-    def train(self, work: TrainingWork, needs: TrainingNeeds) -> None:
-        """Call `work` on every worker of a group."""
+    def train(self, work: TrainingWork, needs: TrainingNeeds, checkpoints: Location) -> None:
+        """Call `work` on every worker of a group, with a writer to the folder `checkpoints`."""
 
 
 @dataclass(frozen=True)
@@ -131,10 +133,10 @@ class LocalRunner:
     def stream(self, stream: Stream, items: Sequence[Any], memory: int = 0) -> None:
         self.map_with(stream.joined, items)
 
-    def train(self, work: TrainingWork, needs: TrainingNeeds) -> None:
+    def train(self, work: TrainingWork, needs: TrainingNeeds, checkpoints: Location) -> None:
         like_ray = needs.threads or min(cpu_count(), needs.useful_threads)
         with torch_threads(torch.get_num_threads() if self.actors is None else like_ray):
-            work(WorkerGroup(device=self.device), self.listener)
+            work(WorkerGroup(device=self.device), CheckpointWriter(checkpoints), self.listener)
 
     def _gather(self, results: Iterator[Result], count: int) -> list[Result]:
         gathered: list[Result] = []

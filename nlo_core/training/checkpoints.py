@@ -3,11 +3,16 @@
 Batches and noise are functions of the step, so there is no random state or data position to save. Until the
 learning rate starts to decay, training does not depend on its planned length either. Checkpoints up to that
 point are named without the length, and a run with more steps carries on from them.
+
+A checkpoint is found by its file's name, at any depth below the stage's folder of checkpoints. So training that began
+under Ray Train, which keeps each in a folder of its own, goes on without Ray or under another version of it.
 """
 
 import json
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -19,20 +24,23 @@ from torch.optim import Optimizer
 from nlo_core.events import Point
 from nlo_core.storage.location import Location
 
-_NAME = re.compile(r"v1-step-(\d+)(?:-of-(\d+))?\.safetensors")
+_NAME = re.compile(r"(?:.*/)?v1-step-(\d+)(?:-of-(\d+))?\.safetensors")
+
+Snapshot = Callable[[Location], None]
+"""Writes a copy of the training state into the folder that it is called with."""
 
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The checkpoints in `folder` that a training of `steps` steps can carry on from."""
+
     folder: Location
     steps: int
     steady_steps: int
     """The steps before the learning rate starts to decay."""
 
-    def snapshot(
-        self, step: int, networks: nn.Module, optimisers: Sequence[Optimizer], curve: list[Point]
-    ) -> Callable[[], None]:
-        """Copies the state, and returns what writes that copy. Training may go on meanwhile."""
+    def snapshot(self, step: int, networks: nn.Module, optimisers: Sequence[Optimizer], curve: list[Point]) -> Snapshot:
+        """Copy the state, so that training may go on while the copy is written."""
         tensors = {f"network/{name}": value for name, value in networks.state_dict().items()}
         for number, optimiser in enumerate(optimisers):
             for parameter, state in optimiser.state_dict()["state"].items():
@@ -41,8 +49,9 @@ class Checkpoints:
         length = f"-of-{self.steps}" if step > self.steady_steps else ""
         copies = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
 
-        def write() -> None:
-            (self.folder / f"v1-step-{step}{length}.safetensors").write_bytes(save(copies))
+        def write(folder: Location) -> None:
+            (folder / f"v1-step-{step}{length}.safetensors").write_bytes(save(copies))
+            copies.clear()  # the writer may hold this function until the next checkpoint
             self.prune(keep=2)
 
         return write
@@ -52,7 +61,7 @@ class Checkpoints:
         for step, file in self._usable():
             try:
                 tensors = load(file.read_bytes())
-            except SafetensorError:  # cut short
+            except SafetensorError:  # the file was cut short
                 continue
             networks.load_state_dict(_under("network/", tensors))
             for number, optimiser in enumerate(optimisers):
@@ -70,17 +79,47 @@ class Checkpoints:
         branch = next((step for step, _ in usable if step <= self.steady_steps), None)
         for step, file in usable[keep:]:
             if step != branch:
-                file.delete()
+                with suppress(FileNotFoundError):  # Ray Train deletes old checkpoints too
+                    file.delete()
 
     def _usable(self) -> list[tuple[int, Location]]:
-        """The checkpoints that a run of this length would have written itself, latest first."""
-        found = []
-        for file in self.folder.children():
-            if match := _NAME.fullmatch(file.name):
+        """The steps and files of the checkpoints that a run of this length would have written itself, latest first."""
+        usable = []
+        for path in self.folder.sizes():
+            if match := _NAME.fullmatch(path):
                 step, length = int(match[1]), match[2]
                 if int(length) == self.steps if length else step <= self.steady_steps:
-                    found.append((step, file))
-        return sorted(found, key=lambda checkpoint: -checkpoint[0])
+                    usable.append((step, self.folder / path))
+        return sorted(usable, key=lambda checkpoint: -checkpoint[0])
+
+
+class CheckpointWriter:
+    """Writes checkpoints into a plain folder, on a thread, while training goes on.
+
+    Under Ray Train, a subclass reports them to Ray instead. Every worker of a group makes the same calls.
+    """
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+        self._writing: Future[None] | None = None
+
+    def start(self, snapshot: Snapshot | None, metrics: Point, lasting: bool) -> None:
+        """Begin to write a checkpoint. Only the leading worker has a `snapshot`.
+
+        `lasting` marks the checkpoint that a longer run would carry on from, which outlasts the later ones.
+        """
+        if snapshot:
+            thread = ThreadPoolExecutor(1)
+            self._writing = thread.submit(snapshot, self.folder)
+            thread.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Return once the last checkpoint is written, or raise what stopped that, such as a full disk."""
+        if self._writing:
+            self._writing.result()
+
+    def finish(self, part: Location | None, metrics: Point) -> None:
+        """Handle the end of training. The leading worker gives the folder of the trained network."""
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

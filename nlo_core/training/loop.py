@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -16,7 +16,7 @@ from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.kernels.products import tensor_cores
 from nlo_core.storage.location import Location
 from nlo_core.training.batching import Batch
-from nlo_core.training.checkpoints import Checkpoints
+from nlo_core.training.checkpoints import Checkpoints, CheckpointWriter
 from nlo_core.training.prefetch import prefetched
 from nlo_core.training.workers import WorkerGroup
 
@@ -24,6 +24,7 @@ LOG_STEPS = 25
 """Losses leave the device, are checked and become a point of the curve this often."""
 _RECENT_POINTS = 100
 """So many points of a curve reach back to its last validation."""
+_PROGRESS_SECONDS = 0.5
 
 
 class Objective(Protocol):
@@ -55,59 +56,87 @@ class Objective(Protocol):
         """Store the result as a part of the model. The leading worker calls this after training."""
 
 
+@dataclass
+class Throughput:
+    """What all the workers have trained on in `seconds`. A network that reads no text has no tokens or sentences."""
+
+    steps: int = 0
+    sentences: int = 0
+    tokens: int = 0
+    seconds: float = 0
+
+    def add(self, batch: Batch, seconds: float) -> None:
+        self.steps += 1
+        self.sentences += len(batch.lengths)
+        self.tokens += int(batch.lengths.sum())
+        self.seconds += seconds
+
+
 @tensor_cores()
 def train(
     stage: str,
     objective: Objective,
     workers: WorkerGroup,
-    folder: Location,
+    writer: CheckpointWriter,
     listener: Listener,
     checkpoint_seconds: float = 60,
+    after_validation: Callable[[int, Throughput], None] | None = None,
 ) -> list[Point]:
-    """Train to the end, from the latest checkpoint in `folder`. Returns the curve. Events name it `stage`."""
+    """Train to the end, from the latest checkpoint in the writer's folder, and return the curve.
+
+    Events name the training `stage`. `after_validation` gets the step, and the throughput since the validation before.
+    """
     keep_freed_memory()
-    checkpoints = Checkpoints(folder, objective.steps, objective.steady_steps)
+    checkpoints = Checkpoints(writer.folder, objective.steps, objective.steady_steps)
     start, curve = checkpoints.restore(objective.networks, objective.optimisers)
     workers.barrier()  # no checkpoint is written or pruned until every worker has read the same one
     if start:
         listener(Notice(f"{stage}: carrying on from step {start:,} of {objective.steps:,}"))
     branch = objective.steady_steps // LOG_STEPS * LOG_STEPS
-    saved_at = shown_at = time.monotonic()
+    saved_at = shown_at = stepped_at = time.monotonic()
     recent: list[dict[str, Tensor]] = []
-    warned = False
+    throughput, warned = Throughput(), False
 
     def validate(point: Point) -> None:
-        nonlocal warned
+        nonlocal throughput, warned
         point |= objective.validate()
         _require_finite(point, objective.name)
         listener(Measured(stage, curve))
+        if after_validation and throughput.steps:
+            after_validation(int(point["step"]), throughput)
+        throughput = Throughput()
         if not warned and (text := objective.warning(point)):
             warned = True
             listener(Notice(text, warning=True))
 
+    def save(step: int) -> None:
+        writer.wait()  # so that only one copy of the state is in memory
+        state = objective.networks, objective.optimisers, curve
+        snapshot = checkpoints.snapshot(step, *state) if workers.is_leader else None
+        writer.start(snapshot, {"step": step} | latest_losses(curve), lasting=step == branch)
+
     listener(Advanced(start, objective.steps))
     batches = prefetched(objective.batches(start), workers.device)
-    with ThreadPoolExecutor(1) as writer:
-        writing = writer.submit(lambda: None)
+    try:
         for step, batch in zip(range(start + 1, objective.steps + 1), batches, strict=False):
             recent.append(objective.step(step, batch))
-            if time.monotonic() - shown_at > 0.5:
-                shown_at = time.monotonic()
-                listener(Advanced(step, objective.steps, latest_losses(curve)))
-            if step % LOG_STEPS and step < objective.steps:
-                continue
-            means = {name: torch.stack([losses[name] for losses in recent]).mean().item() for name in recent[0]}
-            curve.append({"step": step, **means})
-            recent.clear()
-            _require_finite(curve[-1], objective.name)
-            if workers.is_leader and step % LOG_STEPS == 0:
-                if step % objective.validate_steps == 0:
+            if step % LOG_STEPS == 0 or step == objective.steps:
+                means = {name: torch.stack([losses[name] for losses in recent]).mean().item() for name in recent[0]}
+                curve.append({"step": step, **means})
+                recent.clear()
+                _require_finite(curve[-1], objective.name)
+            throughput.add(batch, time.monotonic() - stepped_at)
+            if step % LOG_STEPS == 0:
+                if workers.is_leader and step % objective.validate_steps == 0:
                     validate(curve[-1])
-                if step == branch or time.monotonic() - saved_at >= checkpoint_seconds:
-                    writing.result()  # raises what stopped the last one, such as a full disk
-                    writing = writer.submit(checkpoints.snapshot(step, objective.networks, objective.optimisers, curve))
+                if workers.leader_decides(step == branch or time.monotonic() - saved_at >= checkpoint_seconds):
+                    save(step)
                     saved_at = time.monotonic()
-    writing.result()
+            if (stepped_at := time.monotonic()) - shown_at > _PROGRESS_SECONDS:
+                shown_at = stepped_at
+                listener(Advanced(step, objective.steps, latest_losses(curve)))
+    finally:
+        writer.wait()
 
     if workers.is_leader and objective.steps % objective.validate_steps:
         validate(curve[-1])

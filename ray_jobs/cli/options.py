@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
@@ -14,7 +13,6 @@ from nlo_core.decoders import DECODERS
 from nlo_core.encoders import ENCODERS
 from nlo_core.encoders.hub_options import HubOptions
 from nlo_core.errors import NloError
-from nlo_core.events import Event, Notice
 from nlo_core.priors import PRIORS
 from nlo_core.settings.flat import parse_assignments
 from nlo_core.settings.outside import allow, allow_chosen
@@ -138,9 +136,10 @@ class Reading:
     def source(self, *addresses: str, **changes: Any) -> "Source":
         from nlo_core.corpus.reading.options import ReadOptions
         from nlo_core.corpus.reading.source import Source
+        from nlo_core.terminal import Terminal
 
         others = {name: value for name, value in vars(self).items() if name != "column"} | changes
-        return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others), listener=_tell)
+        return Source(*addresses, options=ReadOptions(tuple(self.column or ()), **others), listener=Terminal())
 
 
 @dataclass(frozen=True)
@@ -247,8 +246,3 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     call.__annotations__ = {each.name: each.annotation for each in parameters}
     vars(call)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     return call
-
-
-def _tell(event: Event) -> None:
-    if isinstance(event, Notice):
-        print(f"Warning: {event.text}" if event.warning else event.text, file=sys.stderr)

@@ -1,33 +1,24 @@
 """From a training command's options to a request, before Ray starts."""
 
 from dataclasses import replace
-from functools import partial
 
 from nlo_core.corpus.pairing import vector_for_each
 from nlo_core.corpus.reading.vectors import Vectors
 from nlo_core.corpus.survey import Corpus
 from nlo_core.encoders.external import EXTERNAL
 from nlo_core.errors import NloError
-from nlo_core.kernels.devices import gpu_count
 from nlo_core.pipeline.request import TrainingRequest
-from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import SettingsFile, read_settings
 from nlo_core.settings.flat import Flat, parse_assignments
 from nlo_core.settings.outside import split_names
 from nlo_core.storage.location import Location
 from ray_jobs.cli.options import Reading, Training
-from ray_jobs.cluster import cluster_address, connected
 from ray_jobs.destination import Destination
-from ray_jobs.tracking.store import store_uri
 
 
 def read_options(training: Training, reading: Reading) -> tuple[TrainingRequest, Destination]:
     """What the options ask to have trained, and where."""
-    folder = RunFolder(Location.parse(training.out))
-    destination = Destination(folder, store_uri(training.tracking_uri), cluster_address(training.address))
-    folder.check_usable()
-    cache = Location.parse(training.cache) if training.cache else folder.stages
-    destination.check_lasting(cache)
+    destination, cache = Destination.checked(training.out, training.tracking_uri, training.address, training.cache)
     file = read_settings(Location.parse(training.config)) if training.config else SettingsFile({}, resolved=False)
     assignments = _assignments(training)
     valid, reference = (reading.source(name) if name else None for name in (training.valid, training.reference))
@@ -39,8 +30,16 @@ def read_options(training: Training, reading: Reading) -> tuple[TrainingRequest,
         for source in sources:
             source.require_files()
         corpus = replace(corpus, vectors=vector_for_each(vectors, sources))
-    count_gpus = partial(_count_gpus, destination.address)
-    request = TrainingRequest(folder, corpus, training.preset, file, assignments, cache, training.overwrite, count_gpus)
+    request = TrainingRequest(
+        destination.folder,
+        corpus,
+        training.preset,
+        file,
+        assignments,
+        cache,
+        training.overwrite,
+        destination.count_gpus,
+    )
     return request, destination
 
 
@@ -71,12 +70,3 @@ def _assignments(training: Training) -> Flat:
     }
     named = {key: value for key, value in options.items() if value is not None}
     return parse_assignments(training.assignments or []) | named
-
-
-def _count_gpus(address: str | None) -> tuple[str, int]:
-    if address is None:
-        return "this machine", gpu_count()
-    with connected(address):
-        from ray_jobs.capacity import total
-
-        return "the cluster", total("GPU")

@@ -3,10 +3,9 @@
 import json
 import time
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from nlo_core.events import TrialChanged, describe_losses
+from nlo_core.events import TrialChanged, describe_count, describe_losses, describe_seconds
 from ray_jobs.cli import options
 from ray_jobs.cli.tables import print_table
 
@@ -31,12 +30,12 @@ def status(run: options.RunFolder, as_json: options.Json = False) -> None:
     if as_json:
         print(json.dumps({"run": str(root), "holder": holder} | progress.model_dump(), indent=2))
         return
-    age = f", as of {_clock(max(0, time.time() - progress.updated))} ago" * bool(progress.updated)
+    age = f", as of {describe_seconds(max(0, time.time() - progress.updated))} ago" * bool(progress.updated)
     print(f"{root}: {progress.state}{age}")
     table = [["stage", "state", "progress", "took", "left", "losses"]]
     for stage in progress.stages:
-        count = "" if stage.total is None else f"{stage.done:,}/{stage.total:,}"
-        times = _clock(stage.seconds), _clock(stage.seconds_left)
+        count = "" if stage.total is None else describe_count(stage.done, stage.total)
+        times = describe_seconds(stage.seconds), describe_seconds(stage.seconds_left)
         table.append([stage.name, stage.state, count, *times, describe_losses(stage.losses)])
     print_table(table, text_columns=2)
     if progress.trials:
@@ -70,7 +69,3 @@ def _from_stages(root: "Location", running: bool) -> "Progress":
     return Progress(
         state="running" if running else "finished" if plan.finished() else "stopped", stages=plan.progress()
     )
-
-
-def _clock(seconds: float | None) -> str:
-    return "" if seconds is None else str(timedelta(seconds=round(seconds)))

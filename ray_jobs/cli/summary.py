@@ -3,14 +3,13 @@
 import json
 import shlex
 
-from nlo_core.errors import RunFailedError
 from nlo_core.evaluation.report.page import figure, percent
 from nlo_core.evaluation.report.run import Metrics, system_name
 from nlo_core.pipeline.driver import Job
 from nlo_core.settings.flat import Flat
 from ray_jobs.cli.tables import print_table
-from ray_jobs.sweep.state import describe
 from ray_jobs.tracking.job import Logged
+from ray_jobs.trials.state import describe
 from tune_spaces import ranking
 from tune_spaces.journal import Journal
 
@@ -18,12 +17,6 @@ from tune_spaces.journal import Journal
 def print_json(metrics: Metrics, job: Job, logged: Logged | None, **more: object) -> None:
     places = {"run": str(job.folder.root), "model": str(job.folder.model), "report": str(job.report / "report.html")}
     print(json.dumps(places | {"mlflow": logged and logged._asdict(), "metrics": metrics, **more}, indent=2))
-
-
-def require_registered(name: str | None, logged: Logged | None) -> None:
-    """Whatever waits for a model in the registry must not take a job that put none there for a success."""
-    if name and not (logged and logged.registered):
-        raise RunFailedError(f"The model is trained, but was not registered as {name}. Repeat the command.")
 
 
 def print_results(metrics: Metrics, job: Job, logged: Logged | None) -> None:

@@ -3,7 +3,6 @@
 import json
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
@@ -22,10 +21,9 @@ def train(
 
     The same command again resumes a stopped run, and a changed setting recomputes only what depends on it.
     """
-    from nlo_core.pipeline.driver import drive, in_this_process
     from nlo_core.terminal import Terminal
     from ray_jobs.cli.request import read_options
-    from ray_jobs.session import check_local_memory, on_ray
+    from ray_jobs.session import check_local_memory
 
     if no_ray:
         if training.address or (training.workers or 1) > 1:
@@ -52,14 +50,13 @@ def train(
         if replaced:
             print(f"# This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
         return
-    from ray_jobs.cli.summary import print_json, print_results, require_registered
-    from ray_jobs.tracking.training import TrainingTracker
+    from ray_jobs.cli.summary import print_json, print_results
+    from ray_jobs.tracking.job import require_registered
+    from ray_jobs.training import run_training
 
-    tracker = TrainingTracker(destination.uri, job, terminal, training.register)
-    with terminal:
-        metrics = drive(job, in_this_process if no_ray else partial(on_ray, destination), terminal, tracker)
-    (print_json if training.as_json else print_results)(metrics, job, tracker.logged_run())
-    require_registered(training.register, tracker.logged_run())
+    metrics, logged = run_training(job, destination, terminal, training.register, use_ray=not no_ray)
+    (print_json if training.as_json else print_results)(metrics, job, logged)
+    require_registered(training.register, logged)
 
 
 def evaluate(

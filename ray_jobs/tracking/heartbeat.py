@@ -3,10 +3,9 @@
 import threading
 import time
 from contextlib import suppress
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from nlo_core.events import Event, Sampled, Started
+from nlo_core.events import Event, Sampled, Started, describe_count
 from nlo_core.pipeline.progress import Progress
 from ray_jobs.system_metrics import read_this_machine, sampling_seconds
 
@@ -50,9 +49,7 @@ class Heartbeat:
         if self._progress.ray_job:
             tags["nlo.ray_job"] = self._progress.ray_job
         if stage := self._progress.current:
-            count = "starting" if stage.total is None else f"{stage.done:,}/{stage.total:,}"
-            left = f", about {timedelta(seconds=round(stage.seconds_left))} left" if stage.seconds_left else ""
-            tags |= {STAGE: stage.name, PROGRESS: count + left}
+            tags |= {STAGE: stage.name, PROGRESS: describe_count(stage.done, stage.total, stage.seconds_left)}
         return tags
 
     def _keep_beating(self, client: "MlflowClient", run_id: str) -> None:

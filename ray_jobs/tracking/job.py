@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nlo_core.corpus.reading.source import Source
+from nlo_core.errors import RunFailedError
 from nlo_core.evaluation.report import REPORT_FILES
 from nlo_core.evaluation.report.run import Metrics
 from nlo_core.events import Event, Listener, Notice
@@ -37,6 +38,12 @@ class Logged(NamedTuple):
     model: str | None
     registered: str | None
     """The model's address in the registry, if it was asked to be registered and that worked."""
+
+
+def require_registered(name: str | None, logged: Logged | None) -> None:
+    """Whatever waits for a model in the registry must not take a job that put none there for a success."""
+    if name and not (logged and logged.registered):
+        raise RunFailedError(f"The model is trained, but was not registered as {name}. Repeat the command.")
 
 
 class JobTracker(RunLogger, Tracker):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlo_core.errors import describe_error
-from nlo_core.events import Listener, Notice, Point
+from nlo_core.events import Listener, Notice, Point, Validated
 from nlo_core.settings.flat import Flat
 from nlo_core.storage.lease import LeaseLostError
 from nlo_core.storage.location import Location
@@ -53,6 +53,12 @@ class MlflowRun:
                     metrics.append(Metric(key, value, now, step))
         self.client.log_batch(self.id, metrics=metrics)
         self._last_steps |= {metric.key: metric.step for metric in metrics}
+
+    def log_validation(self, event: Validated) -> None:
+        """Log a network's speed as metrics, and its sentences as the artifact `samples/STAGE/STEP.txt`."""
+        self.log_curve([{"step": event.step} | event.speed], f"{event.stage}/")
+        if event.samples:
+            self.client.log_text(self.id, "\n".join(event.samples), f"samples/{event.stage}/{event.step:08}.txt")
 
     def log_scores(self, scores: Mapping[str, float], step: int, model_id: str | None, dataset: "Dataset") -> None:
         """Log scores as those of a logged model on a data set. With a fixed time, the store drops a repeated one."""

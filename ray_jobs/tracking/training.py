@@ -4,7 +4,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from nlo_core.evaluation.report.run import Metrics
-from nlo_core.events import Event, Finished, Listener, Measured
+from nlo_core.events import Event, Finished, Listener, Measured, Validated
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import Tracking
@@ -40,6 +40,8 @@ class TrainingTracker(JobTracker):
             with self.surviving_failure("Training goes on without it."):
                 if isinstance(event, Measured):
                     self.run.log_curve(event.curve, f"{event.stage}/")
+                elif isinstance(event, Validated):
+                    self.run.log_validation(event)
                 elif isinstance(event, Finished) and not event.reused:
                     self.run.log_curve([{"step": 0, f"seconds/{event.stage}": event.seconds}])
 

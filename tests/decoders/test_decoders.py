@@ -108,7 +108,7 @@ def test_a_resumed_decoder_equals_an_unbroken_one(whole, corpus, tmp_path, monke
     events, snapshot = [], Checkpoints.snapshot
     builder = builder_for(corpus, cache, changes | {"compute.checkpoint_seconds": 0}, listener=events.append)
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "snapshot", lambda *state: (snapshot(*state)(), sys.exit()))
+        patch.setattr(Checkpoints, "snapshot", lambda *state: (snapshot(*state)(state[0].folder), sys.exit()))
         with pytest.raises(SystemExit):
             build_through(builder, "decoder")
     assert build_through(builder, "decoder").decoder.part.checksums() == plan.decoder.part.checksums()

@@ -20,6 +20,7 @@ from nlo_core.priors.kind import sample_by_label
 from nlo_core.settings.flat import flatten
 from nlo_core.storage.location import Location
 from nlo_core.training.batching import Labels, Shards
+from nlo_core.training.checkpoints import CheckpointWriter
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import train
 from nlo_core.training.workers import WorkerGroup, seeded_weights
@@ -51,7 +52,7 @@ def share_at_each_mode(prior):
 
 def test_the_gan_covers_every_mode_of_a_mixture_that_a_gaussian_cannot_fit(tmp_path):
     gan = gan_on_the_mixture(Location.parse(tmp_path), steps=1000, average=0.99)
-    curve = train("gan", gan, WorkerGroup(), Location.parse(tmp_path / "checkpoints"), ignore)
+    curve = train("gan", gan, WorkerGroup(), CheckpointWriter(Location.parse(tmp_path / "checkpoints")), ignore)
     shares = share_at_each_mode(gan.average)
     assert shares.min() > 0.08
     assert shares.sum() > 0.75
@@ -66,7 +67,7 @@ def flow_on(vectors, folder, steps):
 
 def test_the_flow_and_the_mixture_cover_every_mode_too(tmp_path):
     matching = flow_on(MIXTURE, Location.parse(tmp_path), 1000)
-    train("flow", matching, WorkerGroup(), Location.parse(tmp_path / "checkpoints"), ignore)
+    train("flow", matching, WorkerGroup(), CheckpointWriter(Location.parse(tmp_path / "checkpoints")), ignore)
     for prior in (matching.average, Mixture.fit([MIXTURE], [], 6, 2, 0.001, 0)):
         shares = share_at_each_mode(prior)
         assert shares.min() > 0.1

@@ -169,7 +169,7 @@ def test_a_file_for_each_label_makes_the_gan_conditional(tmp_path):
     ("options", "words"),
     [
         (["--systems", "seq2seq"], "--given-column"),
-        (["--systems", "bert"], "'lstm'"),
+        (["--systems", "bert"], "lstm"),
         (["--set", "evaluation.judge=x"], "pairs"),
     ],
 )

@@ -117,8 +117,8 @@ def test_a_jobs_log_is_readable(job):
 
 def test_encoders_and_trainers_take_gpus_on_both_nodes_and_give_them_back(site, job):
     actors = site.cluster.records("actors")
-    for kind in ("MapWorker", "RayTrainWorker"):
-        own = [actor for actor in actors if kind in actor["class_name"]]
+    for kind in ("MapWorker|evaluation", "RayTrainWorker"):
+        own = [actor for actor in actors if re.match(kind, actor["class_name"])]
         assert len({actor["node_id"] for actor in own} - {None}) == 2
         assert all(any(name.startswith("GPU") for name in actor["required_resources"]) for actor in own)
         assert {actor["state"] for actor in own} == {"DEAD"}
@@ -200,6 +200,6 @@ def test_a_workers_error_reaches_the_user_as_one_message(site, corpus, run):
 
 def test_ray_sees_each_map_under_its_stages_name_and_a_fit_for_each_network(site, job):
     kinds = [actor["class_name"] for actor in site.cluster.records("actors")]
-    assert {"MapWorker(MapBatches(vectors))", "MapWorker(MapBatches(evaluation))"} <= set(kinds)
+    assert {"MapWorker(MapBatches(vectors))", "evaluation"} <= set(kinds)
     assert kinds.count("TrainController") >= 3
-    assert any("MapBatches(tokens)" in task["name"] for task in site.cluster.records("tasks"))
+    assert {"tokens", "ReadShards", "Write"} <= {task["name"] for task in site.cluster.records("tasks")}

@@ -1,6 +1,7 @@
 """Real faults, brought about by killing processes by id and by taking a disk or a server away."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -43,8 +44,9 @@ def unbroken(corpus, start, changes):
 
 
 def checkpoints(run, stage, after=0):
-    found = run.glob(f"stages/checkpoints/{stage}-*/v1-step-*.safetensors")
-    return [file for file in found if int(file.stem.split("-")[2]) > after]
+    found = Location.parse(run / "stages/checkpoints").sizes()  # Ray deletes folders meanwhile, which `glob` minds
+    files = [run / "stages/checkpoints" / path for path in found if re.match(rf"{stage}-.*/v1-.*tensors$", path)]
+    return [file for file in files if int(file.stem.split("-")[2]) > after]
 
 
 def kill(running, title):
@@ -70,12 +72,9 @@ def test_an_encoding_actor_dies(tmp_path):
     assert ids(plan.vectors) == ids(plan.corpus)
 
 
-@pytest.mark.everyday
 def test_a_training_worker_dies(corpus, run, tmp_path):
-    changes = OFTEN | {"gan.steps": 600}
+    changes = OFTEN | {"gan.steps": 400}
     expected = unbroken(corpus, run, changes)
-    for scored in (tmp_path / "unbroken/stages").glob("evaluation-*"):  # no worker dies there, so it need not run again
-        shutil.copytree(scored, run / "stages" / scored.name, dirs_exist_ok=True)
     with watched_nlo(tmp_path, "train", corpus, "--out", run, *flags(changes), "--overwrite") as running:
         running.until(lambda: checkpoints(run, "gan", after=100), every=0.05)
         kill(running, "ray::RayTrainWorker")
@@ -87,7 +86,7 @@ def test_a_training_worker_dies(corpus, run, tmp_path):
 
 
 def test_one_of_two_workers_dies(corpus, run, tmp_path):
-    options = [*flags(OFTEN | {"decoder.steps": 1000}), "--workers", 2, "--overwrite"]
+    options = [*flags(OFTEN | {"decoder.steps": 400}), "--workers", 2, "--overwrite"]
     whole = shutil.copytree(run, tmp_path / "whole")
     run_nlo("train", corpus, "--out", whole, *options).ok()
     with watched_nlo(tmp_path, "train", corpus, "--out", run, *options) as running:
@@ -97,9 +96,12 @@ def test_one_of_two_workers_dies(corpus, run, tmp_path):
     assert weights(run) == weights(whole)
 
 
+@pytest.mark.everyday
 def test_a_node_dies(corpus, run, tmp_path):
-    changes = OFTEN | {"gan.steps": 1000}
+    changes = OFTEN | {"gan.steps": 350}
     expected = unbroken(corpus, run, changes)
+    for scored in (tmp_path / "unbroken/stages").glob("evaluation-*"):  # no node dies there, so it need not run again
+        shutil.copytree(scored, run / "stages" / scored.name, dirs_exist_ok=True)
     with ray_cluster(tmp_path / "home") as cluster:
         cluster.start_head("--num-cpus=0", "--num-gpus=0", "--include-dashboard=false")
         nodes = [cluster.add_node("--num-cpus=1", "--num-gpus=0") for _ in range(2)]
@@ -168,14 +170,14 @@ def test_a_job_grows_an_autoscaling_cluster_from_nothing_loses_a_node_and_gives_
 
 def test_the_driver_is_stopped_in_every_stage(corpus, tmp_path):
     run = tmp_path / "run"
-    changes = OFTEN | {"encoder.steps": 500, "decoder.steps": 600, "gan.steps": 600, "evaluation.samples": 400}
+    changes = OFTEN | {"encoder.steps": 300, "decoder.steps": 300, "gan.steps": 300, "evaluation.samples": 400}
     expected = unbroken(corpus, run, changes)
     command = ["train", corpus, "--out", run, *flags(changes)]
     with ExitStack() as stack:
         stopped = []
         for number, stage in enumerate(["corpus", "tokens", "encoder", "vectors", "decoder", "gan", "evaluation"]):
             trains = stage in ("encoder", "decoder", "gan")
-            sign = f"stages/checkpoints/{stage}-*/v1-*" if trains else f"stages/{stage}-*/started.json"
+            sign = f"stages/checkpoints/{stage}-*/**/v1-*" if trains else f"stages/{stage}-*/started.json"
             stopped.append(running := stack.enter_context(watched_nlo(tmp_path / stage, *command)))
             running.until(lambda sign=sign: list(run.glob(sign)), every=0.02)
             if number % 2:
@@ -192,7 +194,7 @@ def test_the_driver_is_stopped_in_every_stage(corpus, tmp_path):
 
 
 def test_a_killed_driver_with_a_torn_checkpoint_resumes_and_locks_out_only_the_living(nlo, corpus, run, tmp_path):
-    changes = OFTEN | {"gan.steps": 1500}
+    changes = OFTEN | {"gan.steps": 700}
     expected = unbroken(corpus, run, changes)
     command = ["train", corpus, "--out", run, *flags(changes), "--overwrite"]
     with watched_nlo(tmp_path / "first", *command) as running:
@@ -234,7 +236,7 @@ def test_a_full_disk_harms_no_finished_stage(corpus, trained, tmp_path):
 
 
 def test_mlflow_goes_down_during_training(nlo, corpus, run, tmp_path):
-    port, changes = free_port(), OFTEN | {"gan.steps": 1500}
+    port, changes = free_port(), OFTEN | {"gan.steps": 700}
     with mlflow_server(tmp_path / "mlflow", port) as server:
         server.wait()
         options = [*flags(changes), "--overwrite", "--tracking-uri", server.uri]
@@ -249,7 +251,7 @@ def test_mlflow_goes_down_during_training(nlo, corpus, run, tmp_path):
         (logged,) = client.search_runs([store.experiment_id(client, server.uri)])
         assert logged.info.status == "FINISHED"
         history = client.get_metric_history(logged.info.run_id, "gan/wasserstein")
-        assert sorted(point.step for point in history) == list(range(25, 1501, 25))
+        assert sorted(point.step for point in history) == list(range(25, 701, 25))
 
 
 @pytest.mark.parametrize("how", ["killed", "interrupted"])
@@ -304,6 +306,6 @@ def test_a_trial_has_four_attempts_whenever_its_process_dies(corpus, trained, tm
     subprocess.run(list(map(str, [*program, "sweep", corpus, *options])), check=True, timeout=600)
     *others, last = json.loads((run / "sweep/journal.json").read_text())["trials"]
     assert {trial["state"] for trial in others} <= {"complete", "stopped"}
-    assert sorted(deaths.read_text()) == list("23333")
+    assert sorted(deaths.read_text()) == list("34444")
     assert last["state"] == "failed"
     assert "died" in last["reason"]

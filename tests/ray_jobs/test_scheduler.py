@@ -1,66 +1,152 @@
 """Which trials go on and how they rank, given their scores. No Ray is started."""
 
-import time
+import math
 from types import SimpleNamespace
 
 import pytest
 import torch
 from harness import builder_for
-from hypothesis import given
-from hypothesis import strategies as st
-from ray.tune.schedulers import ASHAScheduler
+from ray import tune
 from tiny_models import save_tiny
 
 from nlo_core.errors import NloError, RunFailedError
 from nlo_core.events import ignore
 from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.pipeline.settings import resolve_settings
 from nlo_core.storage.location import Location
-from ray_jobs.sweep.scheduler import TrialScheduler, survives
-from ray_jobs.sweep.scorer import TrialScorer
-from ray_jobs.sweep.state import SweepRequest, SweepState
+from ray_jobs.trials import spaces, tuner
+from ray_jobs.trials.recorder import Recorder
+from ray_jobs.trials.scorer import TrialScorer
+from ray_jobs.trials.state import SweepRequest, SweepState
+from ray_jobs.trials.trial import replay, report
 from tune_spaces import ranking
-from tune_spaces.journal import Conclusion, Objective, Variant
+from tune_spaces.journal import Conclusion, Objective, Rung, Variant
 from tune_spaces.leaderboard import write_leaderboard
 from tune_spaces.space import SpaceFile
+
+pytestmark = pytest.mark.filterwarnings("ignore:Choices for a categorical")
+
+GRID = SpaceFile(search="grid", settings={"decoder.noise": [0.9, 2.0], "gan.penalty": [2, 3, 1, 4]})
+
+
+class OneAtATime:
+    """Passes results to Tune's searcher and scheduler and to the recorder, in the order that Tune's controller does."""
+
+    def __init__(self, sweep):
+        self.sweep, self.recorder = sweep, Recorder(sweep, ignore)
+        self.searcher, self.scheduler, self.trials = tuner.optuna_search(sweep), tuner.asha(sweep), []
+        for _ in sweep.ended():
+            self.run(None)
+
+    def start(self):
+        name = str(len(self.trials))
+        self.trials.append(trial := SimpleNamespace(trial_id=name, config=self.searcher.suggest(name)))
+        self.scheduler.on_trial_add(None, trial)
+        self.recorder.on_trial_start(0, self.trials, trial)
+        return trial, self.sweep.trial_for(trial.config)
+
+    def run(self, rppl, state=None, reason=None, **scores):
+        """Run the next trial, which scores `rppl`, or that function of its settings, at every rung."""
+        trial, entry = self.start()
+        recorded = entry.model_copy(deep=True)
+        for iteration, steps in enumerate(self.sweep.rungs):
+            if not (result := replay(recorded, iteration)):
+                score = rppl(entry.settings) if callable(rppl) else rppl
+                rung = Rung(steps=steps, rppl=score, fppl=9, seconds=1, **scores)
+                progress = "complete" if steps == self.sweep.rungs[-1] else "unfinished"
+                result = report(
+                    state or self.sweep.journal.disqualification(entry.settings, rung) or progress, rung, reason
+                )
+            result["training_iteration"] = iteration + 1
+            result["done"] |= tuner._Deadline(self.recorder, ends_all=False)(trial.trial_id, result)
+            if result["done"]:
+                self.scheduler.on_trial_complete(None, trial, result)
+            else:
+                result["done"] = self.scheduler.on_trial_result(None, trial, result) == "STOP"
+            self.recorder.on_trial_result(0, self.trials, trial, result)
+            if result["done"]:
+                self.searcher.on_trial_complete(trial.trial_id, result)
+                break
+            self.searcher.on_trial_result(trial.trial_id, result)
+        return entry.state, entry.rungs[-1].steps
 
 
 @pytest.fixture
 def open_sweep(corpus, tmp_path):
     plan = builder_for(corpus, tmp_path / "stages", {"gan.steps": 100}).plan
-    settings = {"decoder.noise": [0.9, 2.0], "gan.penalty": [2, 3, 1, 4]}
-    space = SpaceFile(search="grid", settings=settings).around(plan.settings)
 
-    def opened(**options):
-        sweep = SweepState(plan, SweepRequest("<b>$", space, **options), RunFolder(Location.parse(tmp_path)))
+    def opened(space=GRID, folder="", **options):
+        request = SweepRequest("<b>$", space, **{"min_bleu": 20} | options)
+        sweep = SweepState(plan, request, RunFolder(Location.parse(tmp_path / folder)))
         sweep.journal.min_bleu = 20
         sweep.journal.variants = [Variant(settings={"decoder.noise": n}, bleu=b) for n, b in ((0.9, 25), (2.0, 19))]
-        return sweep, TrialScheduler(sweep, ignore, lambda trial: None)
+        if space is not GRID:
+            sweep.journal.variants = [Variant(settings={}, bleu=25)]
+        return sweep, OneAtATime(sweep)
 
     return opened
 
 
-def run_trial(sweep, scheduler, rppl, **outcome):
-    """Run the next trial, which scores `rppl` at every rung."""
-    trial = scheduler.next_trial()
-    for steps in sweep.rungs[len(trial.rungs) :]:
-        if not scheduler.goes_on(trial.number, {"steps": steps, "rppl": rppl, "fppl": 9, "seconds": 1} | outcome):
-            break
-    return trial.state, trial.rungs[-1].steps
+def search(open_sweep, settings, count, objective, **options):
+    sweep, tuning = open_sweep(SpaceFile(settings=settings), **options)
+    while len(sweep.journal.trials) < count:
+        tuning.run(objective)
+    return [trial.settings for trial in sweep.journal.trials]
+
+
+def test_the_search_begins_at_the_start_closes_in_on_a_minimum_and_resumes_as_if_unbroken(open_sweep):
+    def objective(point):
+        return 1 + abs(math.log10(point["gan.penalty"]) - 2)
+
+    settings = {"gan.penalty": {"low": 1e-3, "high": 1e3, "log": True}}
+    points = search(open_sweep, settings, 24, objective)
+    assert points[0] == open_sweep(SpaceFile(settings=settings))[0].start
+    assert sum(point["gan.penalty"] > 10 for point in points[-12:]) >= 8  # a third of random draws would be
+    assert all(float(f"{point['gan.penalty']:.3g}") == point["gan.penalty"] for point in points)
+    for count in (3, 9):
+        assert search(open_sweep, settings, count, objective, folder="broken") == points[:count]
+
+
+def test_a_small_space_is_tried_once_through_with_values_of_the_settings_type(open_sweep):
+    settings = {"gan.layers": [2, 3, 3], "gan.betas": [[0, 0.9], [0.5, 0.9]]}
+    sweep, tuning = open_sweep(SpaceFile(settings=settings), trials=50)
+    for _ in range(sweep.wanted):
+        tuning.run(lambda point: point["gan.layers"])
+    assert len(sweep.journal.trials) == sweep.space.size == 4
+    ranges = {"gan.hidden": {"low": 0.3, "high": 2, "relative": True}}
+    assert {type(point["gan.hidden"]) for point in search(open_sweep, ranges, 3, 1, folder="ranges")} == {int}
+
+
+def test_tunes_domains_become_a_space_and_come_back():
+    domains = {
+        "gan": {"penalty": tune.loguniform(0.1, 10), "layers": tune.randint(2, 5)},
+        "decoder.noise": tune.quniform(0.2, 0.6, 0.2),
+        "gan.hidden": tune.choice([8, 16]),
+    }
+    space = spaces.from_python(domains, {"objective": {"samples": 50}}).around(resolve_settings("cpu", {}))
+    assert space.choices == {"decoder.noise": [0.2, 0.4, 0.6], "gan.hidden": [8, 16]}
+    assert (space.objective.samples, space.spans["gan.penalty"].log, space.spans["gan.layers"].high) == (50, True, 4)
+    assert {spaces.param_space(space)["gan.layers"].sample() for _ in range(200)} == {2, 3, 4}
+    assert spaces.from_python({"gan.layers": tune.grid_search([2, 3])}, {}).search == "grid"
+    assert spaces.from_python("noise", {"halving": {"rungs": 2}}).halving.rungs == 2
+    for bad in ({"gan.penalty": tune.randn()}, {"gan.layers": tune.grid_search([2]), "gan.hidden": [8]}, {}):
+        with pytest.raises(NloError):
+            spaces.from_python(bad, {})
 
 
 def test_asha_stops_a_poor_trial_also_after_a_resume_but_never_the_starting_settings(open_sweep):
-    assert run_trial(*open_sweep(), 50) == ("complete", 100)
-    assert run_trial(*open_sweep(), 60) == ("stopped", 25)
-    assert run_trial(*open_sweep(), 70) == ("complete", 100)
-    assert run_trial(*open_sweep(), 40) == ("complete", 100)
+    assert open_sweep()[1].run(50) == ("complete", 100)
+    assert open_sweep()[1].run(60) == ("stopped", 25)
+    assert open_sweep()[1].run(70) == ("complete", 100)
+    assert open_sweep()[1].run(40) == ("complete", 100)
 
 
 def test_a_trial_under_the_floor_or_collapsed_cannot_win_or_stop_others(open_sweep):
-    sweep, scheduler = open_sweep()
-    assert run_trial(sweep, scheduler, 1, state="collapsed", reason="<i>") == ("collapsed", 25)
-    assert run_trial(*open_sweep(), 50) == ("complete", 100)
-    sweep, scheduler = open_sweep()
-    assert [run_trial(sweep, scheduler, rppl)[0] for rppl in (55, 60, 2)] == ["complete", "stopped", "low BLEU"]
+    sweep, tuning = open_sweep()
+    assert tuning.run(1, state="collapsed", reason="<i>") == ("collapsed", 25)
+    assert open_sweep()[1].run(50) == ("complete", 100)
+    sweep, tuning = open_sweep()
+    assert [tuning.run(rppl)[0] for rppl in (55, 60, 2)] == ["complete", "stopped", "low BLEU"]
     assert [trial.number for trial in ranking.ranked(sweep.journal)] == [1, 2, 3, 4, 0]
     write_leaderboard(sweep.journal, sweep.start, sweep.folder.sweep, "title")
     page = (sweep.folder.sweep / "leaderboard.html").read_bytes().decode()
@@ -69,9 +155,9 @@ def test_a_trial_under_the_floor_or_collapsed_cannot_win_or_stop_others(open_swe
 
 
 def test_gaps_within_the_spread_are_ties(open_sweep):
-    sweep, scheduler = open_sweep()
+    sweep, tuning = open_sweep()
     for rppl in (52, 50.6, 50.3, 50):
-        run_trial(sweep, scheduler, rppl)
+        tuning.run(rppl)
     sweep.journal.conclusion = Conclusion(best=3, reseeded=[50, 50.2, 49.7], decodings=[])
     entries = ranking.leaderboard(sweep.journal)
     assert [(entry.name, entry.rank, entry.tied) for entry in entries] == [
@@ -83,56 +169,52 @@ def test_gaps_within_the_spread_are_ties(open_sweep):
 
 
 def test_a_spent_budget_lets_one_trial_finish_and_leaves_the_rest_for_later(open_sweep):
-    sweep, scheduler = open_sweep(deadline=time.monotonic() - 1)
-    slow = scheduler.next_trial()
-    assert run_trial(sweep, scheduler, 50) == ("complete", 100)
-    assert not scheduler.goes_on(slow.number, {"steps": 25, "rppl": 40, "fppl": 9, "seconds": 1})
-    assert scheduler.next_trial() is None
-    resumed = open_sweep()[1].next_trial()
-    assert (resumed.number, len(resumed.rungs)) == (slow.number, 1)
+    sweep, tuning = open_sweep(time_budget=0)
+    limited = tuner._UntilDeadline(tuner.optuna_search(sweep), 2, tuning.recorder, replays=0)
+    assert limited.suggest("first") == {"decoder.noise": 0.9, "gan.penalty": 2}
+    assert tuning.run(50) == ("complete", 100)
+    assert limited.suggest("second") == limited.FINISHED
+    assert tuning.run(40) == ("unfinished", 25)
+    sweep, tuning = open_sweep()
+    assert tuning.run(45) == ("complete", 100)
+    assert [rung.rppl for rung in sweep.journal.trials[1].rungs] == [40, 45, 45]
 
 
-def test_a_lost_trial_starts_again_before_any_other_and_fails_on_its_fourth_loss(open_sweep):
-    sweep, scheduler = open_sweep(trials=2)
-    for _ in range(4):
-        assert scheduler.next_trial().number == 0
-        scheduler.lost(0, "killed")
-    assert (sweep.journal.trials[0].state, sweep.journal.trials[0].reason) == ("failed", "killed")
-    assert scheduler.next_trial().number == 1
-    assert open_sweep(trials=2)[1].next_trial().number == 0
+def test_a_trial_that_tune_gives_up_on_fails_and_the_next_command_tries_it_again(open_sweep, tmp_path):
+    sweep, tuning = open_sweep(trials=2)
+    trial, entry = tuning.start()
+    (error_file := tmp_path / "error.txt").write_text("Traceback\nkilled")
+    tuning.recorder.on_trial_error(0, [], SimpleNamespace(**vars(trial), num_failures=1))
+    assert (entry.state, tuning.recorder.interrupted) == ("unfinished", {0})
+    tuning.recorder.on_trial_error(0, [], SimpleNamespace(**vars(trial), num_failures=4, error_file=error_file))
+    assert (entry.state, entry.reason) == ("failed", "killed")
+    sweep, tuning = open_sweep(trials=2)
+    assert tuning.run(50) == ("complete", 100)
+    assert len(sweep.journal.trials) == 1
 
 
 def test_a_full_disk_ends_the_sweep(open_sweep):
-    _, scheduler = open_sweep(trials=1)
+    _, tuning = open_sweep(trials=1)
     with pytest.raises(RunFailedError, match="disk is full"):
-        scheduler.goes_on(scheduler.next_trial().number, {"halt": "The disk is full."})
-
-
-@given(st.lists(st.floats(1, 1000), max_size=12, unique_by=round), st.integers(2, 4))
-def test_the_rule_is_that_of_tunes_asha(scores, factor):
-    asha = ASHAScheduler("steps", "rppl", "min", 10 * factor, 10, factor)
-    for number, rppl in enumerate(scores):
-        asha.on_trial_add(None, trial := SimpleNamespace(trial_id=number))
-        theirs = asha.on_trial_result(None, trial, {"steps": 10, "rppl": rppl}) == asha.CONTINUE
-        assert survives(rppl, scores[:number], factor) == theirs
+        tuning.recorder.on_trial_result(0, [], tuning.start()[0], {"halt": "The disk is full."})
 
 
 def fitted_sweep(corpus, folder, keep_bleu):
     plan = builder_for(corpus, folder / "stages", {"decoder.keep_bleu": keep_bleu}).plan
-    space = SpaceFile(search="grid", settings={"decoder.noise": [0.9, 2.0]}).around(plan.settings)
+    space = SpaceFile(search="grid", settings={"decoder.noise": [0.9, 2.0]})
     return plan, SweepState(plan, SweepRequest("noise", space, min_bleu=0), RunFolder(Location.parse(folder)))
 
 
 def test_the_trial_of_the_starting_settings_is_what_train_gives(corpus, tmp_path):
     plan, sweep = fitted_sweep(corpus, tmp_path, 0.65)
-    start, other = (sweep.plan_of(sweep.add_trial()) for _ in range(2))
+    start, other = (sweep.plan_of(sweep.trial_for(point)) for point in sweep.space.grid())
     assert start.stored_stages() == plan.stored_stages()
     assert other.settings.decoder.keep_bleu is None
 
 
 def test_another_share_of_bleu_to_keep_is_another_sweep(corpus, tmp_path):
     _, sweep = fitted_sweep(corpus, tmp_path, 0.65)
-    sweep.add_trial()
+    sweep.trial_for(next(sweep.space.grid()))
     sweep.save()
     assert len(fitted_sweep(corpus, tmp_path, 0.65)[1].journal.trials) == 1
     with pytest.raises(NloError, match="another corpus, space or settings"):
@@ -142,9 +224,9 @@ def test_another_share_of_bleu_to_keep_is_another_sweep(corpus, tmp_path):
 def test_a_sweep_that_goes_on_with_other_settings_never_returns_to_the_stages_of_the_first(corpus, tmp_path):
     def go_on(changes):
         plan = builder_for(corpus, tmp_path / "stages", {"systems": ["ngram"]} | changes).plan
-        space = SpaceFile(search="grid", settings={"gan.penalty": [1]}).around(plan.settings)
+        space = SpaceFile(search="grid", settings={"gan.penalty": [1]})
         sweep = SweepState(plan, SweepRequest("space", space), RunFolder(Location.parse(tmp_path)))
-        sweep.add_trial()
+        sweep.trial_for(next(sweep.space.grid()))
         sweep.begin()
         (trial,) = sweep.journal.trials
         return sweep.journal.id, sweep.plan_of(trial).stored_stages()
@@ -159,30 +241,30 @@ def test_a_sweep_that_goes_on_with_other_settings_never_returns_to_the_stages_of
 def test_a_decoder_that_changes_before_any_trial_has_reached_it_loses_its_scores(corpus, tmp_path):
     def opened(width):
         plan = builder_for(corpus, tmp_path / "stages", {"lsa.width": width}).plan
-        space = SpaceFile(search="grid", settings={"encoder.name": ["gru", "lsa"]}).around(plan.settings)
+        space = SpaceFile(search="grid", settings={"encoder.name": ["gru", "lsa"]})
         return SweepState(plan, SweepRequest("space", space, min_bleu=0), RunFolder(Location.parse(tmp_path)))
 
     sweep = opened(8)
     sweep.journal.variants = [Variant(settings=own, stages=plan.stored_stages()) for own, plan in sweep.decoders]
-    sweep.add_trial()
+    sweep.trial_for(next(sweep.space.grid()))
     sweep.save()
     assert [variant.settings["encoder.name"] for variant in opened(8).journal.variants] == ["gru", "lsa"]
     assert [variant.settings["encoder.name"] for variant in opened(9).journal.variants] == ["gru"]
 
 
 def test_a_trial_that_copies_cannot_win_or_stop_others(open_sweep):
-    sweep, scheduler = open_sweep()
+    sweep, tuning = open_sweep()
     sweep.journal.objective = Objective(max_copies=0.05)
-    assert run_trial(sweep, scheduler, 1, copies=0.06) == ("copying", 25)
-    assert run_trial(sweep, scheduler, 50, copies=0.05) == ("complete", 100)
+    assert tuning.run(1, copies=0.06) == ("copying", 25)
+    assert tuning.run(50, copies=0.05) == ("complete", 100)
     assert ranking.best(sweep.journal).number == 1
 
 
 def test_with_mauve_as_the_objective_the_highest_wins_whatever_its_rppl(open_sweep):
-    sweep, scheduler = open_sweep()
+    sweep, tuning = open_sweep()
     sweep.journal.objective = Objective(mauve="gpt2")
     scores = [(50, 0.5), (10, 0.2), (60, 0.6), (90, 0.9)]
-    states = [run_trial(sweep, scheduler, rppl, mauve=mauve)[0] for rppl, mauve in scores]
+    states = [tuning.run(rppl, mauve=mauve)[0] for rppl, mauve in scores]
     assert states == ["complete", "stopped", "complete", "complete"]
     assert "MAUVE of 0.900 against 0.600" in ranking.verdict(sweep.journal, sweep.start)
     write_leaderboard(sweep.journal, sweep.start, sweep.folder.sweep, "title")

@@ -113,7 +113,7 @@ def test_a_stop_ends_a_trial_that_mlflow_has_not_heard_the_end_of(nlo, swept, tm
     def stopped(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("ray_jobs.sweep.logger._point", stopped)
+    monkeypatch.setattr("ray_jobs.trials.logger._point", stopped)
     assert nlo(*swept.command, "--out", copy, "--tracking-uri", uri).status == 130
     client = store.open_store(uri)
     assert [run.info.status for run in client.search_runs([store.experiment_id(client, uri)])] == ["FINISHED", "KILLED"]

@@ -70,8 +70,11 @@ def on_head(site, tmp_path):
     return lambda *command: stack.enter_context(watched(on(hosts[0], *command), tmp_path / "job", env=variables))
 
 
+@pytest.mark.everyday
 def test_two_hosts_train_the_weights_of_one(on_head, corpus, trained, tmp_path):
-    options = [*flags(), "--workers", 2, "--address", f"{ADDRESSES[0]}:6379"]
+    """The decoder is trained and scored there. The other stages are reused."""
+    shutil.copytree(trained / "stages", tmp_path / "cache", ignore=shutil.ignore_patterns("decoder-*", "evaluation-*"))
+    options = [*flags(), "--workers", 2, "--address", f"{ADDRESSES[0]}:6379", "--cache", tmp_path / "cache"]
     outcome = on_head(*NLO, "train", corpus, "--out", tmp_path / "run", *options).finish().ok()
     assert "decoder: 2 workers with 1 CPU each" in outcome.err
     assert "A worker failed" not in outcome.err

@@ -19,7 +19,7 @@ from nlo_core.pipeline.settings import AllSettings, resolve_settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
 from ray_jobs.probed_encoders import swept_encoders
-from ray_jobs.sweep.state import SweepRequest, SweepState, starting_settings
+from ray_jobs.trials.state import SweepRequest, SweepState, starting_settings
 from tune_spaces.space import SpaceFile
 
 
@@ -214,7 +214,7 @@ def test_a_finished_version_3_sweep_starts_from_what_its_preset_had_then(third):
 def stopped_sweep():
     folder = RunFolder(Location.parse("stopped-sweep"))
     plan = folder.plan(starting_settings(folder))
-    space = SpaceFile.model_validate(yaml.safe_load(Path("space.yaml").read_text())).around(plan.settings)
+    space = SpaceFile.model_validate(yaml.safe_load(Path("space.yaml").read_text()))
     return SweepState(plan, SweepRequest("space.yaml", space, min_bleu=0), folder)
 
 
@@ -238,6 +238,18 @@ def test_a_stopped_version_3_sweep_keeps_its_trials_and_its_decoders(third):
     outcome = run_nlo(*third("stopped-sweep")["arguments"])
     assert made(outcome) == {"Trials", "ngram", "evaluation"}
     assert outcome.err.count("  trial ") == 2
+    assert trials("stopped-sweep") == trials("sweep")
+
+
+@pytest.mark.ray
+@pytest.mark.slow
+def test_a_stopped_version_4_sweep_ends_as_the_unbroken_one_did(fourth):
+    def trials(name):
+        journal = json.loads(Path(name, "sweep/journal.json").read_text())
+        return [(each["settings"], each["state"], len(each["rungs"])) for each in journal["trials"]]
+
+    ended = [trial for trial in trials("stopped-sweep") if trial[1] != "unfinished"]
+    assert run_nlo(*fourth("stopped-sweep")["arguments"]).ok().err.count("  trial ") == 4 - len(ended)
     assert trials("stopped-sweep") == trials("sweep")
 
 

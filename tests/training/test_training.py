@@ -65,7 +65,7 @@ def test_a_resumed_run_equals_an_unbroken_one(pairs, everything, tmp_path, monke
     def save_and_stop(checkpoints, step, *state):
         write = save(checkpoints, step, *state)
         if step == 75:
-            write()
+            write(checkpoints.folder)
             raise KeyboardInterrupt
         return write
 
@@ -139,7 +139,7 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_the_copy_stays_as_it
 
     def slow_save(tensors):
         assert moved_on.wait(60)
-        written.append(tensors)
+        written.append(dict(tensors))
         return save(tensors)
 
     builder = builder_for(corpus, run / "stages", changes | {"decoder.decay_share": 0.1, "decoder.clip": 2})

@@ -1,18 +1,14 @@
 """Search spaces, and the trials that are proposed from them."""
 
-import math
-
 import pytest
 from harness import flags
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from nlo_core.pipeline.settings import change_settings, resolve_settings
+from nlo_core.pipeline.settings import resolve_settings
 from nlo_core.settings.presets import PRESETS
 from tune_spaces import SPACES
-from tune_spaces.journal import Rung, Trial
 from tune_spaces.reading import read_space
-from tune_spaces.search import propose
 from tune_spaces.space import Halving
 
 CPU = resolve_settings("cpu", {})
@@ -21,14 +17,6 @@ CPU = resolve_settings("cpu", {})
 def space_of(tmp_path, text):
     (file := tmp_path / "space.yaml").write_text(text)
     return read_space(str(file)).around(CPU)
-
-
-def search(space, count, seed, objective):
-    trials, start = [], CPU.flat()
-    while len(trials) < count and (point := propose(space, start, trials, seed)):
-        rung = Rung(steps=100, rppl=objective(point), fppl=1, seconds=0)
-        trials.append(Trial(number=len(trials), settings=point, state="complete", rungs=[rung]))
-    return [trial.settings for trial in trials]
 
 
 @pytest.mark.parametrize(
@@ -40,33 +28,11 @@ def test_a_built_in_space_holds_the_settings_of_each_preset_that_it_is_for(name,
     assert read_space(name).around(start).holds(start.flat())
 
 
-@settings(max_examples=5)
-@given(st.integers(0, 2**32 - 1))
-def test_proposals_are_seeded_valid_and_distinct(seed):
-    space = read_space("joint").around(CPU)
-    points = search(space, 7, seed, lambda point: point["gan.penalty"])
-    assert points == search(space, 7, seed, lambda point: point["gan.penalty"])
-    assert change_settings(CPU, points[0]) == change_settings(CPU, {"decoder.noise": CPU.decoder.noise})  # no fit
-    assert len({change_settings(CPU, point) for point in points}) == 7
-    assert all(space.holds(point) for point in points)
-
-
-def test_the_search_closes_in_on_a_minimum(tmp_path):
-    space = space_of(tmp_path, "settings: {gan.penalty: {low: 1e-3, high: 1e3, log: true}}")
-    points = search(space, 30, 0, lambda point: abs(math.log10(point["gan.penalty"]) - 2))
-    assert sum(point["gan.penalty"] > 10 for point in points[-12:]) >= 9  # a third of random draws would be
-
-
-def test_a_small_space_is_tried_once_through(tmp_path):
-    space = space_of(tmp_path, "settings: {gan: {layers: [2, 3, 3], betas: [[0, 0.9], [0.5, 0.9]]}}")
-    assert len(search(space, 50, 0, lambda point: point["gan.layers"])) == space.size == 4
-
-
 def test_relative_values_keep_their_settings_type(tmp_path):
     text = "settings: {decoder.noise: {values: [0.75], relative: true}, gan.hidden: {low: .3, high: 2, relative: true}}"
     space = space_of(tmp_path, text)
     assert space.choices == {"decoder.noise": [pytest.approx(0.75 * CPU.decoder.noise)]}
-    assert all(type(point["gan.hidden"]) is int for point in search(space, 3, 0, lambda point: 1))
+    assert space.spans["gan.hidden"].whole
 
 
 @given(st.integers(1, 10**6), st.integers(1, 10), st.integers(2, 10))

@@ -25,6 +25,7 @@ from nlo_core.pipeline.stage import Stage, StageKind
 from nlo_core.settings.key import Key
 from nlo_core.settings.seeds import derive_seed, random_stream
 from nlo_core.storage.parts import Part
+from nlo_core.storage.shard_store import ShardStore
 
 _SHARD_ROWS = 4096
 _LARGEST_NOISE = 1.5
@@ -68,8 +69,8 @@ class AugmentationStage(StageKind):
             _Shard(f"train/{number:05}.parquet", str(origin), min(_SHARD_ROWS, total - start))
             for number, (start, origin) in enumerate(zip(starts, origins, strict=True))
         ]
-        unwritten = [shard for shard in shards if not (stage.folder / shard.name).exists()]
-        runner.map_with(partial(_ShardWriter, stage), unwritten)
+        missing = ShardStore(stage.folder).missing([shard.name for shard in shards])
+        runner.map_with(partial(_ShardWriter, stage), [shard for shard in shards if shard.name in missing])
         return {"sentences": total}
 
 

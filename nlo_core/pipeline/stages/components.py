@@ -9,18 +9,19 @@ from nlo_core.baselines.kind import BaselineKind
 from nlo_core.corpus.survey import Corpus
 from nlo_core.encoders.kind import EncoderKind, PretrainedKind
 from nlo_core.errors import RunFailedError
-from nlo_core.events import Listener, Summary
+from nlo_core.events import Listener, Summary, ignore
 from nlo_core.pipeline.runner import Runner, TrainingNeeds
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stage import Stage, StageKind
+from nlo_core.pipeline.stages.monitoring import Monitor
 from nlo_core.priors.kind import PriorKind
 from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
-from nlo_core.training.checkpoints import Checkpoints
+from nlo_core.training.checkpoints import Checkpoints, CheckpointWriter
 from nlo_core.training.component import Component
 from nlo_core.training.data import TrainingData
-from nlo_core.training.loop import Objective, train
+from nlo_core.training.loop import Objective, latest_losses, train
 from nlo_core.training.workers import WorkerGroup, seeded_weights
 
 
@@ -80,7 +81,7 @@ class ComponentStage(StageKind):
             return self.component.fit(stage.settings, data, stage.part)
         summary = self.component.prepare(stage.settings, data, runner.map)
         if not (stage.curve() and (stage.part / "part.json").is_file()):  # unless an earlier attempt stored it
-            runner.train(partial(_train, stage), needs)
+            runner.train(partial(_train, stage), needs, stage.checkpoints())
         data.scratch.delete()
         return summary | {"last": stage.curve()[-1]}
 
@@ -158,12 +159,13 @@ def new_objective(stage: Stage, workers: WorkerGroup) -> Objective:
         return component.objective(stage.settings, training_data(stage), workers)
 
 
-def _train(stage: Stage, workers: WorkerGroup, listener: Listener) -> None:
+def _train(stage: Stage, workers: WorkerGroup, writer: CheckpointWriter, listener: Listener) -> None:
     """Train the stage's network. Every worker runs this, and the leader stores the result."""
     try:
         objective = new_objective(stage, workers)
+        monitor = None if listener is ignore else Monitor(stage, objective, workers, listener)
         seconds = stage.settings.compute.checkpoint_seconds
-        curve = train(stage.name, objective, workers, stage.checkpoints(), listener, seconds)
+        curve = train(stage.name, objective, workers, writer, listener, seconds, monitor)
     except (RuntimeError, MemoryError) as error:
         if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
             raise
@@ -176,4 +178,6 @@ def _train(stage: Stage, workers: WorkerGroup, listener: Listener) -> None:
     if workers.is_leader:
         objective.save(stage.part)
         stage.curve_file.write_json(curve)  # last, so that it shows the part to be whole
-        Checkpoints(stage.checkpoints(), objective.steps, objective.steady_steps).prune(keep=0)
+    writer.finish(stage.part if workers.is_leader else None, {"step": objective.steps} | latest_losses(curve))
+    if workers.is_leader:
+        Checkpoints(writer.folder, objective.steps, objective.steady_steps).prune(keep=0)

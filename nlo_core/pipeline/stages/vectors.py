@@ -68,14 +68,10 @@ class BatchEncoder:
 def _encode(stage: Stage, runner: Runner) -> None:
     encoder, paired = stage.ancestors["encoder"], stage.spec.survey.paired
     files = PieceFiles(stage.ancestors["corpus"].folder, stage.folder, paired)
-    done = set(shard_names(stage.folder, "train", "valid"))
-    # A shard's first piece is always encoded again, so that some worker comes to write the shard.
-    left = [
-        each for each in pieces(stage) if each.shard not in done and not (each.number and files.file(each).exists())
-    ]
+    left = files.missing(pieces(stage))
     memory = model_bytes([encoder]) + _BYTES_A_VALUE * SHARD_ROWS * encoder.summary()["width"] * (1 + paired)
     runner.stream(Stream(files.read, partial(BatchEncoder, encoder.part), files.write), left, memory)
-    files.unfinished.delete()
+    files.unfinished.folder.delete()
 
 
 def _copy_ready_made(stage: Stage, corpus: Corpus) -> None:

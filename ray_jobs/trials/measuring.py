@@ -8,8 +8,8 @@ from nlo_core.pipeline.memory import scoring_bytes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import Runner
 from nlo_core.settings.flat import Flat
-from ray_jobs.sweep.scorer import TrialScorer
-from ray_jobs.sweep.state import SweepState
+from ray_jobs.trials.scorer import TrialScorer
+from ray_jobs.trials.state import SweepState
 from tune_spaces.journal import Conclusion, Objective, Score, Trial, Variant
 
 _SAMPLING_SEEDS = 5

@@ -1,7 +1,6 @@
 """The sweep, as a job for the one driver: the shared stages once, then the trials, of which the best is published."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
@@ -15,23 +14,23 @@ from nlo_core.pipeline.memory import scoring_bytes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.stage import Stage
 from ray_jobs.destination import Destination
-from ray_jobs.sweep.measuring import conclude, measure_real, measure_variants
-from ray_jobs.sweep.state import SweepState, describe, trial_event
+from ray_jobs.trials.measuring import conclude, measure_real, measure_variants
+from ray_jobs.trials.state import SweepState, describe, trial_event
 from tune_spaces import ranking
-from tune_spaces.journal import Trial, Variant
+from tune_spaces.journal import Variant
 from tune_spaces.leaderboard import write_leaderboard
 
-if TYPE_CHECKING:  # these import Ray, which has to wait for its environment
+if TYPE_CHECKING:  # these import Ray, which a finished sweep does not need
     from ray_jobs.capacity import Capacity, Layout
     from ray_jobs.runner import RayRunner
 
 
 class SweepJob(Job):
+    """A job that chooses its plan by running trials."""
+
     def __init__(self, sweep: SweepState, corpus: Corpus, overwrite: bool, destination: Destination) -> None:
         super().__init__(sweep.plan, sweep.folder, corpus, overwrite)
         self.sweep, self._destination = sweep, destination
-        self.log_trial: Callable[[Trial], None] = lambda trial: None
-        """Is told of each trial whenever its state changes."""
 
     def check(self) -> None:
         self.sweep.read_journal()
@@ -59,7 +58,7 @@ class SweepJob(Job):
         sweep = self.sweep
         for trial in sweep.journal.trials:
             builder.listener(trial_event(trial))
-        if sweep.has_trials_left():
+        if sweep.has_trials_left() or sweep.request.needs_results:
             capacity = cast("RayRunner", builder.runner).capacity
             memory = scoring_bytes(self.plan.spec, self.plan.stages, sweep.space.objective.samples)
             asked = sweep.request
@@ -71,15 +70,15 @@ class SweepJob(Job):
         return _finish_best(sweep, builder)
 
     def _run_trials(self, capacity: "Capacity", layout: "Layout", concurrent: int, show: Listener) -> None:
-        from ray_jobs.sweep.scheduler import TrialScheduler
-        from ray_jobs.sweep.trial import TrialConfig
-        from ray_jobs.sweep.tuner import run_trials
+        from ray_jobs.trials.recorder import Recorder
+        from ray_jobs.trials.trial import TrialConfig
+        from ray_jobs.trials.tuner import run_trials
 
         sweep, began = self.sweep, time.monotonic()
         show(Started("Trials"))
         silent = replace(capacity, listener=ignore)  # the terminal cannot be sent to a trial
-        shared = TrialConfig(sweep.plan, sweep.target, sweep.journal.objective, sweep.rungs, silent, layout)
-        run_trials(TrialScheduler(sweep, show, self.log_trial), shared, concurrent)
+        shared = TrialConfig(sweep.plan, sweep.space, sweep.target, sweep.journal, sweep.rungs, silent, layout)
+        run_trials(Recorder(sweep, show), shared, concurrent)
         show(Finished("Trials", time.monotonic() - began, reused=False))
         if sweep.has_trials_left():
             show(Notice("Some trials have not ended. The same command goes on with them."))

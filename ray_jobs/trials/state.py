@@ -1,15 +1,20 @@
 """A sweep's state: what it was asked for, what its journal holds, and so what is left to do. Needs no Ray."""
 
 import itertools
-from dataclasses import dataclass
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from nlo_core.corpus.shards import sample_texts
 from nlo_core.corpus.text import protocol_words, split_words
 from nlo_core.errors import NloError
-from nlo_core.events import TrialChanged
+from nlo_core.events import Listener, TrialChanged
 from nlo_core.metrics.scorer import PROTOCOL_VERSION
 from nlo_core.pipeline.graph import stored_keys
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.request import TrainingRequest
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import change_settings, settings_from
 from nlo_core.pipeline.spec import RunSpec
@@ -20,30 +25,46 @@ from nlo_core.storage.location import Location
 from tune_spaces import ranking
 from tune_spaces.journal import Journal, Point, Trial
 from tune_spaces.leaderboard import FILES
-from tune_spaces.search import propose
-from tune_spaces.space import Space, changes_for, of_the_decoder
+from tune_spaces.space import SpaceFile, changes_for, of_the_decoder
 
 DEFAULT_TRIALS = 12
 BLEU_KEPT = 0.8
 """The default floor, as a share of the BLEU that the starting settings reach."""
 _MOST_RESPELT = 0.02
 """If the protocol has changed the words of a larger share of the sentences, its scores are not comparable."""
+_LIMITS = {
+    "trials": (1, 10_000),
+    "concurrent": (1, math.inf),
+    "gpus_per_trial": (0, math.inf),
+    "time_budget": (0, math.inf),
+    "min_bleu": (0, 100),
+}
 
 
 @dataclass(frozen=True)
 class SweepRequest:
-    """What the command line asks of a sweep."""
+    """What the user asks of a sweep, beyond the settings that it starts from."""
 
     name: str
-    space: Space
+    space: SpaceFile
     trials: int | None = None
     min_bleu: float | None = None
     concurrent: int | None = None
     gpus_per_trial: float | None = None
-    deadline: float | None = None
-    """When no more trials start, on the clock of `time.monotonic`."""
-    keeps_stages: bool = True
-    """See `TrainingRequest.keeps_stages`."""
+    time_budget: float | None = None
+    """The minutes from this request's making after which no trial starts or goes on."""
+    search_alg: Any = None
+    scheduler: Any = None
+    """This and `search_alg` are objects of Tune's, or `None` for the defaults."""
+    needs_results: bool = False
+    """Whether Tune has to write its results anew even if no trial is left, since the caller will read them."""
+    made_at: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _LIMITS.items():
+            if (value := getattr(self, name)) is not None and not (math.isfinite(value) and least <= value <= most):
+                bounds = f"from {least} to {most:,}" if most < math.inf else f"of {least} or more"
+                raise NloError(f"--{name.replace('_', '-')} must be a number {bounds}; got {value}.")
 
 
 _SCORING = (
@@ -89,9 +110,13 @@ def settings_of(point: Point, start: Settings) -> Settings:
 
 
 class SweepState:
-    def __init__(self, plan: Plan, request: SweepRequest, folder: RunFolder) -> None:
-        self.request, self.folder, self.space = request, folder, request.space
-        self.target = target = request.space.target(plan.settings)
+    """A sweep in its folder. `plan` has the starting settings, and `journal` the trials so far."""
+
+    def __init__(self, plan: Plan, request: SweepRequest, folder: RunFolder, keeps_stages: bool = True) -> None:
+        """See `TrainingRequest.keeps_stages` for the last argument."""
+        self.request, self.folder, self._keeps_stages = request, folder, keeps_stages
+        self.space = request.space.around(plan.settings)
+        self.target = target = self.space.target(plan.settings)
         self.plan = target.include(plan)
         self.wanted = int(min(self.space.size, request.trials or (10**9 if self.is_grid else DEFAULT_TRIALS)))
         current = self.plan.settings.flat()
@@ -99,11 +124,19 @@ class SweepState:
         self.start = {key: current[key] for key in self.space.keys}
         self.read_journal()
 
+    @classmethod
+    def of(cls, training: TrainingRequest, request: SweepRequest, listener: Listener) -> Self:
+        """The sweep that starts from the settings of `training`. A setting that no trial would use is refused."""
+        plan = training.plan(listener, starting_settings(training.folder))
+        state = cls(plan, request, training.folder, training.keeps_stages())
+        training.refuse_unused(state.plan, state.used_settings())
+        return state
+
     def read_journal(self) -> None:
         """Take up the folder's journal if it is this sweep's, and otherwise begin a new one in memory."""
         self._stored = stored = Journal.read(journal_file(self.folder))
         plan = self.plan
-        if stored and self.request.keeps_stages:
+        if stored and self._keeps_stages:
             self.plan = plan = Plan(plan.spec, plan.cache, plan.stored_keys | journal_keys(stored, plan.cache))
         self.decoders = [(settings, self.plan_at(settings)) for settings in self._decoder_settings()]
         start = plan.settings.flat("compute")
@@ -154,7 +187,7 @@ class SweepState:
             if trial.settings.keys() != set(self.space.keys) or not self.space.holds(trial.settings):
                 return False
             steps = [rung.steps for rung in trial.rungs]
-            if self.target.has_rungs and steps != self.rungs[: len(steps)]:
+            if self.target.has_rungs and not self._on_these_rungs(steps, trial.state == "complete"):
                 return False
             plan = self.plan_of(trial)
             earlier, now = settings_of(trial, earlier_start).flat(), plan.settings.flat()
@@ -164,6 +197,10 @@ class SweepState:
             if trial.stages and any(plan.stages[name].stored() != trial.stages.get(name) for name in scored):
                 return False
         return True
+
+    def _on_these_rungs(self, steps: list[int], complete: bool) -> bool:
+        """Whether scores after these steps are this sweep's. A scheduler may have had a trial skip its first rungs."""
+        return set(steps) <= set(self.rungs) and (not complete or steps[-1] == self.rungs[-1])
 
     def _would_mix_protocols(self, stored: Journal) -> bool:
         """Whether new trials would be ranked against scores that rest on other words of the validation text."""
@@ -240,20 +277,29 @@ class SweepState:
     def to_resume(self) -> list[Trial]:
         return [trial for trial in self.journal.trials if trial.state in ("unfinished", "failed")]
 
+    def ended(self) -> list[Trial]:
+        return [trial for trial in self.journal.trials if trial.state != "unfinished"]
+
+    def out_of_time(self) -> bool:
+        """True after the time budget, once a trial has completed."""
+        budget = self.request.time_budget
+        spent = budget is not None and time.monotonic() - self.request.made_at > 60 * budget
+        return spent and ranking.best(self.journal) is not None
+
     def has_trials_left(self) -> bool:
         return bool(self.to_resume()) or len(self.journal.trials) < self.wanted
 
     def finished(self) -> bool:
-        if self.has_trials_left():
+        if self.has_trials_left() or self.request.needs_results:
             return False
         best = ranking.best(self.journal)
         return best is None or (self.journal.conclusion is not None and self.plan_of(best).finished())
 
-    def add_trial(self) -> Trial | None:
-        """`None` when there are enough."""
-        trials = self.journal.trials
-        if len(trials) >= self.wanted or not (settings := propose(self.space, self.start, trials, self.seed)):
-            return None
+    def trial_for(self, config: Mapping[str, Any]) -> Trial:
+        """The journal's trial of the settings that a searcher has proposed. It is added if it is new."""
+        settings, trials = self.space.point(config, self.plan.settings), self.journal.trials
+        if known := self.journal.trial_of(settings):
+            return known
         plan = self.plan_at(settings)
         trials.append(
             Trial(
@@ -266,14 +312,10 @@ class SweepState:
         )
         return trials[-1]
 
-    @property
-    def seed(self) -> int:
-        return self.plan.settings.seed
-
     def _decoder_settings(self) -> list[Flat]:
         """The starting settings' decoder comes first, if the floor is to be measured on it."""
         needed = self.space.decoders()
-        if self.is_grid:
+        if self.is_grid and self.request.search_alg is None:
             reached = [of_the_decoder(point) for point in itertools.islice(self.space.grid(), self.wanted)]
             needed = [settings for settings in needed if settings in reached]
         if self.request.min_bleu is not None:

@@ -4,7 +4,6 @@ A rung is an ordinary stage with fewer steps, which the next rung carries on fro
 between stages, when it has no Ray Train workers to leave behind, and trials with the same prior train it once.
 """
 
-import json
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -21,12 +20,16 @@ from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import LocalRunner
 from nlo_core.pipeline.stage import Stage
+from nlo_core.settings.flat import Flat
 from ray_jobs.capacity import Capacity, Layout
 from ray_jobs.runner import RayRunner
-from ray_jobs.sweep.scorer import TrialScorer
-from tune_spaces.journal import Objective, Rung, Score
-from tune_spaces.space import changes_for
+from ray_jobs.trials.scorer import TrialScorer
+from tune_spaces.journal import Journal, Objective, Rung, Score, State, Trial
+from tune_spaces.space import Space, changes_for
 from tune_spaces.target import Target
+
+LOSS, FINAL_LOSS = "loss", "final_loss"
+"""The metrics that hold the objective: at each rung of a trial that can still win, and at the end of a complete one."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,10 @@ class TrialConfig:
     """What all trials have in common."""
 
     plan: Plan
+    space: Space
     target: Target
-    objective: Objective
+    journal: Journal
+    """The sweep's journal as it was when the `Tuner` was made."""
     rungs: list[int]
     capacity: Capacity
     layout: Layout
@@ -47,10 +52,7 @@ class TrialConfig:
 
 
 class TrialActor(tune.Trainable):
-    """One trial, as Tune runs it.
-
-    Its `config` has the trial's `number`, its `settings` as JSON, and how many rungs it has `done`.
-    """
+    """One trial, as Tune runs it. Its `config` has the values of the searched settings."""
 
     def setup(self, config: dict[str, Any], shared: TrialConfig) -> None:  # type: ignore[override]
         self._shared = shared
@@ -61,32 +63,43 @@ class TrialActor(tune.Trainable):
         """The process serves the next trial too, which saves importing torch and fitting the scorer."""
         return True
 
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """A scheduler may pause a trial. Its rungs are stored as stages, and Tune keeps their count by itself."""
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        """There is nothing to load; see `save_checkpoint`."""
+
     def step(self) -> dict[str, Any]:
         try:
-            return self._next_rung()
+            settings = self._shared.space.point(self.config, self._shared.plan.settings)
+            recorded = self._shared.journal.trial_of(settings)
+            return (recorded and replay(recorded, self.iteration)) or self._next_rung(settings)
         except DivergedError as error:
-            return {"state": "diverged", "reason": str(error).partition(". ")[0]}
+            return report("diverged", reason=str(error).partition(". ")[0])
         except NloError as error:
-            return {"halt": str(error)}
+            return {"halt": str(error), "done": True}
         except OSError as error:
-            return {"halt": explain(error)}
+            return {"halt": explain(error), "done": True}
 
-    def _next_rung(self) -> dict[str, Any]:
+    def _next_rung(self, settings: Flat) -> dict[str, Any]:
         shared, layout = self._shared, self._shared.layout
-        steps = shared.rungs[self.config["done"] + self.iteration]
-        plan = shared.plan.with_changes(changes_for(json.loads(self.config["settings"]), shared.plan.settings))
-        plan = shared.target.after(plan, steps)
+        if (variant := shared.journal.variant_of(settings)) and variant.failure:
+            return report("diverged", reason=variant.failure)
+        plan = shared.plan.with_changes(changes_for(settings, shared.plan.settings))
+        plan = shared.target.after(plan, shared.rungs[self.iteration])
         stage, began = shared.target.stage(plan), time.monotonic()
         alone = layout.workers == 1
         runner = LocalRunner(assigned_device(layout.gpus)) if alone else RayRunner(shared.capacity, ignore, layout)
         Builder(runner).build([stage])
         last = stage.summary().get("last", {"step": 0})
         rung = Rung(steps=last["step"], **self._score(plan, stage).model_dump(), seconds=time.monotonic() - began)
-        evidence = collapse_evidence(last)
-        return rung.model_dump() | ({"state": "collapsed", "reason": evidence} if evidence else {})
+        if evidence := collapse_evidence(last):
+            return report("collapsed", rung, evidence)
+        progress: State = "complete" if self.iteration == len(shared.rungs) - 1 else "unfinished"
+        return report(shared.journal.disqualification(settings, rung) or progress, rung)
 
     def _score(self, plan: Plan, stage: Stage) -> Score:
-        objective, layout = self._shared.objective, self._shared.layout
+        objective, layout = self._shared.journal.objective, self._shared.layout
         if layout.workers > 1 and layout.gpus:  # this process has no GPU, and the workers have just released theirs
             task = ray.remote(_score_in_task).options(num_gpus=layout.gpus, scheduling_strategy="DEFAULT")
             try:
@@ -96,6 +109,28 @@ class TrialActor(tune.Trainable):
             return score
         self._scorer = self._scorer or TrialScorer(plan, objective, assigned_device(layout.gpus))
         return self._scorer.score(plan, stage)
+
+
+def report(state: State, rung: Rung | None = None, reason: str | None = None, replayed: bool = False) -> dict[str, Any]:
+    """A result for Tune. A trial that cannot win has no `loss`, so it sets no bar for others and draws no search."""
+    result: dict[str, Any] = {"state": state, "reason": reason, "replayed": replayed, "done": state != "unfinished"}
+    if rung:
+        result |= rung.model_dump(exclude_none=True)
+        result |= {LOSS: rung.loss} if state in ("unfinished", "stopped", "complete") else {}
+        result |= {FINAL_LOSS: rung.loss} if state == "complete" else {}
+    return result
+
+
+def replay(trial: Trial, iteration: int) -> dict[str, Any] | None:
+    """The result that a trial of the journal gave at this iteration, or `None` if that is still to be trained."""
+    # A trial that diverged or failed did so after its last score.
+    unfinished_rungs = len(trial.rungs) - (trial.state not in ("unfinished", "diverged", "failed"))
+    if iteration < unfinished_rungs:
+        return report("unfinished", trial.rungs[iteration], replayed=True)
+    if trial.state == "unfinished":
+        return None
+    last = trial.rungs[-1] if unfinished_rungs < len(trial.rungs) and trial.rungs else None
+    return report(trial.state, last, trial.reason, replayed=True)
 
 
 def _score_in_task(plan: Plan, stage: Stage, objective: Objective, layout: Layout) -> Score:

@@ -1,15 +1,15 @@
 """A sweep in MLflow: a parent run with the winner's results and model, and a child for each trial."""
 
 from nlo_core.evaluation.report.run import Metrics
-from nlo_core.events import Event, Listener, Measured, Point
+from nlo_core.events import Event, Listener, Measured, Point, TrialChanged, Validated
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import Tracking
 from nlo_core.settings.flat import flatten
-from ray_jobs.sweep.state import SweepState
 from ray_jobs.tracking import provenance, store
 from ray_jobs.tracking.job import JobTracker
 from ray_jobs.tracking.mlflow_run import PARENT, MlflowRun
+from ray_jobs.trials.state import SweepState
 from tune_spaces import ranking
 from tune_spaces.journal import Journal, Rung, State, Trial
 from tune_spaces.leaderboard import FILES
@@ -35,18 +35,22 @@ class SweepTracker(JobTracker):
         return self._sweep.journal
 
     def __call__(self, event: Event) -> None:
-        """The parent has the curves that all trials share. With several decoders, each trial has its own."""
         super().__call__(event)
-        if not (self.run and isinstance(event, Measured) and event.stage in ("encoder", "decoder")):
+        if not self.run:
             return
-        if len({plan.stages[event.stage].key for _, plan in self._sweep.decoders}) == 1:
-            with self.surviving_failure("The sweep goes on without it."):
-                self.run.log_curve(event.curve, f"{event.stage}/")
+        with self.surviving_failure("The sweep goes on without it."):
+            match event:
+                case TrialChanged(number, state) if state == "unfinished" or number in self._running:
+                    self._log_trial(self.run, self._journal.trials[number])
+                case Measured(stage, curve) if self._is_shared(stage):
+                    self.run.log_curve(curve, f"{stage}/")
+                case Validated(stage) if self._is_shared(stage):
+                    self.run.log_validation(event)
 
-    def log_trial(self, trial: Trial) -> None:
-        if self.run:
-            with self.surviving_failure("The sweep goes on without it."):
-                self._log_trial(self.run, trial)
+    def _is_shared(self, stage: str) -> bool:
+        """Whether the parent has the stage's curves. With several decoders, each trial has its own."""
+        plans = (plan for _, plan in self._sweep.decoders)
+        return stage in ("encoder", "decoder") and len({plan.stages[stage].key for plan in plans}) == 1
 
     def finish(self, plan: Plan, metrics: Metrics) -> None:
         journal, folder = self._journal, self._sweep.folder
