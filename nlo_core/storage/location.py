@@ -147,7 +147,8 @@ class Location:
             with open(self.path, "wb") as stream:
                 yield stream
             return
-        target = Path(os.path.realpath(self.path))
+        # Folders on the way are not resolved, as a link such as /proc/PID/root leads elsewhere than it reads.
+        target = Path(os.path.realpath(self.path) if os.path.islink(self.path) else self.path)
         partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:

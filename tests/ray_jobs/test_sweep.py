@@ -150,14 +150,14 @@ def test_a_sweep_over_encoders_ends_in_one_table(nlo, corpus, trained, tmp_path)
 @pytest.mark.parametrize(("subject", "key"), [("rnn", "learning_rate"), ("gmm", "spread")])
 def test_a_sweep_of_another_subject_at_a_matched_fppl(corpus, trained, tmp_path, subject, key):
     (space := tmp_path / "space.yaml").write_text(
-        f"{{search: grid, objective: {{samples: 200, fppl: 4}}, settings: {{{subject}.{key}: [0.01, 0.03]}}}}"
+        f"{{search: grid, objective: {{samples: 200, fppl: 3}}, settings: {{{subject}.{key}: [0.01, 0.03]}}}}"
     )
     run = tmp_path / "run"
     options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--concurrent", 1]
     run_nlo("sweep", corpus, "--out", run, *flags(), "--space", space, *options).ok()
     first, second, *_, real = json.loads((run / "sweep/leaderboard.json").read_text())["rows"]
     assert (first["state"], second["state"]) == ("complete", "complete")
-    assert first["fppl"] == pytest.approx(4 * real["fppl"], rel=0.15)
+    assert first["fppl"] == pytest.approx(3 * real["fppl"], rel=0.15)
     settings, model = RunFolder(Location.parse(run)).plan({}).settings, OutlineModel.load(run)
     assert getattr(getattr(settings, subject), key) == first["settings"][f"{subject}.{key}"]
     assert subject in (model.systems[-1], model.priors[0])
