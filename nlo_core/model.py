@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from nlo_core.pipeline.plan import Plan
 
 MAX_SAMPLES, MAX_STEPS = 10_000_000, 1000
+_MOST_NOISE = 100
 _HELD_OUT_ROWS = 1000
 """How many validation vectors show how far from the training vectors a usual one lies."""
 _DOMAIN_SENTENCES = 20_000
@@ -153,17 +154,22 @@ class OutlineModel:
         given: str | None = None,
         code: int | None = None,
         system: str = "outlines",
+        noise: float | None = None,
     ) -> list[str]:
         """Write `n` new sentences, each one non-empty line.
 
         The temperature is 0.7 unless given, and 0 is greedy. `beam` searches instead of sampling. The same
         seed draws the same outlines however they are decoded; with none, every call differs. A model that was
-        trained with labels, given sentences or a code draws whichever of those is left out.
+        trained with labels, given sentences or a code draws whichever of those is left out. `noise` takes the place
+        of the model's own noise on its outlines; more makes sentences plainer and more fluent.
         """
         if not 0 <= n <= MAX_SAMPLES:
             raise NloError(f"The number of samples must be from 0 to {MAX_SAMPLES:,}; got {n}.")
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=DEFAULT_TEMPERATURE)
-        return self._system(system).sample(n, strategy, _or_random(seed), _steering(label, given, code))
+        if noise is not None and (system != "outlines" or not 0 <= noise <= _MOST_NOISE):
+            raise NloError(f"The noise is for the system outlines, and must be from 0 to {_MOST_NOISE}.")
+        writer = self._system(system) if noise is None else self._outlines.with_noise(noise)
+        return writer.sample(n, strategy, _or_random(seed), _steering(label, given, code))
 
     def encode(self, sentences: Iterable[str]) -> npt.NDArray[np.float32]:
         """Return the frozen encoder's vectors, (sentences, width)."""

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice, ignore
+from nlo_core.kernels.nvidia_smi import shareable_gpu_bytes
 from nlo_core.settings.run import ComputeSettings
 
 if TYPE_CHECKING:  # which imports torch
@@ -18,6 +20,9 @@ if TYPE_CHECKING:  # which imports torch
 RETRIES = 3
 """How often a lost worker's work is tried again."""
 _SMALL_BYTES = 2**30  # torch, a small model and a small scorer
+_MOST_ACTORS_A_GPU = 4
+_BATCH_GPU_BYTES = 5 * 2**30
+"""What an actor needs on a GPU besides its model: CUDA itself, and a batch."""
 _FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5, 60
 
 
@@ -67,11 +72,12 @@ class Capacity:
         return Layout(workers, needs.threads or max(fitting, default=1), 0)
 
     def for_actors(self, items: int, memory: int) -> Layout:
-        """The layout of a pool: one actor for each GPU, or for each CPU.
+        """The layout of a pool: one actor for each CPU or GPU, or a few for a GPU if their `memory` is known.
 
         Always one thread, so that a shard's result does not depend on the pool.
         """
-        layout = Layout(1, 1, int(self.uses_gpus()), self._declared(memory))
+        gpus = self.uses_gpus() and (_share_of_a_gpu(memory) if memory and not self.compute.actors else 1)
+        layout = Layout(1, 1, float(gpus), self._declared(memory))
         fitting = max(_places(layout), (self.compute.workers or 1) if layout.gpus else 1)
         return replace(layout, workers=min(items, self.compute.actors or fitting))
 
@@ -129,6 +135,22 @@ class Capacity:
             )
             pause = _NOTICE_SECONDS
         return True
+
+
+def _share_of_a_gpu(memory: int) -> float:
+    """The share of a GPU for an actor that needs this much memory. It is one that suits every node with GPUs.
+
+    An actor spends most of its time on its CPU, tokenising or scoring, so one alone leaves a GPU mostly idle.
+    """
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
+    fitting = [int(node["Resources"].get("CPU", 0) // node["Resources"]["GPU"]) for node in nodes]
+    if min(fitting, default=1) < 2:
+        return 1
+    ask = ray.remote(num_cpus=0)(shareable_gpu_bytes)
+    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes)
+    sizes = ray.get([ask.options(scheduling_strategy=place).remote() for place in places])
+    actors = min(_MOST_ACTORS_A_GPU, *fitting, min(sizes) // (memory + _BATCH_GPU_BYTES))
+    return math.floor(100 / max(1, actors)) / 100
 
 
 def _places(layout: Layout) -> int:

@@ -26,6 +26,9 @@ _SHARD, _SHARD_ROWS = "__shard", "__shard_rows"
 _GPU_BATCH_ROWS = 1024
 """Ray wants a size for a GPU's batches. On a CPU a batch is a shard, so its rounding is that of a single process."""
 
+# Ray Data warns, from a thread of its own, whenever a small corpus has fewer shards than tasks may run.
+warnings.filterwarnings("ignore", "The maximum number of concurrent tasks for")
+
 
 @dataclass(frozen=True)
 class ShardPipeline:

@@ -98,7 +98,10 @@ class ModelActor:
             from nlo_core.kernels.devices import assigned_device
 
             torch.set_num_threads(self._layout.threads)
-            self._work = self._set_up(assigned_device(self._layout.gpus))
+            device = assigned_device(self._layout.gpus)
+            if 0 < self._layout.gpus < 1:
+                torch.cuda.set_per_process_memory_fraction(self._layout.gpus)
+            self._work = self._set_up(device)
         return _call(self._work, item, self._leases)
 
 

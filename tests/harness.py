@@ -39,6 +39,7 @@ BASELINES = ["nnlm", "rnn", "gru", "lstm", "transformer", "arae", "seq2seq"]
 TINY_FILE = Path(__file__).with_name("tiny.yaml")
 TINY = read_settings(Location.parse(TINY_FILE)).values
 EVERYTHING = {"systems": ",".join(["ngram", *BASELINES]), "gan.codes": 3, "other_priors": "flow"}
+EVERYTHING |= {"transformer.muon": True}
 PAIRS = ReadOptions(label_column="label", given_column="given")
 MARKUP = '=1+1 <img src=x onerror="document.title=`broken`">'
 PAIR_FLAGS = ["--label-column", "label", "--given-column", "given"]

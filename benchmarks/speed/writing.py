@@ -19,25 +19,24 @@ from nlo_core.metrics import language_model
 from nlo_core.metrics.scorer import ORDER
 
 _SAMPLES, _SEARCHES, _BEAM = 20_000, 1000, 5
-_PLAIN_BATCH, _PLAIN_BATCHES = 500, 4
+_PLAIN_BATCH, _PLAIN_BATCHES, _PLAIN_GPU_SEARCHES = 500, 4, 50
 _ROUTES: tuple[language_model.Route, ...] = ("builtin", "builtin+kenlm", "lmplz+kenlm")
 
 
 def sampling(workload: Workload) -> Iterator[Row]:
-    """The baseline's batches are all alike, so on a CPU a few of them give its rate."""
+    """The baseline's batches are all alike, so a few of them give its rate."""
     decoder, tokeniser = workload.decoder(), load_tokeniser(workload.plan.tokens.part)
     prior, writer = (
         load_prior(workload.plan.prior.part, workload.device),
         Writer(decoder),
     )
-    batches = _SAMPLES // _PLAIN_BATCH if workload.device.type == "cuda" else _PLAIN_BATCHES
     generator = torch.Generator().manual_seed(0)
 
     def ours() -> float:
         return len(writer.sample(prior, _SAMPLES, Strategy(1), seed=0))
 
     def baseline() -> float:
-        outlines = (prior.sample(_PLAIN_BATCH, generator) for _ in range(batches))
+        outlines = (prior.sample(_PLAIN_BATCH, generator) for _ in range(_PLAIN_BATCHES))
         return sum(len(tokeniser.decode(plain.sample(decoder, vectors))) for vectors in outlines)
 
     fast, slow = race(ours, baseline, rounds=3, warm_up=workload.device.type == "cuda")
@@ -48,13 +47,13 @@ def sampling(workload: Workload) -> Iterator[Row]:
 def beam(workload: Workload) -> Iterator[Row]:
     decoder, tokeniser = workload.decoder(), load_tokeniser(workload.plan.tokens.part)
     vectors = load_prior(workload.plan.prior.part, workload.device).sample(_SEARCHES, torch.Generator().manual_seed(0))
-    writer = Writer(decoder)
+    writer, singly = Writer(decoder), vectors[: _PLAIN_GPU_SEARCHES if vectors.is_cuda else None]
 
     def ours() -> float:
         return len(writer.write(vectors, Strategy(beam=_BEAM), torch.Generator()))
 
     def baseline() -> float:
-        return len(tokeniser.decode([plain.beam_search(decoder, vector, _BEAM) for vector in vectors]))
+        return len(tokeniser.decode([plain.beam_search(decoder, vector, _BEAM) for vector in singly]))
 
     fast, slow = race(ours, baseline, rounds=3, warm_up=False)
     measured = f"{fast:,.0f} against {slow:,.0f} sentences/s"

@@ -23,6 +23,7 @@ class TransformerSettings(Optimisation):
     layers: Count = 2
     heads: Count = 4
     dropout: Share = 0.05
+    muon: bool = False
     learning_rate: Positive = 0.006
 
     @model_validator(mode="after")
@@ -39,7 +40,7 @@ class Transformer(LanguageModelKind):
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         own = settings.of(TransformerSettings)
         shape = TransformerShape(data.tokeniser.size, own.hidden, own.layers, own.heads, data.longest)
-        decoder = TransformerDecoder(shape, data.tokeniser, own.dropout)
+        decoder = TransformerDecoder(shape, data.tokeniser, own.dropout, own.muon)
         decoder.start_as_unigram(data.tokens(None)[0])
         return LanguageModelling(decoder, own, settings.seed, data, workers)
 

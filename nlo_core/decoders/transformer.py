@@ -19,6 +19,7 @@ from nlo_core.training.data import TrainingData
 
 class TransformerSettings(EmbeddingSettings, LayeredSettings):
     heads: Count = 4
+    muon: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,10 @@ class OutlineTransformerShape(TransformerShape):
 
 
 class OutlineTransformer(TransformerDecoder):
-    def __init__(self, shape: OutlineTransformerShape, tokeniser: Tokeniser, dropout: float = 0) -> None:
-        super().__init__(shape, tokeniser, dropout)
+    def __init__(
+        self, shape: OutlineTransformerShape, tokeniser: Tokeniser, dropout: float = 0, muon: bool = False
+    ) -> None:
+        super().__init__(shape, tokeniser, dropout, muon)
         self.projection = nn.Linear(shape.vector_width, shape.layers * shape.width, bias=False)
 
     def shifts(self, vectors: Tensor) -> Tensor:
@@ -50,7 +53,7 @@ class Transformer(DecoderKind):
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
         own = settings.of(TransformerSettings)
         shape = OutlineTransformerShape(data.tokeniser.size, own.embedding, own.layers, own.heads, data.longest, width)
-        decoder = OutlineTransformer(shape, data.tokeniser, own.dropout)
+        decoder = OutlineTransformer(shape, data.tokeniser, own.dropout, own.muon)
         decoder.start_as_unigram(data.tokens(None)[0])
         return decoder
 

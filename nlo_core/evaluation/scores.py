@@ -22,10 +22,13 @@ from nlo_core.storage.location import Location
 class Row:
     system: str
     strategy: Strategy | None = None
+    noise: float | None = None
+    """The noise on the prior's vectors, if it is not the model's own."""
 
     @property
     def decoding(self) -> str:
-        return self.strategy.label if self.strategy else "none"
+        label = self.strategy.label if self.strategy else "none"
+        return label if self.noise is None else f"{label} noise={self.noise:g}"
 
 
 def table_rows(run: TrainedRun) -> list[Row]:
@@ -36,6 +39,12 @@ def table_rows(run: TrainedRun) -> list[Row]:
     curves = [
         Row(name, how) for name in run.generators for how in searched * (name not in run.language_models) + sampled
     ]
+    if beam := settings.beam:
+        radii = sorted({round(share * run.settings.decoder.noise, 3) for share in settings.noises})
+        curves += [Row("outlines", Strategy(beam=beam), radius) for radius in radii]
+        opened = [Strategy(beam=beam, opening=tokens) for tokens in sorted(set(settings.openings))]
+        curves += [Row(name, how) for name in run.language_models for how in opened]
+        curves.sort(key=lambda row: run.generators.index(row.system))
     # Greedy decoding shows a prior's faults most plainly, and T=1 is the paper's comparison.
     controls = [Row(system, how) for system in ("real_vectors", "gaussian") for how in (greedy, Strategy(1.0))]
     return [Row("real"), *curves, *controls, Row(REMEMBERING, greedy)]
@@ -44,7 +53,9 @@ def table_rows(run: TrainedRun) -> list[Row]:
 def score_row(row: Row, count: int, folder: Location, context: EvaluationContext) -> tuple[Scores, Hashes]:
     """Sample and score one row of the report, and save its samples in `folder`."""
     samples, refused = _samples(row, count, context)
-    write_shard(folder / f"{row.system}-{row.decoding.replace('=', '')}.parquet", pa.table({"text": samples}))
+    write_shard(
+        folder / f"{row.system}-{row.decoding.replace('=', '').replace(' ', '-')}.parquet", pa.table({"text": samples})
+    )
     words = context.scorer.words(samples)
     hashes = Hashes.of(words)
     scores = {"system": row.system, "decoding": row.decoding} | context.scorer.score(words, hashes)
@@ -70,7 +81,8 @@ def _samples(row: Row, count: int, context: EvaluationContext) -> Samples:
         generator = torch.Generator().manual_seed(derive_seed(context.seed, "tokens"))
         outlines = context.outlines.prior.add_noise(outlines, generator)
         return _redacted(shuffled(context.outlines.sampler.write(outlines, row.strategy, generator)), context)
-    return context.system(row.system).filtered(count, row.strategy, context.seed)
+    system = context.system(row.system) if row.noise is None else context.outlines.with_noise(row.noise)
+    return system.filtered(count, row.strategy, context.seed)
 
 
 def _redacted(lines: list[str], context: EvaluationContext) -> Samples:

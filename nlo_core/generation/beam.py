@@ -4,17 +4,20 @@ import torch
 from torch import Tensor
 
 from nlo_core.corpus.tokenisers import END, START
-from nlo_core.generation.sampling import without_ends
+from nlo_core.generation.sampling import draw, without_ends
+from nlo_core.generation.strategy import Strategy
 from nlo_core.kernels.blocks import largest
 from nlo_core.networks.decoder import Decoder
 
 
-def beam_search(decoder: Decoder, vectors: Tensor, width: int) -> list[list[int]]:
+def beam_search(decoder: Decoder, vectors: Tensor, width: int, opening: Tensor | None = None) -> list[list[int]]:
     """The best sentence found for each of `vectors`, without END.
 
     A hypothesis finishes when END is among the `width` best continuations. Scores only fall, so a row is
     done once no open hypothesis scores above its best finished one. A row with nothing finished after
     `max_tokens` tokens gives its best open hypothesis.
+
+    `opening` [B, tokens] has the random numbers with which each sentence's first tokens are sampled instead.
     """
     state, device, max_tokens = decoder.start(vectors), vectors.device, decoder.max_tokens
     best = torch.full((len(vectors), max_tokens), END, device=device)
@@ -26,7 +29,10 @@ def beam_search(decoder: Decoder, vectors: Tensor, width: int) -> list[list[int]
     for position in range(max_tokens):
         beams = scores.shape[1]
         logits, state = decoder.step(prefixes[:, :, -1].flatten(), state)
-        likeliest, candidates = largest(torch.log_softmax(logits, 1, out=logits), width)
+        if opening is not None and position < opening.shape[1]:
+            likeliest, candidates = scores, draw(logits, Strategy(1), opening[rows, position]).unsqueeze(1)
+        else:
+            likeliest, candidates = largest(torch.log_softmax(logits, 1, out=logits), width)
         scores, flat = largest((likeliest + scores.reshape(-1, 1)).view(len(rows), -1), width)
         parents, tokens = flat // candidates.shape[1], candidates.view(len(rows), -1).gather(1, flat)
         index = torch.arange(len(rows), device=device).unsqueeze(1)

@@ -17,7 +17,7 @@ from nlo_core.networks.decoder import Decoder
 PATH_POINTS = 65
 """Enough for straight lines between them to follow any path."""
 _STEPS_TO_END, _MAX_STEPS, _HALVINGS = 20, 120, 5
-_LOGITS_AT_ONCE = 2**22
+_CPU_LOGITS, _GPU_LOGITS = 2**22, 2**27
 
 
 def ascent(decoder: Decoder, start: Tensor, end: Tensor, targets: Sequence[list[int]], points: int) -> Tensor:
@@ -29,7 +29,8 @@ def ascent(decoder: Decoder, start: Tensor, end: Tensor, targets: Sequence[list[
     """
     step_sizes = (end - start).norm(dim=1, keepdim=True) / _STEPS_TO_END
     order = torch.tensor([len(target) for target in targets]).argsort(stable=True)
-    size = max(1, _LOGITS_AT_ONCE // (decoder.tokeniser.size * max(map(len, targets))))
+    logits = _GPU_LOGITS if start.is_cuda else _CPU_LOGITS
+    size = max(1, logits // (decoder.tokeniser.size * max(map(len, targets))))
     paths = start.new_empty(len(start), points, start.shape[1])
     for rows in order.split(size):
         tokens = pad_sequence([torch.tensor(targets[row]) for row in rows], batch_first=True, padding_value=-1)

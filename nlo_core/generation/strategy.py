@@ -19,6 +19,8 @@ class Strategy:
     top_k: int | None = None
     top_p: float | None = None
     beam: int | None = None
+    opening: int = 0
+    """How many tokens are sampled at a temperature of 1 before beam search takes over."""
 
     @classmethod
     def of(
@@ -51,5 +53,5 @@ class Strategy:
     def label(self) -> str:
         """The strategy's name in a report's `decoding` column."""
         if self.beam is not None:
-            return f"beam={self.beam}"
+            return f"beam={self.beam}" + f" opening={self.opening}" * bool(self.opening)
         return f"T={float(self.temperature)}" if self.temperature else "greedy"

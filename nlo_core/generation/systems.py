@@ -1,5 +1,6 @@
 """The systems that a model holds, opened from its parts: outlines, and any baselines."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -152,6 +153,13 @@ class Outlines(System):
             )
         manifest, open_filter = model.manifest, partial(stored_filter, model, keep_personal)
         return cls(model, prior or manifest.default_prior, manifest.noise, device, open_filter, manifest.told_noise)
+
+    def with_noise(self, radius: float) -> Self:
+        """This system with another amount of noise on its prior's vectors. The two share their networks."""
+        other = copy.copy(self)
+        other.prior, other.sampler = NoisyPrior.of(self.prior.prior, radius, self._parts), self.sampler
+        other.filter = self.filter
+        return other
 
     @cached_property
     def writer(self) -> Writer:

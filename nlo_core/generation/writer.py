@@ -16,8 +16,6 @@ from nlo_core.settings.seeds import derive_seed
 _CPU_LOGITS, _GPU_LOGITS = 2**23, 2**27
 _LEAST_ROWS, _MOST_CPU_ROWS = 256, 2048
 _CPU_CACHE_BYTES = 2**31
-_GPU_CACHE_SHARE = 0.25
-"""The share of a GPU's free memory for the attention cache, which is copied whenever it grows or loses a row."""
 _OUTLINES_AT_ONCE = 16_384
 
 
@@ -69,27 +67,35 @@ class Writer:
     @torch.inference_mode()
     def write(self, vectors: Tensor, strategy: Strategy, generator: torch.Generator) -> list[str]:
         """Write one non-empty line for each of `vectors`, which are in the decoder's units."""
-        decoder, device = self._decoder, self._decoder.device
+        decoder, lines = self._decoder, list[str]()
         size = max(1, _rows_at_once(decoder) // (strategy.beam or 1))
-        lines: list[str] = []
-        for start in range(0, len(vectors), size):
-            batch = vectors[start : start + size].to(device)
-            if strategy.beam is not None:
-                tokens = beam_search(decoder, batch, strategy.beam)
-            else:
-                uniform = torch.rand(len(batch), decoder.max_tokens, generator=generator).to(device)
-                tokens = sample_tokens(decoder, batch, strategy, uniform)
-            lines += decoder.tokeniser.decode(tokens)
+        for batch in vectors.split(size) if len(vectors) else ():
+            draws = decoder.max_tokens if strategy.beam is None else strategy.opening
+            uniform = torch.rand(len(batch), draws, generator=generator)
+            lines += decoder.tokeniser.decode(self._tokens(batch, strategy, uniform))
         return lines
+
+    def _tokens(self, vectors: Tensor, strategy: Strategy, uniform: Tensor) -> list[list[int]]:
+        """A batch that a GPU has no room for is halved, which changes no sentence.
+
+        An attention cache grows with the sentences, and to reserve room for the longest would make batches far smaller.
+        """
+        decoder, device = self._decoder, self._decoder.device
+        try:
+            if strategy.beam is not None:
+                return beam_search(decoder, vectors.to(device), strategy.beam, uniform.to(device))
+            return sample_tokens(decoder, vectors.to(device), strategy, uniform.to(device))
+        except torch.OutOfMemoryError:
+            if len(vectors) == 1:
+                raise
+        halves = zip(vectors.tensor_split(2), uniform.tensor_split(2), strict=True)
+        return [tokens for half, numbers in halves for tokens in self._tokens(half, strategy, numbers)]
 
 
 def _rows_at_once(decoder: Decoder) -> int:
-    """How many open sentences there is room for, by the size of their logits and of their attention cache."""
-    vocabulary, device = decoder.tokeniser.size, decoder.device
-    if device.type == "cpu":
-        rows, room = min(_MOST_CPU_ROWS, _CPU_LOGITS // vocabulary), _CPU_CACHE_BYTES
-    else:
-        # The driver counts what PyTorch's allocator keeps for later use as taken.
-        kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        rows, room = _GPU_LOGITS // vocabulary, int(_GPU_CACHE_SHARE * (torch.cuda.mem_get_info(device)[0] + kept))
-    return min(max(_LEAST_ROWS, rows), room // max(1, decoder.cache_bytes))
+    """How many open sentences there is room for, by the size of their logits and, on a CPU, their attention cache."""
+    vocabulary = decoder.tokeniser.size
+    if decoder.device.type != "cpu":
+        return max(_LEAST_ROWS, _GPU_LOGITS // vocabulary)
+    rows = max(_LEAST_ROWS, min(_MOST_CPU_ROWS, _CPU_LOGITS // vocabulary))
+    return min(rows, _CPU_CACHE_BYTES // max(1, decoder.cache_bytes))

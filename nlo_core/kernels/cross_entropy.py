@@ -14,6 +14,10 @@ from nlo_core.kernels.products import operand_type
 
 _CPU_LOGITS, _GPU_LOGITS = 2**21, 2**27
 _MIN_ROWS = 256
+_GPU_MULTIPLE = 64
+"""A GPU's fast kernels need a vocabulary whose size is a multiple of 8, or better of this."""
+_NEVER = -1e4
+"""The logit of a token that only fills the vocabulary up."""
 
 
 def without_padding(lengths: Tensor, *padded: Tensor) -> list[Tensor]:
@@ -66,25 +70,27 @@ class _LinearCrossEntropy(torch.autograd.Function):
         ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, frozen: Tensor | None, learning: bool
     ) -> Tensor:
         size = max(_MIN_ROWS, (_GPU_LOGITS if features.is_cuda else _CPU_LOGITS) // len(weight))
-        buffer = features.new_empty(min(size, len(features)), len(weight))
         likelihoods = bias.new_empty(len(features), 1)
         # The bias joins the weights as a column, which saves two passes over the logits. Tensor cores want eight.
         added = 8 if features.is_cuda else 1
         blocks = F.pad(bias[:, None], (added - 1, 0)), weight, *(() if frozen is None else (frozen,))
         joined = torch.cat([block.to(weight.dtype) for block in blocks], 1)
+        if features.is_cuda:
+            joined = F.pad(joined, (0, 0, 0, -len(weight) % _GPU_MULTIPLE))
+            joined[len(weight) :, 0].fill_(_NEVER)
         inputs = F.pad(features, (added, 0), value=1)
+        buffer = features.new_empty(min(size, len(features)), len(joined))
         if learning:
-            d_features, d_joined = torch.empty_like(features), weight.new_zeros(added + weight.shape[1], len(weight))
-            ctx.gradients = d_features, d_joined[added:].T, d_joined[added - 1]
+            d_features, d_joined = torch.empty_like(features), weight.new_zeros(added + weight.shape[1], len(joined))
+            ctx.gradients = d_features, d_joined[added:, : len(weight)].T, d_joined[added - 1, : len(weight)]
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
             chunk, wanted = inputs[rows], targets[rows, None]
-            scores = torch.mm(chunk, joined.T, out=buffer[: len(chunk)]).to(bias.dtype)
-            torch.softmax(scores, 1, out=scores)
-            torch.gather(scores, 1, wanted, out=likelihoods[rows])
+            scores = torch.mm(chunk, joined.T, out=buffer[: len(chunk)])
+            torch.softmax(scores, 1, out=scores)  # which sums in float32, even if it stores bfloat16
+            likelihoods[rows] = scores.gather(1, wanted)
             if learning:
-                scores.scatter_(1, wanted, likelihoods[rows] - 1)  # now the logits' gradient
-                scores = scores.to(chunk.dtype)
+                scores.scatter_(1, wanted, (likelihoods[rows] - 1).to(scores.dtype))  # now the logits' gradient
                 torch.mm(scores, joined[:, added:], out=d_features[rows])
                 d_joined.addmm_(chunk[:, : len(d_joined)].T, scores)
         # A likelihood that underflows caps that token's reported loss, at 87 in float32. Its gradient is exact.

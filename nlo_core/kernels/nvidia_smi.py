@@ -14,3 +14,13 @@ def query_gpus(*fields: str) -> list[list[str]]:
         return []
     rows = ([cell.strip() for cell in line.split(",")] for line in answer.stdout.splitlines())
     return [row for row in rows if len(row) == len(fields)]
+
+
+def shareable_gpu_bytes() -> int:
+    """The memory of this machine's smallest GPU, or 0 if any is partitioned or admits only one process."""
+    cards = query_gpus("memory.total", "compute_mode", "mig.mode.current")
+    sizes = (
+        int(size) if size.isdecimal() and mode == "Default" and partitioned != "Enabled" else 0
+        for size, mode, partitioned in cards
+    )
+    return min(sizes, default=0) * 2**20

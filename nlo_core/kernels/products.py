@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import torch
@@ -24,16 +24,23 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def operand_type(weight: Tensor) -> torch.dtype:
-    """The type in which the GRU and the output layer multiply. Only a weight that is learning is rounded."""
+    """The type in which a network multiplies. Only a weight that is learning is rounded."""
     learning = weight.requires_grad and torch.is_grad_enabled()
     return torch.bfloat16 if learning and has_bfloat16(weight.device) else weight.dtype
 
 
+def operand_precision(weight: Tensor) -> AbstractContextManager[object]:
+    """Makes stock layers multiply in the `operand_type` of this weight."""
+    kind = operand_type(weight)
+    return nullcontext() if kind == weight.dtype else torch.autocast(weight.device.type, kind)
+
+
 @contextmanager
 def tensor_cores() -> Iterator[None]:
-    """Lets a GPU multiply float32 matrices as TF32, which training can bear.
+    """Lets a GPU multiply float32 matrices as TF32, whose operands have the precision of float16.
 
-    The switch is the whole process's, so only the one training loop uses this. No other thread works beside it.
+    The switch is the whole process's, so only the training loop and the stage `vectors` use this. On a GPU, no other
+    thread works beside them.
     """
     products = torch.backends.cuda.matmul
     before, products.fp32_precision = products.fp32_precision, "tf32"

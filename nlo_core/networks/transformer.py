@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlo_core.corpus.tokenisers import Tokeniser
+from nlo_core.kernels.products import operand_precision
 from nlo_core.networks.decoder import NeuralDecoder, State, dropped, previous_tokens
 from nlo_core.training.workers import Draws
 
@@ -47,7 +48,7 @@ class _Layer(nn.Module):
         scores = queries @ keys.mT * queries.shape[3] ** -0.5  # on sentences, a CPU's fused kernel is slower than this
         if cache is None:
             scores = scores + scores.new_full(scores.shape[2:], -torch.inf).triu(1)
-        attended = scores.softmax(3) @ values
+        attended = scores.softmax(3, dtype=scores.dtype) @ values
         states = states + dropped(self.merge(attended.transpose(1, 2).flatten(2)), self._dropout, draws)
         return states + dropped(self.feed(states), self._dropout, draws)
 
@@ -55,9 +56,9 @@ class _Layer(nn.Module):
 class TransformerDecoder(NeuralDecoder):
     kind = "transformer"
 
-    def __init__(self, shape: TransformerShape, tokeniser: Tokeniser, dropout: float = 0) -> None:
+    def __init__(self, shape: TransformerShape, tokeniser: Tokeniser, dropout: float = 0, muon: bool = False) -> None:
         super().__init__(shape, tokeniser)
-        self._dropout = dropout
+        self._dropout, self._muon = dropout, muon
         self.embedding = nn.Embedding(shape.vocabulary, shape.width)
         nn.init.normal_(self.embedding.weight, std=0.05)
         self.positions = nn.Parameter(0.05 * torch.randn(shape.max_tokens, shape.width))
@@ -73,6 +74,10 @@ class TransformerDecoder(NeuralDecoder):
     def cache_bytes(self) -> int:
         return int(self.max_tokens * self.shape.layers * 2 * self.shape.width * self.output_bias.element_size())
 
+    def muon_matrices(self) -> list[nn.Parameter]:
+        """The weights that Muon trains, if it is asked for: the matrices of the blocks."""
+        return [weights for weights in self.layers.parameters() if self._muon and weights.ndim == 2]
+
     def head(self, features: Tensor) -> Tensor:
         return self.norm.forward(features)
 
@@ -84,8 +89,9 @@ class TransformerDecoder(NeuralDecoder):
         places = torch.arange(tokens.shape[1], device=tokens.device).clamp(max=self.max_tokens - 1)
         embedded = self.embedding(previous_tokens(tokens)) + F.embedding(places, self.positions)
         states = dropped(embedded, self._dropout, draws)
-        for layer, shift in zip(self.layers, self.shifts(vectors).unbind(1), strict=True):
-            states = layer(states + shift, draws=draws)
+        with operand_precision(self.embedding.weight):
+            for layer, shift in zip(self.layers, self.shifts(vectors).unbind(1), strict=True):
+                states = layer(states + shift, draws=draws)
         return states.transpose(0, 1)
 
     def start(self, vectors: Tensor) -> State:

@@ -37,6 +37,8 @@ JobKind = TypeVar("JobKind", bound=Job)
 
 _MOST_LISTED = 8
 _PRIOR_FOR_PAIRS = "flow"
+_FEWEST_FOR_A_TRANSFORMER = 50_000
+"""Below this many sentences `gpu` has the GRU decoder, which was the better on 10,000 and the worse on 87,000."""
 
 
 def _local_gpus() -> tuple[str, int]:
@@ -93,6 +95,10 @@ class TrainingRequest:
         earlier = self._earlier_model(stored)
         settings = with_current_checksums(self._settings(stored, earlier, listener))
         surveyed = survey(self.corpus, settings.corpus)
+        is_small = min(surveyed.sentences, settings.corpus.limit or surveyed.sentences) < _FEWEST_FOR_A_TRANSFORMER
+        if is_small and self._has_the_gpu_presets_decoder(settings, stored):
+            listener(Notice("Using the gru decoder, as the corpus is small. Choose another with --decoder."))
+            settings = with_current_checksums(resolve_settings("gpu", {"decoder.name": "gru"} | self.overrides))
         if surveyed.labels and not surveyed.labelled:
             problem = f"{surveyed.unlabelled:,} sentences have no label, so the model takes none."
             listener(Notice(f"{problem} Add --keep-unlabelled to use both kinds.", warning=True))
@@ -107,6 +113,16 @@ class TrainingRequest:
                 Notice("With --vectors there is no encoder to call, so the lexical term and augmentation are left out.")
             )
         return Plan(spec, cache, self.folder.stored_keys() if self.keeps_stages(listener) else {})
+
+    def _has_the_gpu_presets_decoder(self, settings: Settings, stored: Flat | None) -> bool:
+        """Whether that preset chose the decoder, and not the user, the run's stored settings or an earlier model."""
+        is_chosen = "decoder.name" in self.overrides or settings.init.model
+        return settings.preset == "gpu" and self._starts_afresh(stored) and not is_chosen
+
+    def _starts_afresh(self, stored: Flat | None) -> bool:
+        """A run that has begun goes on from its own settings, unless a preset is named to take their place."""
+        preset = self.preset or self.overrides.get("preset")
+        return stored is None or bool(preset and (self.overwrite or preset != stored.get("preset")))
 
     def keeps_stages(self, listener: Listener = ignore) -> bool:
         """False if `--overwrite` is to replace stages that an earlier release made from text that it had altered."""
@@ -140,10 +156,8 @@ class TrainingRequest:
         return earlier.encoder_identity if earlier else self.folder.record().pretrained
 
     def _settings(self, stored: Flat | None, earlier: EarlierModel | None, listener: Listener) -> Settings:
-        """A run that has begun goes on from its own settings, unless a preset is named to take their place."""
-        overrides = self.overrides
+        overrides, afresh = self.overrides, self._starts_afresh(stored)
         preset = self.preset or overrides.get("preset")
-        afresh = stored is None or (preset and (self.overwrite or preset != stored.get("preset")))
         if earlier and (afresh or (stored or {}).get("init.model") != str(earlier.model.root)):
             return earlier.settings(preset, overrides)
         if stored and overrides.get("init.model"):  # it is the model that the run began from, by whatever name
@@ -155,7 +169,8 @@ class TrainingRequest:
         settings = change_settings(own, overrides)
         if own.init.model and settings.init.model:
             refuse_changes(own, settings)
-        usual = resolve_settings(settings.preset, known_settings(overrides)).flat("checksums")
+        decoder = {"decoder.name": own.decoder.name} if own.preset == "gpu" else {}  # which depends on the corpus
+        usual = resolve_settings(settings.preset, decoder | known_settings(overrides)).flat("checksums")
         kept = [f"{key}={value}" for key, value in settings.flat("checksums").items() if usual.get(key, value) != value]
         if kept and not settings.init.model:
             more = f" and {len(kept) - _MOST_LISTED} more" * (len(kept) > _MOST_LISTED)

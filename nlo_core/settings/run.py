@@ -121,6 +121,8 @@ class EvaluationSettings(Section):
     samples: Count = 20_000
     temperatures: Annotated[tuple[_Temperature, ...], Field(min_length=1)] = (0.5, 0.7, 0.85, 1.0, 1.2)
     beam: Annotated[int, Field(ge=2, le=100)] | None = 5
+    noises: tuple[NonNegative, ...] = ()
+    openings: tuple[Count, ...] = ()
     max_reference: Count = 50_000
     reconstructions: Count = 2000
     interpolations: Annotated[int, Field(ge=0)] = 200
@@ -133,6 +135,9 @@ class EvaluationSettings(Section):
     perplexity_sentences: Count = 4000
     frechet_encoder: Annotated[str, Field(min_length=1)] | None = None
     mauve: Annotated[str, Field(min_length=1)] | None = None
+
+    def overruled(self) -> dict[str, str]:
+        return {} if self.beam else dict.fromkeys(("noises", "openings"), "evaluation.beam is off")
 
 
 class InitSettings(Section):

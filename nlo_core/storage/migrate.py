@@ -67,7 +67,7 @@ def settings(values: Flat, file: Location) -> Flat:
             "augmentation.max_corpus": None,
         } | _with_every_key_3(values)
     if version_of(values, file) < 5:
-        values = _with_corpus_seed_4(values)
+        values = _with_every_key_4(values)
     values = without_removed_settings(values)
     return {key: value for key, value in values.items() if key not in ("resolved", "version", "preset_revision")}
 
@@ -96,7 +96,7 @@ def run_record(header: Json, file: Location) -> Json:
         stages = _stages_3(values, header, header["pretrained"], file.parent)
         header = header | {"settings": settings(values, config), "stages": stages}
     if version_of(header, file) < 5 and header.get("settings"):
-        header = header | {"settings": _with_corpus_seed_4(header["settings"])}
+        header = header | {"settings": _with_every_key_4(header["settings"])}
     if header.get("settings"):
         header = header | {"settings": without_removed_settings(header["settings"])}
     return header | {"version": FORMAT_VERSION}
@@ -107,7 +107,7 @@ def journal(header: Json, file: Location) -> Json:
     if version_of(header, file) < 4:
         header = _journal_3(header, file.parent.parent)
     if version_of(header, file) < 5:
-        header = header | {"start": _with_corpus_seed_4(header["start"]), "protocol": 2}
+        header = header | {"start": _with_every_key_4(header["start"]), "protocol": 2}
     return header | {"start": without_removed_settings(header["start"]), "version": FORMAT_VERSION}
 
 
@@ -158,9 +158,11 @@ def _has_its_files(stage: Location) -> bool:
     return manifest.is_file() and manifest.read_json()["files"].items() <= stage.sizes().items()
 
 
-def _with_corpus_seed_4(values: Flat) -> Flat:
-    """Up to version 4, the run's own seed chose the sample of `corpus.limit`."""
-    return {"corpus.seed": values.get("seed", 0) if values.get("corpus.limit") else 0} | values
+def _with_every_key_4(values: Flat) -> Flat:
+    """Add the later settings, with what was done up to version 4. The run's own seed chose `corpus.limit`'s sample."""
+    seed = {"corpus.seed": values.get("seed", 0) if values.get("corpus.limit") else 0}
+    no_muon = {f"{section}.muon": False for section in ("decoder", "transformer") if f"{section}.epochs" in values}
+    return seed | no_muon | {"evaluation.noises": [], "evaluation.openings": []} | values
 
 
 def _journal_3(header: Json, run: Location) -> Json:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,27 @@ from nlo_core.training.batching import Batch
 from nlo_core.training.data import Splits
 from nlo_core.training.loop import LOG_STEPS
 from nlo_core.training.workers import Draws, WorkerGroup
+
+
+@runtime_checkable
+class UsesMuon(Protocol):
+    """A network, or a part of one, that may have Muon train some of its weights in place of AdamW."""
+
+    def muon_matrices(self) -> list[nn.Parameter]: ...
+
+
+def _optimisers(networks: nn.Module, own: Optimisation) -> list[Optimizer]:
+    """AdamW, and then Muon (Jordan et al. 2024) if a network has matrices for it.
+
+    Muon's steps are scaled to the size of AdamW's (Liu et al. 2025), so one learning rate serves both.
+    """
+    users = (module for module in networks.modules() if isinstance(module, UsesMuon))
+    matrices = dict.fromkeys(matrix for user in users for matrix in user.muon_matrices())
+    others = [weights for weights in networks.parameters() if weights not in matrices]
+    adam = torch.optim.AdamW(others, betas=own.betas, weight_decay=own.weight_decay, fused=True)
+    if not matrices:
+        return [adam]
+    return [adam, torch.optim.Muon(list(matrices), weight_decay=own.weight_decay, adjust_lr_fn="match_rms_adamw")]
 
 
 class Likelihood(ABC):
@@ -44,13 +66,7 @@ class Likelihood(ABC):
         self._best_loss = torch.tensor(torch.inf, device=workers.device)
         self.networks: nn.Module = nn.ModuleDict({"trained": self._trained, "best": self._best})
         self.networks.register_buffer("best_loss", self._best_loss)
-        adam = torch.optim.AdamW(
-            self._trained.parameters(),
-            betas=self._optimisation.betas,
-            weight_decay=self._optimisation.weight_decay,
-            fused=True,
-        )
-        self.optimisers: Sequence[Optimizer] = [adam]
+        self.optimisers: Sequence[Optimizer] = _optimisers(self._trained, own)
 
     @abstractmethod
     def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
@@ -74,14 +90,16 @@ class Likelihood(ABC):
         return self._optimisation.learning_rate * warm * decay
 
     def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        workers, optimiser = self._workers, self.optimisers[0]
+        workers = self._workers
         loss = self.loss(batch, workers, Draws(workers, len(batch.tokens), self._seed, step)) / int(batch.lengths.sum())
-        optimiser.zero_grad()
+        for optimiser in self.optimisers:
+            optimiser.zero_grad()
         total = workers.backward(loss, self._trained.parameters())
         if self._optimisation.clip:
             nn.utils.clip_grad_norm_(self._trained.parameters(), self._optimisation.clip)
-        optimiser.param_groups[0]["lr"] = self.learning_rate(step)
-        optimiser.step()
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = self.learning_rate(step)
+            optimiser.step()
         return {"loss": total}
 
     @cached_property

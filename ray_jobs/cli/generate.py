@@ -23,6 +23,9 @@ def sample(
     top_p: Annotated[float | None, Option(metavar="P", help="Draw from the likeliest tokens that reach P.")] = None,
     greedy: Annotated[bool, Option("--greedy", help="Take the likeliest token.")] = False,
     beam: options.Beam = None,
+    noise: Annotated[
+        float | None, Option(metavar="R", help="Noise on the outlines; more is more fluent. Default: the model's.")
+    ] = None,
     seed: options.Seed = None,
     label: Label = None,
     given: Given = None,
@@ -53,6 +56,7 @@ def sample(
         given=given,
         code=code,
         system=system,
+        noise=noise,
     ):
         print(line)
 

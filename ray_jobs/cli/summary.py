@@ -3,6 +3,7 @@
 import json
 import shlex
 
+from nlo_core.evaluation.report.comparison import POINTS
 from nlo_core.evaluation.report.page import figure, percent
 from nlo_core.evaluation.report.run import Metrics, system_name
 from nlo_core.pipeline.driver import Job
@@ -70,15 +71,15 @@ def _print_studies(metrics: Metrics) -> None:
     if len((comparison := metrics["comparison"])["rows"]) > 1:
         print("\nRPPL at matched FPPL. Lower is better, and n/a is off the system's curve.")
         perplexities = {row["system"]: row["perplexity"] for row in metrics.get("perplexity", {}).get("rows", [])}
-        table = [["system", "at real text's", "at half of it", "perplexity a word", "training seconds"]]
+        table = [["system", "at real text's", "at half", "at a tenth", "perplexity a word", "training seconds"]]
         for row in comparison["rows"]:
-            figures = map(figure, (row["rppl_at_real_fppl"], row["rppl_at_half_fppl"], perplexities.get(row["system"])))
+            figures = map(figure, (*(row[point] for point in POINTS), perplexities.get(row["system"])))
             table.append([system_name(metrics, row["system"]), *figures, f"{row['seconds']:.0f}"])
         print_table(table, text_columns=1)
         for point, found in comparison["against"].items():
-            where = "real text's FPPL" if point == "rppl_at_real_fppl" else "half of it"
-            rival = system_name(metrics, found["system"])
-            print(f"At {where}, outlines has {found['ratio']:.2f} times the RPPL of {rival}, the best language model.")
+            ours, rival = (system_name(metrics, name) for name in ("outlines", found["system"]))
+            lead = f"{found['ratio']:.2f} times the RPPL of {rival}"
+            print(f"At {POINTS[point].title}, {ours} has {lead}, the best language model.")
             if found["unmeasured"]:
                 print(f"  That leaves out those whose curves do not reach it: {', '.join(found['unmeasured'])}.")
     titles = {

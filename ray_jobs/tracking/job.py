@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from nlo_core.corpus.reading.source import Source
 from nlo_core.errors import RunFailedError
 from nlo_core.evaluation.report import REPORT_FILES
+from nlo_core.evaluation.report.comparison import POINTS
 from nlo_core.evaluation.report.run import Metrics
 from nlo_core.events import Event, Listener, Notice
 from nlo_core.pipeline.driver import Job, Tracker
@@ -26,7 +27,7 @@ _STUDIES = {
     "interpolation": ("arrives", "fppl"),
     "neighbours": ("median",),
     "perplexity": ("perplexity",),
-    "comparison": ("rppl_at_real_fppl", "rppl_at_half_fppl"),
+    "comparison": tuple(POINTS),
 }
 
 
@@ -150,4 +151,4 @@ def _study_scores(metrics: Metrics) -> Iterator[tuple[str, float]]:
 
 def _row_name(row: Mapping[str, Any]) -> str:
     names = [row[key] for key in ("system", "method", "decoding") if row.get(key, "none") != "none"]
-    return "/".join(names).replace("=", "_")
+    return "/".join(names).replace("=", "_").replace(" ", "_")

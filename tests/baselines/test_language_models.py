@@ -31,7 +31,7 @@ from nlo_core.baselines.rnn import RnnDecoder, RnnShape
 from nlo_core.corpus.personal.output_filter import NO_FILTER
 from nlo_core.corpus.shards import sample_texts, token_column, write_shard
 from nlo_core.corpus.tokenisers import END, START
-from nlo_core.evaluation.report.comparison import against_the_best
+from nlo_core.evaluation.report.comparison import POINTS, against_the_best, compare_systems
 from nlo_core.evaluation.studies.perplexity import negative_log_likelihood, study_perplexity
 from nlo_core.generation.systems import Baseline
 from nlo_core.metrics.kneser_ney import KneserNey
@@ -162,9 +162,28 @@ def test_the_report_has_each_perplexity(everything):
     assert all(f"{row['perplexity']:.1f}" in page for row in rows)
 
 
+def test_beam_search_gets_its_own_curves_and_the_best_one_counts(corpus, run):
+    changes = {"systems": "ngram", "evaluation.noises": [0, 2], "evaluation.openings": [1, 3], "evaluation.beam": 2}
+    trained = train_here(corpus, run, changes | {"evaluation.temperatures": [0.5, 1.0]}).trained_run()
+    rows, radius = json.loads((run / "report/metrics.json").read_text())["rows"], 2 * trained.settings.decoder.noise
+    page, model = (run / "report/report.html").read_text(), OutlineModel.load(run)
+    assert all(label in page for label in ("beam=2 noise=0", f"beam=2 noise={radius:g}", "beam=2 opening=3"))
+    assert model.sample(20, beam=2, seed=0, noise=0) != model.sample(20, beam=2, seed=0, noise=radius)
+    assert model.sample(20, seed=0, noise=trained.sampling_radius) == model.sample(20, seed=0)
+
+    figures = {"none": (100, 50), "T=0.5": (5, 400), "T=1.0": (20, 100), "beam=2 opening=1": (5, 200)}
+    figures |= {"beam=2 opening=3": (20, 50), "beam=2 noise=0": (20, 25), f"beam=2 noise={radius:g}": (5, 100)}
+    known = [row for row in rows if row["decoding"] in figures]
+    known = [row | dict(zip(("fppl", "rppl"), figures[row["decoding"]], strict=True)) for row in known]
+    found, point = compare_systems(trained, known, {}), "rppl_at_tenth_fppl"
+    curves = {name: curve[point] for name, curve in found["rows"][1]["curves"].items()}
+    assert curves == pytest.approx({"temperature": 200, "opening": 100})
+    assert found["against"] == {point: {"system": "ngram", "ratio": pytest.approx(0.5), "unmeasured": []}}
+
+
 def test_outlines_are_held_against_the_best_model_on_equal_terms():
     def row(system, real, half, outside=False):
-        return {"system": system, "rppl_at_real_fppl": real, "rppl_at_half_fppl": half, "outside_data": outside}
+        return {"system": system, **dict(zip(POINTS, (real, half, None), strict=True)), "outside_data": outside}
 
     rivals = [row("arae", 1, 1), row("lstm", 40, None), row("ngram", 50, 80), row("gpt", 20, 30, True)]
     assert against_the_best([row("outlines", 50, 60), *rivals], ["lstm", "ngram", "gpt"]) == {
@@ -174,7 +193,9 @@ def test_outlines_are_held_against_the_best_model_on_equal_terms():
     assert against_the_best([row("outlines", 50, None, True), *rivals], ["lstm", "ngram", "gpt"]) == {
         "rppl_at_real_fppl": {"system": "gpt", "ratio": 2.5, "unmeasured": []}
     }
-    assert against_the_best([row("outlines", 50, 60, True), *rivals[:3]], ["lstm", "ngram", "gpt"]) == {}
+    assert against_the_best([row("outlines", 50, 60, True), *rivals[:3]], ["lstm", "ngram", "gpt"]) == (
+        against_the_best([row("outlines", 50, 60), *rivals], ["lstm", "ngram", "gpt"])
+    )
 
 
 @pytest.mark.hub

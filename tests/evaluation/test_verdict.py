@@ -21,7 +21,7 @@ IMPROVING = [{"step": 50, "valid_loss": 3}, {"step": 75, "valid_loss": 2}]
 OVERFITTING = [*IMPROVING, {"step": 100, "valid_loss": 2.5}]
 
 
-def scores(bleu=30, lookup=20, gaussian=(60, 50), labels=(0.9, 0.95), real_fppl=40, references=1000, **usual):
+def scores(bleu=30, lookup=20, gaussian=(60, 50), labels=(0.9, 0.95), real_fppl=40, references=1000, words=9, **usual):
     """The metrics of a good model, but for the arguments. `gaussian` is an FPPL and an RPPL; the prior has (50, 45)."""
     good = {"fppl": 30, "rppl": 50, "distinct_sentences": 1, "copy_rate": 0.01}
     rows = [
@@ -31,6 +31,7 @@ def scores(bleu=30, lookup=20, gaussian=(60, 50), labels=(0.9, 0.95), real_fppl=
         {"system": "outlines", "decoding": "T=1.0", "fppl": 50, "rppl": 45},
         {"system": "gaussian", "decoding": "T=1.0", "fppl": gaussian[0], "rppl": gaussian[1]},
     ]
+    rows[0]["length_mean"] = words
     accuracies = zip(("T=0.7", "none"), labels, strict=True)
     return {
         "rows": rows,
@@ -53,6 +54,7 @@ def scores(bleu=30, lookup=20, gaussian=(60, 50), labels=(0.9, 0.95), real_fppl=
         ({"fppl": 4}, {"fluent": "No"}, "not good yet: its samples are very bland.", "0.10 times"),
         ({"grammatical": 0.6}, {"fluent": "Partly"}, "usable", "accepts 60%"),
         ({"references": 46}, {"fluent": "Partly"}, "cannot vouch", "only 46 sentences"),
+        ({"words": 25}, {"fluent": "Partly"}, "cannot vouch", "this text is hard"),
         ({"real_fppl": 150, "fppl": 100}, {"fluent": "Partly"}, "cannot vouch", "this text is hard"),
         ({"distinct_sentences": 0.1}, {"varied": "No"}, "not good yet: its samples vary", "10% are distinct"),
         ({"rppl": 80}, {"varied": "Partly"}, "usable", "2.00 times"),

@@ -21,6 +21,41 @@ def test_a_beam_of_one_is_greedy():
     assert beam_search(decoder, vectors, 1) == greedy
 
 
+def test_a_sampled_opening_is_ended_by_beam_search():
+    decoder, vectors = make_decoder(vocabulary=4, max_tokens=5), torch.randn(60, 4).double()
+    uniform = torch.rand(60, 5)
+    sampled = sample_tokens(decoder, vectors, Strategy(1), uniform)
+    searched = beam_search(decoder, vectors, 4**3, uniform[:, :2])
+    assert [tokens[:2] for tokens in searched] == [tokens[:2] for tokens in sampled]
+    assert min(map(len, sampled)) < 2 < max(map(len, sampled))
+
+    def cost(vector, words):
+        return decoder.loss(vector[None], torch.tensor([[*words, END]]), torch.tensor([len(words) + 1]))
+
+    ended = [row for row, tokens in enumerate(sampled) if len(tokens) < 5]
+    gains = [cost(vectors[row], sampled[row]) - cost(vectors[row], searched[row]) for row in ended]
+    assert min(gains) >= 0 < max(gains)
+
+
+@pytest.mark.parametrize("strategy", [Strategy(1), Strategy(beam=2, opening=2)])
+def test_a_batch_that_does_not_fit_is_halved_and_gives_the_same_sentences(monkeypatch, strategy):
+    decoder, vectors = make_decoder(vocabulary=9), torch.randn(21, 4).double()
+    whole, start = Writer(decoder).write(vectors, strategy, torch.Generator()), decoder.start
+
+    def with_room_for(rows):
+        def limited(vectors):
+            if len(vectors) > rows:
+                raise torch.OutOfMemoryError
+            return start(vectors)
+
+        monkeypatch.setattr(decoder, "start", limited)
+        return Writer(decoder).write(vectors, strategy, torch.Generator())
+
+    assert with_room_for(3) == whole
+    with pytest.raises(torch.OutOfMemoryError):
+        with_room_for(0)
+
+
 def test_a_wide_beam_is_exhaustive_search():
     decoder, vectors = make_decoder(vocabulary=4, max_tokens=4), 2 * torch.randn(40, 4).double()
     decoder.output_bias[END] -= 2

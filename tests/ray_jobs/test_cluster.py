@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from harness import Outcome, flags, run_nlo, with_pretend_gpu
+from harness import Outcome, flags, run_nlo, with_pretend_gpu, write_lines
 from processes import watched
 from servers import can_mount, free_port, mlflow_server, ray_cluster, s3_server
 
@@ -123,6 +123,25 @@ def test_encoders_and_trainers_take_gpus_on_both_nodes_and_give_them_back(site, 
         assert all(any(name.startswith("GPU") for name in actor["required_resources"]) for actor in own)
         assert {actor["state"] for actor in own} == {"DEAD"}
     assert {group["state"] for group in site.cluster.records("placement_groups")} == {"REMOVED"}
+
+
+@pytest.mark.slow
+def test_actors_share_a_gpu_as_far_as_its_memory_and_its_nodes_cores_allow(tmp_path):
+    write_lines(tmp_path / "nvidia-smi", ["#!/bin/sh", "echo '24576, Default, [N/A]'"]).chmod(0o755)
+    script = """if True:
+        import ray
+        from nlo_core.settings.run import ComputeSettings
+        from ray_jobs.capacity import Capacity
+        ray.init()
+        for actors, gigabytes in [(None, 0.1), (None, 4), (None, 12), (None, 0), (1, 0.1)]:
+            layout = Capacity(ComputeSettings(actors=actors), False).for_actors(9, int(gigabytes * 2**30))
+            print(layout.workers, layout.gpus)"""
+    with ray_cluster(tmp_path / "home") as cluster:
+        cluster.environment["PATH"] = f"{tmp_path}:{cluster.environment['PATH']}"
+        cluster.start_head("--num-cpus=3", "--num-gpus=1", f"--memory={2**36}")
+        environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
+        printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.splitlines()[-5:] == ["3 0.33", "2 0.5", "1 1.0", "1 1.0", "1 1.0"]
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ import yaml
 from harness import flags, write_lines
 
 from nlo_core import OutlineModel
+from nlo_core.kernels.nvidia_smi import shareable_gpu_bytes
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import resolve_settings
 from nlo_core.settings.flat import flatten
@@ -69,6 +70,39 @@ def test_with_no_preset_the_hardware_decides(nlo, corpus, tmp_path, monkeypatch,
     outcome = nlo("train", corpus, "--out", tmp_path, "--dry-run").ok()
     assert f"Using the {preset} preset" in outcome.err
     assert yaml.safe_load(outcome.out)["preset"] == preset
+
+
+@pytest.mark.parametrize(
+    ("fewest", "options", "decoder", "muon"),
+    [
+        (50_000, [], "gru", False),
+        (500, [], "transformer", True),
+        (500, ["--limit", 400], "gru", False),
+        (50_000, ["--decoder", "transformer"], "transformer", True),
+    ],
+)
+def test_the_gpu_presets_decoder_suits_the_corpus(nlo, corpus, tmp_path, monkeypatch, fewest, options, decoder, muon):
+    monkeypatch.setattr("nlo_core.pipeline.request._FEWEST_FOR_A_TRANSFORMER", fewest)
+    outcome = nlo("train", corpus, "--out", tmp_path, "--preset", "gpu", *options, "--dry-run").ok()
+    found = yaml.safe_load(outcome.out)["decoder"]
+    assert (found["name"], found["muon"]) == (decoder, muon)
+    assert ("as the corpus is small" in outcome.err) == (decoder == "gru")
+
+
+@pytest.mark.parametrize(
+    ("cards", "gigabytes"),
+    [
+        (["81920, Default, Disabled", "24576, Default, [N/A]"], 24),
+        (["81920, Default, Enabled"], 0),
+        (["81920, Exclusive_Process, Disabled"], 0),
+        (["[Insufficient Permissions], Default, [N/A]"], 0),
+        ([], 0),
+    ],
+)
+def test_actors_share_only_a_gpu_that_allows_it(tmp_path, monkeypatch, cards, gigabytes):
+    write_lines(tmp_path / "nvidia-smi", ["#!/bin/sh", *(f"echo '{card}'" for card in cards)]).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert shareable_gpu_bytes() == gigabytes * 2**30
 
 
 def test_a_run_keeps_its_preset_when_the_hardware_changes(nlo, corpus, run, monkeypatch):

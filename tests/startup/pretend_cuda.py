@@ -17,7 +17,6 @@ import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
-_MEMORY = 2**34
 _MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "view_as", "expand_as", "backward", "grad"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _INDEXING = {"__getitem__", "__setitem__", "index_put_"}
@@ -166,12 +165,10 @@ def install():
         "get_arch_list": ["sm_75"],
         "get_device_capability": (7, 5),  # a card without bfloat16, which a CPU would be slow at
         "is_current_stream_capturing": False,
-        "mem_get_info": (_MEMORY, _MEMORY),
-        "memory_reserved": 0,
-        "memory_allocated": 0,
         "Stream": stream,
         "current_stream": stream,
         **dict.fromkeys(["set_device", "synchronize", "empty_cache", "set_sync_debug_mode"]),
+        "set_per_process_memory_fraction": None,
         **dict.fromkeys(["device", "stream", "graph"], nullcontext()),
     }
     for name, answer in answers.items():

@@ -15,7 +15,8 @@ from nlo_core import OutlineModel
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.networks.gru_decoder import GruDecoder
 from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.pipeline.settings import AllSettings, resolve_settings
+from nlo_core.pipeline.settings import AllSettings, resolve_settings, settings_from
+from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
 from ray_jobs.probed_encoders import swept_encoders
@@ -350,6 +351,14 @@ def test_a_stored_settings_file_gives_a_new_run_what_was_done_then(nlo, stored):
         False,
     )
     assert found["sampling"] == {"noise": 0, "real_words": False, "no_loops": False}
+
+
+def test_a_version_4_run_of_the_gpu_preset_gains_nothing_that_the_preset_has_gained(tmp_path):
+    later = {"decoder.muon": False, "transformer.muon": False, "evaluation.noises": [], "evaluation.openings": []}
+    today = resolve_settings("gpu", {}).flat()
+    stored = {key: value for key, value in today.items() if key not in later} | {"version": 4}
+    found = settings_from(migrate.settings(stored, Location.parse(tmp_path))).flat()
+    assert {key: found[key] for key in found if found[key] != today[key]} == later
 
 
 def test_systems_that_a_stored_run_never_had_are_sized_by_its_preset(stored):

@@ -1,6 +1,7 @@
 """The report's figures, as PNG."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 
 from nlo_core.baselines import BASELINES
 from nlo_core.evaluation.remembering import REMEMBERING
+from nlo_core.evaluation.report.comparison import curves_of
 from nlo_core.events import Point
 from nlo_core.priors import PRIORS
 from nlo_core.settings.outside import is_address
@@ -27,6 +29,7 @@ _CONTROLS = {
 }
 _COLOURS, _MARKERS = ("black", GREY, PINK, GREEN, ORANGE, YELLOW), "+x<>Dphv8dXP"
 _PANELS_ACROSS = 4
+_NEAR = {"fppl": 0.25, "rppl": 0.04}
 
 
 def _style(system: str) -> tuple[str, str, str, int]:
@@ -54,15 +57,17 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
         (label, colour, marker, size), own = _style(system), [row for row in rows if row["system"] == system]
         label += " (outside data)" * own[0]["outside_data"]
         axes.plot(*_points(own), marker, color=colour, markersize=size, label=label)
-        if system not in _CONTROLS:
-            curve = [row for row in own if not row["decoding"].startswith("beam")]
-            axes.plot(*_points(curve), color=colour, linewidth=2 if system == "outlines" else 1)
-        named = own if system == "outlines" or not crowded else []
+        for varied, curve in curves_of(own).items() if system not in _CONTROLS else ():
+            line = "-" if varied == "temperature" else "--"
+            axes.plot(*_points(curve), line, color=colour, linewidth=2 if system == "outlines" else 1)
+        named = _far_apart(own) if system == "outlines" or not crowded else []
         for row in named if system != "real" else []:
-            leftward = system == "real_vectors" or row["decoding"].startswith("beam")
-            offset, side = (-6 if leftward else 6, 5 if system == "outlines" else -10), "right" if leftward else "left"
+            text = row["decoding"].split()[-1]
+            searched = row["decoding"].startswith("beam")
+            leftward, above = system == "real_vectors" or searched, system == "outlines" and not searched
+            offset, side = (-6 if leftward else 6, 5 if above else -10), "right" if leftward else "left"
             at = (row["fppl"], row["rppl"])
-            axes.annotate(row["decoding"], at, offset, textcoords="offset points", size=8, color=colour, ha=side)
+            axes.annotate(text, at, offset, textcoords="offset points", size=8, color=colour, ha=side)
     axes.set(xscale="log", yscale="log", xlabel="FPPL (fluency; compare with real text)")
     axes.set_ylabel("RPPL (coverage; lower is better)")
     axes.margins(0.12)
@@ -74,6 +79,15 @@ def fppl_rppl(rows: Sequence[Mapping[str, Any]]) -> bytes:
     tidy(axes)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")  # clear of every point
     return to_png(figure)
+
+
+def _far_apart(rows: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """The rows without those whose point is so near an earlier one's that their labels would overlap."""
+    kept: list[Mapping[str, Any]] = []
+    for row in rows:
+        if not any(all(math.isclose(row[axis], other[axis], rel_tol=_NEAR[axis]) for axis in _NEAR) for other in kept):
+            kept.append(row)
+    return kept
 
 
 def training_curves(panels: Sequence[tuple[Panel, Sequence[Point]]]) -> bytes:

@@ -9,7 +9,7 @@ from nlo_core.corpus.personal.values import describe_replaced
 from nlo_core.corpus.reading.source import describe_dropped
 from nlo_core.evaluation.report import REPORT_FILES, plots, verdict
 from nlo_core.evaluation.report.advice import Adviser, RunPaths
-from nlo_core.evaluation.report.comparison import compare_systems
+from nlo_core.evaluation.report.comparison import POINTS, compare_systems
 from nlo_core.evaluation.report.page import embed, render
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Point, Summary
@@ -111,6 +111,7 @@ def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Loc
         metrics=metrics,
         named=partial(system_name, metrics),
         about=about,
+        points=POINTS,
         has_language_model=bool(run.language_models),
         dropped=describe_dropped(metrics["corpus"]["dropped"].items()),
         replaced=describe_replaced(metrics["personal"]["replaced"]),

@@ -7,6 +7,8 @@ from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 
 _HARD_TEXT = 100
 """Real text with an FPPL above this is too varied for a small decoder that learns from the corpus alone."""
+_LONG_TEXT = 20
+"""Sentences of more words than this, on average, can be fluent in every phrase and still make no sense."""
 _FEW_REFERENCES = 500
 """An n-gram model of fewer sentences finds any text of common words likely."""
 _BLAND, _VERY_BLAND = 0.3, 0.15
@@ -104,7 +106,7 @@ def _fluent(usual: Row, real: Row, references: int) -> Finding:
     if references < _FEW_REFERENCES:
         doubt = f"But the model that measures it knows only {references} sentences, so read the samples."
         return Finding(question, "Partly", f"{reason} {doubt}", "unproven")
-    if real["fppl"] > _HARD_TEXT:
+    if real["fppl"] > _HARD_TEXT or real["length_mean"] > _LONG_TEXT:
         doubt = "But the model that measures it sees only five words at a time, and this text is hard."
         return Finding(question, "Partly", f"{reason} {doubt}", "unproven")
     return Finding(question, "Yes", reason, "garbled")

@@ -80,6 +80,7 @@ def _ignored(spec: RunSpec) -> set[str]:
     """The keys of `evaluation` for studies that this run cannot have."""
     settings, survey, encodes = spec.settings, spec.survey, spec.encoder.can_encode
     labelled = survey.labelled and not survey.paired
+    has_language_model = any(BASELINES[name].is_language_model for name in settings.systems)
     used = {
         "interpolations": encodes,
         "neighbours": encodes,
@@ -88,7 +89,8 @@ def _ignored(spec: RunSpec) -> set[str]:
         "steered_samples": labelled or settings.of(GanSettings).codes,
         "pairs": survey.paired,
         "judge": survey.paired,
-        "perplexity_sentences": any(BASELINES[name].is_language_model for name in settings.systems),
+        "perplexity_sentences": has_language_model,
+        "openings": has_language_model,
     }
     return {key for key in used if not used[key]}
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from nlo_core.corpus.survey import Corpus
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import RunFailedError
 from nlo_core.events import Summary
+from nlo_core.kernels.products import tensor_cores
 from nlo_core.pipeline.memory import model_bytes
 from nlo_core.pipeline.pieces import Piece, PieceFiles
 from nlo_core.pipeline.runner import Runner, Stream
@@ -56,10 +58,11 @@ class BatchEncoder:
     """Turns a table with the column `text` into one with the column `vector`."""
 
     def __init__(self, part: Location, device: torch.device) -> None:
-        self._encoder = load_encoder(part, device)
+        self._encoder, self._on_gpu = load_encoder(part, device), device.type == "cuda"
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        vectors = self._encoder.encode(batch["text"].to_pylist())
+        with tensor_cores() if self._on_gpu else nullcontext():  # the vectors are stored in half precision anyway
+            vectors = self._encoder.encode(batch["text"].to_pylist())
         if not (np.abs(vectors) <= LARGEST_VALUE).all():
             raise RunFailedError("The encoder gave values that half precision cannot hold. Choose another.")
         return pa.table({"vector": vector_column(vectors)})

@@ -1,4 +1,5 @@
-# The cpu recipe, wider and for longer, on nearly all of the corpus. These values have not been tuned.
+# The default with a GPU. Its encoder, its Transformers and its noise were chosen on Europarl's validation split.
+# The other sections are the cpu recipe, wider and for longer, and have not been tuned.
 extends: cpu
 corpus:
   max_valid: 10000
@@ -7,7 +8,7 @@ tokeniser:
   size: 16000
   sample: 1000000
 encoder:
-  epochs: 3
+  epochs: 1
   min_steps: 2000
   max_steps: 30000
   batch_size: 512
@@ -19,6 +20,7 @@ encoder:
   bottleneck: 128
   task_weight: 1
 decoder:
+  name: transformer
   epochs: 12
   min_steps: 1000
   max_steps: 100000
@@ -26,12 +28,14 @@ decoder:
   learning_rate: 0.0015
   weight_decay: 0.1
   warmup_steps: 200
-  noise: 1.5
+  noise: 1.75
   embedding: 512
   hidden: 1024
   dropout: 0.2
 evaluation:
-  samples: 100000
+  temperatures: [0.2, 0.3, 0.5, 0.7, 0.85, 1.0, 1.2]
+  noises: [0.5, 1, 1.25, 1.5, 2]
+  openings: [1, 2, 3, 5]
   max_reference: 200000
   neighbours: 1000
 lsa:
@@ -118,15 +122,16 @@ lstm:
   input_drop: 0.2
   hidden_drop: 0.2
   output_drop: 0.2
-transformer:
-  epochs: 15
+transformer:  # the decoder's network, trained for as long as all the stages of outlines together
+  epochs: 9
   min_steps: 3000
   max_steps: 130000
-  batch_size: 512
-  learning_rate: 0.001
+  batch_size: 1024
+  muon: true
+  learning_rate: 0.004
   weight_decay: 0.1
   hidden: 512
-  layers: 4
+  layers: 6
   heads: 8
   dropout: 0.1
 gpt:
@@ -158,6 +163,8 @@ seq2seq:
   embedding: 512
   hidden: 1024
 with_decoder:
+  transformer:
+    decoder: {epochs: 4, batch_size: 1024, muon: true, learning_rate: 0.004, layers: 6, heads: 8, dropout: 0.1}
   causal-lm:
     decoder: {lexical: true, max_steps: 20000, batch_size: 128, learning_rate: 0.0005, warmup_steps: 200}
-    evaluation: {samples: 20000, temperatures: [0.5, 0.7, 0.85, 1.0, 1.2], reconstructions: 2000}
+    evaluation: {temperatures: [0.5, 0.7, 0.85, 1.0, 1.2], noises: [], openings: []}
