@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import stat
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,8 @@ from nlo_core.storage.remote import BlockReader, Item, Result, concurrently, ret
 from nlo_core.storage.scratch import scratch_folder
 
 _ADDRESS = re.compile(r"(?P<store>.*?://[^/?]*)(?P<path>.*?)(?P<options>\?\w+=.*)?", re.DOTALL)
+_UPLOAD_BYTES = 2**25
+"""How much of an upload is in memory at once. A larger file waits on the local disk."""
 _reached: set[str] = set()
 """The buckets that have answered this process."""
 write_guards: list[Callable[["Location"], None]] = []
@@ -138,10 +141,10 @@ class Location:
         """
         if not self.is_local:
             # Closing an object store's stream publishes the object, after an error too. So it is opened last.
-            whole = io.BytesIO()
-            yield whole
-            self._check_guards()
-            retrying(lambda: self._upload(whole))
+            with tempfile.SpooledTemporaryFile(_UPLOAD_BYTES) as whole:
+                yield whole
+                self._check_guards()
+                retrying(lambda: self._upload(whole))
             return
         if self.is_stream():
             with open(self.path, "wb") as stream:
@@ -188,8 +191,21 @@ class Location:
 
     def copy_folder_to(self, target: "Location") -> None:
         for name in self.sizes():
-            with (self / name).reading() as source, (target / name).writing() as sink:
-                shutil.copyfileobj(source, sink, 1 << 20)
+            (self / name)._copy_to(target / name)
+
+    def _copy_to(self, target: "Location") -> None:
+        with self.reading() as source, target.writing() as sink:
+            shutil.copyfileobj(source, sink, 1 << 20)
+
+    @contextmanager
+    def as_local_file(self) -> Iterator[str]:
+        """This file's path, or that of a temporary copy."""
+        if self.is_local:
+            yield self.path
+            return
+        with scratch_folder() as folder:
+            self._copy_to(copy := Location.parse(folder) / self.name)
+            yield copy.path
 
     @contextmanager
     def as_local_folder(self) -> Iterator[str]:
@@ -215,9 +231,12 @@ class Location:
     def _info(self, what: str | fs.FileSelector) -> Any:
         return retrying(lambda: self.filesystem.get_file_info(what))
 
-    def _upload(self, whole: io.BytesIO) -> None:
+    def _upload(self, whole: IO[bytes]) -> None:
+        whole.seek(0)
         with self.filesystem.open_output_stream(self.path, compression=None) as upload:
-            upload.write(whole.getbuffer())
+            while piece := whole.read(_UPLOAD_BYTES):
+                upload.write(piece)
+                upload.flush()  # or Arrow would keep all that the network has not yet taken
 
 
 def _copy_access(source: Path, file: Path) -> None:

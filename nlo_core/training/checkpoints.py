@@ -17,12 +17,12 @@ from dataclasses import dataclass
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nlo_core.events import Point
 from nlo_core.storage.location import Location
+from nlo_core.storage.tensor_file import mapped_tensors, write_tensors
 
 _NAME = re.compile(r"(?:.*/)?v1-step-(\d+)(?:-of-(\d+))?\.safetensors")
 
@@ -50,7 +50,7 @@ class Checkpoints:
         copies = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
 
         def write(folder: Location) -> None:
-            (folder / f"v1-step-{step}{length}.safetensors").write_bytes(save(copies))
+            write_tensors(folder / f"v1-step-{step}{length}.safetensors", copies)
             copies.clear()  # the writer may hold this function until the next checkpoint
             self.prune(keep=2)
 
@@ -59,18 +59,16 @@ class Checkpoints:
     def restore(self, networks: nn.Module, optimisers: Sequence[Optimizer]) -> tuple[int, list[Point]]:
         """Load the latest whole checkpoint. Returns its step and curve, which are 0 and empty with none."""
         for step, file in self._usable():
-            try:
-                tensors = load(file.read_bytes())
-            except SafetensorError:  # the file was cut short
-                continue
-            networks.load_state_dict(_under("network/", tensors))
-            for number, optimiser in enumerate(optimisers):
-                state: dict[int, dict[str, Tensor]] = {}
-                for path, value in _under(f"optimiser{number}/", tensors).items():
-                    parameter, name = path.split("/")
-                    state.setdefault(int(parameter), {})[name] = value
-                optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-            return step, json.loads(tensors["curve"].numpy().tobytes())
+            # The error means that the file was cut short.
+            with suppress(SafetensorError), mapped_tensors(file) as tensors:
+                networks.load_state_dict(_under("network/", tensors))
+                for number, optimiser in enumerate(optimisers):
+                    state: dict[int, dict[str, Tensor]] = {}
+                    for path, value in _under(f"optimiser{number}/", tensors).items():
+                        parameter, name = path.split("/")
+                        state.setdefault(int(parameter), {})[name] = value.clone()
+                    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+                return step, json.loads(tensors["curve"].numpy().tobytes())
         return 0, []
 
     def prune(self, keep: int) -> None:

@@ -44,6 +44,13 @@ def bucket(network):
     return Location.parse("s3://bucket")
 
 
+def test_a_large_upload_goes_in_pieces_and_arrives_whole(bucket, monkeypatch):
+    monkeypatch.setattr("nlo_core.storage.location._UPLOAD_BYTES", 1000)
+    (bucket / "pieces").write_bytes(content := bytes(range(256)) * 10)
+    with (bucket / "pieces").as_local_file() as path, open(path, "rb") as copy:
+        assert copy.read() == content
+
+
 def packed(name, lines):
     text, stream = "\n".join(lines).encode(), io.BytesIO()
     if name.endswith(".parquet"):
