@@ -89,7 +89,8 @@ class Recorder(tune.Callback):
         self.sweep.save()
         self._listener(trial_event(trial))
         if state != "unfinished":
-            last = f", RPPL {trial.rungs[-1].rppl:.2f} at step {trial.rungs[-1].steps:,}" if trial.rungs else ""
+            last = f", RPPL {trial.rungs[-1].rppl:.2f}" if trial.rungs else ""
+            last += f" at step {trial.rungs[-1].steps:,}" if trial.rungs and trial.rungs[-1].steps else ""
             why = f" ({reason})" if reason else ""
             self._listener(Notice(f"  trial {trial.number}: {state}{last}{why}, with {describe(trial.settings)}"))
             self._advance()

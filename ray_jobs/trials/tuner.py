@@ -112,7 +112,7 @@ def _fit(
             search_alg=searcher,
             scheduler=scheduler,
             num_samples=trials,
-            max_concurrent_trials=concurrent,
+            max_concurrent_trials=None if isinstance(searcher, ConcurrencyLimiter) else concurrent,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: f"trial_{trial.trial_id}",
         ),
