@@ -200,6 +200,15 @@ def test_a_version_3_sweeps_own_command_runs_no_trial(nlo, third):
     assert {each.name for each in swept_encoders(Location.parse("sweep"))} == {"gru", "lsa"}
 
 
+def test_an_encoder_whose_prior_diverged_is_probed_too(third):
+    journal = json.loads((file := Path("sweep/sweep/journal.json")).read_text())
+    for trial in journal["trials"]:
+        trial |= {"state": "diverged", "rungs": []} if trial["settings"]["encoder.name"] == "lsa" else {}
+    file.write_text(json.dumps(journal))
+    found = swept_encoders(Location.parse("sweep"))
+    assert [(each.name, each.known["rppl"] is None) for each in found] == [("gru", False), ("lsa", True)]
+
+
 def test_a_version_3_sweep_that_no_later_command_has_touched_keeps_its_trials(nlo, third):
     outcome = nlo(*third("sweep")["arguments"], "--dry-run").ok()
     assert "# trials: 4 of 4 have ended" in outcome.out
