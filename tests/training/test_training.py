@@ -127,7 +127,7 @@ def test_the_length_of_training_follows_the_corpus_within_bounds():
 
 def test_training_goes_on_while_a_checkpoint_is_written_and_the_copy_stays_as_it_was(corpus, run, monkeypatch):
     changes = {"decoder.steps": 60, "compute.checkpoint_seconds": 0}
-    moved_on, written, at_25, step, save = threading.Event(), [], {}, Denoising.step, checkpoints.save
+    moved_on, written, at_25, step, save = threading.Event(), [], {}, Denoising.step, checkpoints.write_tensors
 
     def watched_step(objective, number, batch):
         losses = step(objective, number, batch)
@@ -137,14 +137,14 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_the_copy_stays_as_it
             moved_on.set()
         return losses
 
-    def slow_save(tensors):
+    def slow_save(file, tensors):
         assert moved_on.wait(60)
         written.append(dict(tensors))
-        return save(tensors)
+        save(file, tensors)
 
     builder = builder_for(corpus, run / "stages", changes | {"decoder.decay_share": 0.1, "decoder.clip": 2})
     build_through(builder, "gaussian")
     monkeypatch.setattr(Denoising, "step", watched_step)
-    monkeypatch.setattr(checkpoints, "save", slow_save)
+    monkeypatch.setattr(checkpoints, "write_tensors", slow_save)
     builder.build(builder.plan.decoder)
     assert_close({name: written[0][name] for name in at_25}, at_25, atol=0, rtol=0)

@@ -8,7 +8,6 @@ tokeniser:
   size: 16000
   sample: 1000000
 encoder:
-  epochs: 1
   min_steps: 2000
   max_steps: 30000
   batch_size: 512
