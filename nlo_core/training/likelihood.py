@@ -66,7 +66,9 @@ class Likelihood(ABC):
         self._best_loss = torch.tensor(torch.inf, device=workers.device)
         self.networks: nn.Module = nn.ModuleDict({"trained": self._trained, "best": self._best})
         self.networks.register_buffer("best_loss", self._best_loss)
-        self.optimisers: Sequence[Optimizer] = _optimisers(self._trained, own)
+        self._of_the_loss = _optimisers(self._trained, own)
+        self.optimisers: Sequence[Optimizer] = self._of_the_loss
+        """Those that a checkpoint holds. A subclass may add others, which it has to step itself."""
 
     @abstractmethod
     def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
@@ -92,12 +94,12 @@ class Likelihood(ABC):
     def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
         workers = self._workers
         loss = self.loss(batch, workers, Draws(workers, len(batch.tokens), self._seed, step)) / int(batch.lengths.sum())
-        for optimiser in self.optimisers:
+        for optimiser in self._of_the_loss:
             optimiser.zero_grad()
         total = workers.backward(loss, self._trained.parameters())
         if self._optimisation.clip:
             nn.utils.clip_grad_norm_(self._trained.parameters(), self._optimisation.clip)
-        for optimiser in self.optimisers:
+        for optimiser in self._of_the_loss:
             optimiser.param_groups[0]["lr"] = self.learning_rate(step)
             optimiser.step()
         return {"loss": total}

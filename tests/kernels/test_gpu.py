@@ -69,15 +69,9 @@ def test_the_decoders_gradient_is_the_cpus_up_to_bfloat16():
 
 @pytest.mark.parametrize("name", ["gan", "arae"])
 def test_a_cuda_graphs_step_equals_an_eager_one(plan, monkeypatch, name):
-    def losses():
-        objective = objective_of(plan, name, GPU)
-        if name == "arae":  # its autoencoder's gradients are summed in no fixed order, so no two runs would agree
-            objective.optimisers[0].step = lambda: None
-        return list(itertools.islice(steps(objective), 12))
-
-    replayed = losses()
+    replayed = list(itertools.islice(steps(objective_of(plan, name, GPU)), 12))
     monkeypatch.setattr("nlo_core.networks.wgan_step.CudaGraphStep", lambda step: step)
-    assert_close(replayed, losses(), atol=1e-3, rtol=1e-2)
+    assert_close(replayed, list(itertools.islice(steps(objective_of(plan, name, GPU)), 12)), atol=1e-3, rtol=1e-2)
 
 
 @pytest.mark.parametrize("name", NETWORKS + BASELINES)
