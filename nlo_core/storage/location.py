@@ -114,6 +114,10 @@ class Location:
             return info.size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
         return info.size or 0, info.mtime_ns and str(info.mtime_ns)
 
+    def stamps(self) -> dict[str, tuple[int, str | None]]:
+        """The `stamp` of each file in this folder of an object store, by name, from one listing."""
+        return {info.base_name: (info.size, str(info.mtime_ns)) for info in self._info(fs.FileSelector(self.path))}
+
     def children(self) -> list["Location"]:
         """What this folder holds, by name; nothing if it does not exist."""
         found = self._info(fs.FileSelector(self.path, allow_not_found=True))

@@ -1,12 +1,13 @@
 """Batches from Parquet shards. A step's batch is a pure function of the seed and the step.
 
 An epoch shuffles the shards' row groups and divides them into windows. One window is in memory at a time.
-A large split's vectors are mapped from the node's cache instead.
+A large split's vectors are mapped from the node's cache instead, which also keeps an object store's shards.
 """
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -29,7 +30,7 @@ from nlo_core.corpus.shards import (
 from nlo_core.corpus.tokenisers import END, Tokeniser
 from nlo_core.settings.seeds import random_stream
 from nlo_core.storage.location import Location
-from nlo_core.training.vector_cache import Block, StackedRows, VectorCache
+from nlo_core.training.node_cache import Block, NodeCache, StackedRows
 
 WINDOW_ROWS = 32_768
 CACHED_FROM_BYTES = 2**28
@@ -137,16 +138,20 @@ class Shards:
             for number, rows in enumerate(sizes)
         ]
         self.rows = sum(group.rows for group in self._groups)
+        self._is_remote = not folder.is_local
 
     def batches(self, size: int, seed: int, start: int = 0, share: Share | None = None) -> Iterator[Batch]:
         """Endless batches of `size` rows on average, from that of step `start`."""
         loaded: list[Group] = []
-        for epoch in itertools.count():
-            for number, groups in enumerate(self._windows(seed, epoch)):
+        ahead: Future[Window] | None = None
+        with ThreadPoolExecutor(1) as reader:
+            for (epoch, number, groups), (*_, following) in itertools.pairwise(self._all_windows(seed)):
                 count = math.ceil(sum(group.rows for group in groups) / size)
                 if start < count:
                     if groups != loaded:
-                        loaded, window = groups, self._read(groups)
+                        loaded, window = groups, ahead.result() if ahead else self._read(groups)
+                    # The next window's requests to an object store are made while this one is trained on.
+                    ahead = reader.submit(self._read, following) if self._is_remote and following != groups else None
                     for rows in window.cut(count, size, random_stream(seed, "batches", epoch, number))[start:]:
                         yield window.take(rows, share)
                 start = max(0, start - count)
@@ -165,11 +170,21 @@ class Shards:
             yield window.take(np.arange(window.rows))
 
     @cached_property
-    def _cache(self) -> VectorCache | None:
-        """The vector cache, or None for a split that is read once, or is small enough to read again and again."""
+    def _cache(self) -> NodeCache:
+        return NodeCache()
+
+    @cached_property
+    def _mapped_width(self) -> int | None:
+        """The vectors' width, or None for a split that is read once, or is small enough to decode again and again."""
         assert self._vectors is not None
         width = vector_width(self._vectors / self._groups[0].shard)
-        return VectorCache(width) if self.rows > WINDOW_ROWS and 2 * self.rows * width > CACHED_FROM_BYTES else None
+        return width if self.rows > WINDOW_ROWS and 2 * self.rows * width > CACHED_FROM_BYTES else None
+
+    def _all_windows(self, seed: int) -> Iterator[tuple[int, int, list[Group]]]:
+        """Each epoch's windows without end, with the numbers of the epoch and of the window in it."""
+        for epoch in itertools.count():
+            for number, groups in enumerate(self._windows(seed, epoch)):
+                yield epoch, number, groups
 
     def _windows(self, seed: int, epoch: int, rows: int | None = None) -> list[list[Group]]:
         order = random_stream(seed, "windows", epoch).permutation(len(self._groups))
@@ -183,7 +198,10 @@ class Shards:
         ]
 
         def column(folder: Location, *names: str) -> pa.ChunkedArray:
-            tables = folder.each(lambda shard: read_shard(folder / shard[0], list(names), shard[1]), wanted)
+            if self.rows > WINDOW_ROWS:
+                tables = self._cache.read(folder, wanted, list(names))
+            else:  # one window holds it all, so it is read only once
+                tables = folder.each(lambda shard: read_shard(folder / shard[0], list(names), shard[1]), wanted)
             return pa.chunked_array([chunk for name in names for table in tables for chunk in table[name].chunks])
 
         def side(*prefixes: str) -> Window:
@@ -196,10 +214,10 @@ class Shards:
                     texts = column(self._tokens, *("given" if prefix else "text" for prefix in prefixes)).to_pylist()
                     lists = token_column(self._tokeniser.encode(texts))
                 flat, offsets = lists.values.to_numpy(), lists.offsets.to_numpy()
-            if self._vectors is not None and self._cache:
+            if self._vectors is not None and (width := self._mapped_width):
                 vectors = self._cache.open(
                     [
-                        Block(self._vectors / shard, f"{prefix}vector", number, rows // len(prefixes))
+                        Block(self._vectors / shard, f"{prefix}vector", number, rows // len(prefixes), width)
                         for prefix in prefixes
                         for shard, number, rows in groups
                     ]

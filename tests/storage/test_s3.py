@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import pickle
 import random
 import threading
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 from harness import TINY_FILE, demo_lines
 from relay import relay_to
 from servers import s3_server
@@ -112,6 +114,23 @@ def test_footers_and_windows_are_fetched_many_at_once(network, bucket, tmp_path)
     network.reset()
     assert next(shards.batches(8, 0)).vectors.equal(next(Shards("train", vectors=near).batches(8, 0)).vectors)
     assert network.most_at_once > 1
+
+
+def test_a_warm_cache_spares_a_window_every_request(network, bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("nlo_core.training.batching.WINDOW_ROWS", 4000)
+    monkeypatch.setenv("NLO_CACHE_DIR", str(tmp_path / "cache"))
+    near, far = (write_shards(folder) for folder in (Location.parse(tmp_path), bucket / "cached"))
+
+    def epoch(shards):
+        return torch.cat([batch.vectors for batch in itertools.islice(shards.batches(500, 0), 40)])
+
+    for mapped_from in (2**40, 0):  # read from copies of the shards, and then from decoded vectors
+        monkeypatch.setattr("nlo_core.training.batching.CACHED_FROM_BYTES", mapped_from)
+        shards, expected = Shards("train", vectors=far), epoch(Shards("train", vectors=near))
+        assert epoch(shards).equal(expected)
+        network.reset()
+        assert epoch(shards).equal(expected)
+        assert network.requests == []
 
 
 def test_a_small_sample_fetches_only_its_row_groups(network, bucket):

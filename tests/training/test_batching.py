@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nlo_core.corpus import shards
 from nlo_core.corpus.tokenisers import END
 from nlo_core.storage.location import Location
-from nlo_core.training import batching, vector_cache
+from nlo_core.training import batching, node_cache
 from nlo_core.training.batching import Shards, Window
 from nlo_core.training.workers import WorkerGroup
 
@@ -74,7 +74,7 @@ def test_workers_shares_from_the_cache_make_up_the_same_global_batch(data, tmp_p
         cached = Shards("train", tokens=Location.parse(tmp_path), vectors=Location.parse(tmp_path))
         own = ids_of(cached.batches(16, 0, share=WorkerGroup(rank, 3).local_rows), 100)
         assert own == [rows[rank::3] for rows in whole]
-        monkeypatch.setattr(vector_cache, "read_shard", lambda *_: pytest.fail("it decoded a row group again"))
+        monkeypatch.setattr(node_cache, "vector_matrix", lambda *_: pytest.fail("it decoded a row group again"))
     assert sum(file.stat().st_size for file in cache.iterdir()) == 700 * 2
 
 
