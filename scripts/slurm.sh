@@ -11,17 +11,31 @@
 #SBATCH --requeue
 set -euo pipefail
 
-export RAY_AUTH_MODE=token RAY_AUTH_TOKEN NLO_HEAD_IP NLO_HEAD_PORT
+export RAY_AUTH_MODE=token RAY_AUTH_TOKEN NLO_HEAD_IP NLO_HEAD_PORT NLO_CLIENT_PORT
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 NLO_HEAD_IP=${NLO_HEAD_IP:-$(hostname --all-ip-addresses | cut -d ' ' -f 1)}
-NLO_HEAD_PORT=$((20000 + SLURM_JOB_ID % 10000)) # above the ports of Ray's workers, and apart from other jobs' heads
+# Other users' jobs may share this node, so the system chooses the head's two ports.
+read -r NLO_HEAD_PORT NLO_CLIENT_PORT < <(python -c '
+import socket
+print(*(each.getsockname()[1] for each in [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]))')
 
-# One task on each node. Ray would count all of a node's CPUs, so it is told the job's share.
+# One task on each node. Ray would count all of a node's CPUs and memory, so it is told the job's share.
 srun --ntasks="$SLURM_JOB_NUM_NODES" --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -ec '
   options=(--block --num-cpus="$SLURM_CPUS_PER_TASK" --disable-usage-stats)
   options+=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
+  megabytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK))}
+  if [ "$megabytes" -gt 0 ]; then # a tenth is for the object store, and a fifth for Ray itself and the driver
+    options+=(--memory=$((megabytes * 7 / 10 << 20)) --object-store-memory=$((megabytes / 10 << 20)))
+  fi
+  # The cache of vectors belongs on the disk of this node. It never takes more than half of the free space.
+  if [ -z "${NLO_CACHE_DIR:-}" ]; then
+    export NLO_CACHE_DIR=${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/nlo-cache-$UID NLO_CACHE_GB=${NLO_CACHE_GB:-1000}
+    mkdir -p -m 700 "$NLO_CACHE_DIR"
+    [ -O "$NLO_CACHE_DIR" ] || { echo "Error: $NLO_CACHE_DIR belongs to another user. Set NLO_CACHE_DIR." >&2; exit 1; }
+  fi
   if [ "$SLURM_NODEID" = 0 ]; then
-    exec ray start --head --node-ip-address="$NLO_HEAD_IP" --port="$NLO_HEAD_PORT" --include-dashboard=false "${options[@]}"
+    options+=(--port="$NLO_HEAD_PORT" --ray-client-server-port="$NLO_CLIENT_PORT" --include-dashboard=false)
+    exec ray start --head --node-ip-address="$NLO_HEAD_IP" "${options[@]}"
   fi
   until (: <"/dev/tcp/$NLO_HEAD_IP/$NLO_HEAD_PORT") 2>/dev/null; do sleep 1; done
   exec ray start --address="$NLO_HEAD_IP:$NLO_HEAD_PORT" "${options[@]}"

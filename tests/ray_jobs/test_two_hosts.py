@@ -94,9 +94,10 @@ def test_the_slurm_script_trains_on_both_hosts_and_ends_its_ray(site, corpus, ru
     ]
     write_lines(tmp_path / "srun", lines).chmod(0o755)
     slurm = {"SLURM_JOB_ID": "12345", "SLURM_JOB_NUM_NODES": "2", "SLURM_CPUS_PER_TASK": "1"}
+    slurm |= {"SLURM_MEM_PER_NODE": "4000", "SLURM_TMPDIR": str(tmp_path)}
     path = os.pathsep.join([str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]])
     variables = site.variables | slurm | {"PATH": path, "RAY_TMPDIR": site.session}
-    variables["RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES"] = "200000000"
+    del variables["NLO_CACHE_DIR"]
     del variables["RAY_AUTH_TOKEN"]  # the script makes its own
     script = Path(__file__).parents[2] / "scripts/slurm.sh"
     command = [script, "train", corpus, "--out", run, *flags({"gan.steps": 75}), "--workers", 2, "--overwrite"]
@@ -104,6 +105,7 @@ def test_the_slurm_script_trains_on_both_hosts_and_ends_its_ray(site, corpus, ru
         outcome = job.finish().ok()
         psutil.wait_procs(job.alive(), timeout=90)
         assert job.alive() == []
-    assert f"Running on the Ray cluster at {ADDRESSES[0]}:22345" in outcome.err
+    assert f"Running on the Ray cluster at {ADDRESSES[0]}:" in outcome.err
+    assert (tmp_path / f"nlo-cache-{os.getuid()}").stat().st_mode & 0o777 == 0o700
     assert "gan: 2 workers with 1 CPU each" in outcome.err
     assert "A worker failed" not in outcome.err
