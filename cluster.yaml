@@ -1,8 +1,8 @@
-# A cluster on AWS for Ray's launcher: a CPU head, and GPU workers that come and go with the work.
+# A cluster on AWS for Ray's launcher: a CPU head, and a node of four GPUs that comes and goes with the work.
 # docs/clusters.md says what to do first; cluster-iam.yaml makes the two profiles. This file has not been launched on a cloud.
 cluster_name: nlo
 auth_mode: token
-max_workers: 4
+max_workers: 1
 idle_timeout_minutes: 10  # longer than the pause between two stages
 
 provider:
@@ -26,15 +26,16 @@ available_node_types:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
     resources: {CPU: 4}
   gpu:
+    # Four A10Gs on one node. Between nodes, exchanging a decoder's gradients takes longer than computing them.
     node_config:
-      InstanceType: g5.2xlarge
+      InstanceType: g5.12xlarge
       ImageId: *image
       IamInstanceProfile: {Name: nlo-worker}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
-    resources: {CPU: 8, GPU: 1}
+    resources: {CPU: 48, GPU: 4}
     min_workers: 0
-    max_workers: 4
+    max_workers: 1
 
 file_mounts:
   ~/nlo: .

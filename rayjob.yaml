@@ -1,4 +1,4 @@
-# A training job for KubeRay 1.6 or later: a CPU head, GPU workers that come and go with the work, and an MLflow server.
+# A training job for KubeRay 1.6 or later: a CPU head, a pod of GPUs that comes and goes with the work, and an MLflow server.
 # docs/clusters.md says what to change first. This file has not been applied to a Kubernetes cluster.
 apiVersion: v1
 kind: ServiceAccount
@@ -71,8 +71,8 @@ metadata:
 spec:
   entrypoint: >-
     python -m ray_jobs train s3://my-bucket/sentences.txt --out s3://my-bucket/runs/first
-    --tracking-uri http://mlflow:5000 --preset gpu --workers 4
-    --set compute.device=cuda --set compute.gan_workers=1 --set compute.wait_seconds=1200
+    --tracking-uri http://mlflow:5000 --preset gpu
+    --set compute.device=cuda --set compute.gpus=4 --set compute.wait_seconds=1200
   backoffLimit: 2  # a new cluster resumes the run from its last checkpoint
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
@@ -94,10 +94,11 @@ spec:
                 requests: &head {cpu: "8", memory: 30Gi}
                 limits: *head
     workerGroupSpecs:
+      # One pod with four GPUs. Between nodes, exchanging a decoder's gradients takes longer than computing them.
       - groupName: gpu
         replicas: 0
         minReplicas: 0
-        maxReplicas: 4
+        maxReplicas: 1
         rayStartParams: {}
         template:
           spec:
@@ -113,7 +114,7 @@ spec:
                 volumeMounts:
                   - {name: cache, mountPath: /cache}
                 resources:
-                  requests: &worker {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}
+                  requests: &worker {cpu: "40", memory: 160Gi, nvidia.com/gpu: "4"}
                   limits: *worker
             volumes:
               - {name: cache, emptyDir: {sizeLimit: 100Gi}}

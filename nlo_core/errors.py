@@ -11,6 +11,10 @@ class NloError(Exception):
     """Something that the user can put right. The message names the cause and the fix."""
 
 
+class NoRoomError(NloError):
+    """A cluster did not make room for some workers in the time that it was given."""
+
+
 class RunFailedError(NloError):
     """The input was acceptable, but the work could not be finished."""
 

@@ -23,12 +23,14 @@ class Started:
 
 @dataclass(frozen=True)
 class Advanced:
-    """The current stage has done `done` of `total` steps or shards."""
+    """A stage has done `done` of `total` steps or shards."""
 
     done: int
     total: int
     losses: Point = field(default_factory=dict)
     """In training, the latest value of each measure, such as `loss` and `valid_loss`."""
+    stage: str = ""
+    """Which stage it is, where several may be running. With no name, it is the work that started last."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,13 @@ class Finished:
 
 
 @dataclass(frozen=True)
+class Failed:
+    """A stage has ended with no result. The job may go on, as a sweep does when one of its decoders diverges."""
+
+    stage: str
+
+
+@dataclass(frozen=True)
 class Connected:
     """The work runs on Ray from now on, as this job."""
 
@@ -93,7 +102,7 @@ class Sampled:
     readings: dict[str, float]
 
 
-Event = Started | Advanced | TrialChanged | Measured | Validated | Notice | Finished | Connected | Sampled
+Event = Started | Advanced | TrialChanged | Measured | Validated | Notice | Finished | Failed | Connected | Sampled
 Listener = Callable[[Event], None]
 
 

@@ -158,13 +158,19 @@ class OutlineModel:
     ) -> list[str]:
         """Write `n` new sentences, each one non-empty line.
 
-        The temperature is 0.7 unless given, and 0 is greedy. `beam` searches instead of sampling. The same
-        seed draws the same outlines however they are decoded; with none, every call differs. A model that was
-        trained with labels, given sentences or a code draws whichever of those is left out. `noise` takes the place
-        of the model's own noise on its outlines; more makes sentences plainer and more fluent.
+        A `temperature` of 0 is greedy, and `beam` searches instead of sampling. With no such option, the temperature
+        is 0.7, unless the model was trained with `sampling.beam` and nothing steers it. The same seed draws
+        the same outlines however they are decoded; with none, every call differs. A model that was trained with
+        labels, given sentences or a code draws whichever of those is left out. `noise` takes the place of the model's
+        own noise on its outlines; more makes sentences plainer and more fluent.
         """
         if not 0 <= n <= MAX_SAMPLES:
             raise NloError(f"The number of samples must be from 0 to {MAX_SAMPLES:,}; got {n}.")
+        is_plain = system == "outlines" and all(
+            each is None for each in (temperature, top_k, top_p, beam, label, given, code)
+        )
+        if is_plain and (default := self.folder.manifest.default_beam):
+            beam, noise = default.width, default.noise if noise is None else noise
         strategy = Strategy.of(temperature, top_k, top_p, beam, default_temperature=DEFAULT_TEMPERATURE)
         if noise is not None and (system != "outlines" or not 0 <= noise <= _MOST_NOISE):
             raise NloError(f"The noise is for the system outlines, and must be from 0 to {_MOST_NOISE}.")

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import dataclass, field
 from typing import Self
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from nlo_core.events import (
     Advanced,
     Countdown,
     Event,
+    Failed,
     Finished,
     Notice,
     Started,
@@ -20,6 +22,16 @@ from nlo_core.events import (
 )
 
 _LOG_SECONDS = 20
+
+
+@dataclass
+class _Bar:
+    """The progress of one piece of work."""
+
+    title: str
+    task: TaskID
+    countdown: Countdown = field(default_factory=Countdown)
+    logged_at: float = field(default_factory=time.monotonic)
 
 
 class Terminal:
@@ -38,10 +50,8 @@ class Terminal:
             refresh_per_second=2,
             redirect_stdout=False,
         )
-        self._task: TaskID | None = None
-        self._title = ""
-        self._countdown = Countdown()
-        self._logged_at = 0.0
+        self._running: dict[str, _Bar] = {}
+        """The bars by their stage's name. Work that is no stage has the empty name, and ends when any other starts."""
 
     def __enter__(self) -> Self:
         if self._console.is_interactive:
@@ -55,13 +65,15 @@ class Terminal:
     def __call__(self, event: Event) -> None:
         match event:
             case Started(title, stage):
-                self._start(_heading(stage, title))
+                self._start(stage, _heading(stage, title))
             case Advanced():
                 self._advance(event)
             case Finished(title, seconds, reused, stage):
-                self._clear()
+                self._clear("", stage)
                 outcome = "reused" if reused else f"done in {describe_seconds(seconds)}"
                 self._console.print(f"{_heading(stage, title)} {outcome}")
+            case Failed(stage):
+                self._clear(stage)
             case Notice(text, warning):
                 self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
@@ -73,29 +85,26 @@ class Terminal:
         else:
             print(line, flush=True)
 
-    def _start(self, title: str) -> None:
-        self._clear()
-        self._title, self._countdown, self._logged_at = title, Countdown(), time.monotonic()
-        self._task = self._bars.add_task(title, total=None, status="starting")
+    def _start(self, stage: str, title: str) -> None:
+        self._clear("", stage)
+        self._running[stage] = _Bar(title, self._bars.add_task(title, total=None, status="starting"))
 
     def _advance(self, event: Advanced) -> None:
-        now = time.monotonic()
-        status = describe_count(event.done, event.total, self._countdown.seconds_left(event))
+        if not (bar := self._running.get(event.stage) or next(reversed(self._running.values()), None)):
+            return
+        status = describe_count(event.done, event.total, bar.countdown.seconds_left(event))
         if event.losses:
             status += f" ({describe_losses(event.losses)})"
-        if self._task is not None:
-            # A full bar would stop its clock, and a stage may have more to do.
-            self._bars.update(
-                self._task, completed=min(event.done, event.total - 1e-6), total=event.total, status=status
-            )
-        if not self._console.is_interactive and now - self._logged_at > _LOG_SECONDS:
-            self._logged_at = now
-            self._console.print(f"{self._title} {status}")
+        # A full bar would stop its clock, and a stage may have more to do.
+        self._bars.update(bar.task, completed=min(event.done, event.total - 1e-6), total=event.total, status=status)
+        if not self._console.is_interactive and (now := time.monotonic()) - bar.logged_at > _LOG_SECONDS:
+            bar.logged_at = now
+            self._console.print(f"{bar.title} {status}")
 
-    def _clear(self) -> None:
-        if self._task is not None:
-            self._bars.remove_task(self._task)
-            self._task = None
+    def _clear(self, *stages: str) -> None:
+        for stage in stages:
+            if bar := self._running.pop(stage, None):
+                self._bars.remove_task(bar.task)
 
 
 def _heading(stage: str, title: str) -> str:

@@ -85,6 +85,7 @@ def read_arguments(
             cache=cache,
             overwrite=options.get("overwrite", False),
             count_gpus=destination.count_gpus,
+            hardware=destination.hardware,
             overwrite_option="overwrite=True",
             lasting_files=not Location.parse(scratch).children(),
         )

@@ -1,5 +1,6 @@
 """What the connected cluster has, and how work is laid out on it. Asking for more is an error, not a hang."""
 
+import itertools
 import math
 import time
 from dataclasses import dataclass, replace
@@ -9,13 +10,15 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nlo_core.errors import NloError
+from nlo_core.errors import NloError, NoRoomError
 from nlo_core.events import Listener, Notice, ignore
 from nlo_core.kernels.nvidia_smi import shareable_gpu_bytes
+from nlo_core.pipeline.schedule import Layout
 from nlo_core.settings.run import ComputeSettings
+from ray_jobs.link import link_rate
 
-if TYPE_CHECKING:  # which imports torch
-    from nlo_core.pipeline.runner import TrainingNeeds
+if TYPE_CHECKING:
+    from nlo_core.pipeline.planning.hardware import Hardware
 
 RETRIES = 3
 """How often a lost worker's work is tried again."""
@@ -24,25 +27,6 @@ _MOST_ACTORS_A_GPU = 4
 _BATCH_GPU_BYTES = 5 * 2**30
 """What an actor needs on a GPU besides its model: CUDA itself, and a batch."""
 _FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5, 60
-
-
-@dataclass(frozen=True)
-class Layout:
-    workers: int
-    threads: int
-    gpus: float
-    """The GPUs for each worker."""
-    memory: int = 0
-    """The memory for each worker, in bytes."""
-
-    @property
-    def bundle(self) -> dict[str, float]:
-        return {"CPU": self.threads} | {name: n for name, n in (("GPU", self.gpus), ("memory", self.memory)) if n}
-
-    def __str__(self) -> str:
-        each = f"{self.gpus:g} GPU" if self.gpus else f"{self.threads} CPU{'s' * (self.threads > 1)}"
-        each += f" and {self.memory / 1e9:.1f} GB" * bool(self.memory)
-        return f"{self.workers} worker{'s' * (self.workers > 1)} with {each}{' each' * (self.workers > 1)}"
 
 
 @dataclass(frozen=True)
@@ -57,29 +41,46 @@ class Capacity:
     def uses_gpus(self) -> bool:
         return self.compute.device == "cuda" or (self.compute.device == "auto" and total("GPU") > 0)
 
-    def for_training(self, needs: "TrainingNeeds") -> Layout:
-        """The workers for one network: by default one for each GPU, or two that share the CPUs."""
-        if self.uses_gpus():
-            return Layout(
-                needs.workers or (1 if needs.prefers_one_worker else max(1, total("GPU"))), needs.threads or 1, 1
-            )
-        cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-        # Two processes use two cores much better than two threads do.
-        workers = needs.workers or (1 if needs.prefers_one_worker or sum(cpus) < 2 * (needs.threads or 1) else 2)
-        fitting = [
-            threads for threads in range(1, needs.useful_threads + 1) if sum(n // threads for n in cpus) >= workers
-        ]
-        return Layout(workers, needs.threads or max(fitting, default=1), 0)
+    def nodes(self) -> tuple[int, ...]:
+        """The GPUs of each node that has any, or the CPUs of each if the job uses no GPU, largest first.
 
-    def for_actors(self, items: int, memory: int) -> Layout:
+        A cluster may start its GPU nodes on demand. `compute.gpus` says how many to plan for, and those that are not
+        there yet are taken to come on nodes like the largest, or one to a node.
+        """
+        resource = "GPU" if self.uses_gpus() else "CPU"
+        counts = (int(node["Resources"].get(resource, 0)) for node in ray.nodes() if node["Alive"])
+        present = sorted(filter(None, counts), reverse=True) or [1]
+        compute = self.compute
+        asked = max(count or 1 for count in (compute.workers, compute.encoder_workers, compute.decoder_workers))
+        left = (compute.gpus or max(asked, sum(present))) if self.uses_gpus() else sum(present)
+        nodes = []
+        for size in itertools.chain(present, itertools.repeat(present[0]) if self.can_grow else ()):
+            if left <= 0:
+                break
+            nodes.append(min(size, left))
+            left -= size
+        return tuple(nodes)
+
+    def hardware(self) -> "Hardware":
+        """The cluster, for planning. Its devices have the speeds of the table, so no plan varies by chance."""
+        from nlo_core.pipeline.planning.hardware import CLOUD_LINK, CORE, Hardware, gpu_named  # which imports torch
+
+        kinds = [name.partition(":")[2] for name in ray.cluster_resources() if name.startswith("accelerator_type:")]
+        device, nodes = gpu_named(min(kinds, default="")) if self.uses_gpus() else CORE, self.nodes()
+        link = link_rate("GPU" if self.uses_gpus() else "CPU") if len(nodes) > 1 else None
+        return Hardware(device, nodes, link or CLOUD_LINK, is_link_measured=link is not None)
+
+    def for_actors(self, items: int, memory: int, devices: int | None = None) -> Layout:
         """The layout of a pool: one actor for each CPU or GPU, or a few for a GPU if their `memory` is known.
 
-        Always one thread, so that a shard's result does not depend on the pool.
+        It keeps to `devices` of them, if that is given. An actor always has one thread, so that a shard's result does
+        not depend on the pool.
         """
         gpus = self.uses_gpus() and (_share_of_a_gpu(memory) if memory and not self.compute.actors else 1)
         layout = Layout(1, 1, float(gpus), self._declared(memory))
         fitting = max(_places(layout), (self.compute.workers or 1) if layout.gpus else 1)
-        return replace(layout, workers=min(items, self.compute.actors or fitting))
+        most = int(devices / (layout.gpus or 1) + 1e-6) if devices else items
+        return replace(layout, workers=min(items, most, self.compute.actors or fitting))
 
     @property
     def pool_grows(self) -> bool:
@@ -94,8 +95,8 @@ class Capacity:
     def for_trials(self, concurrent: int | None, gpus: float | None, trials: int, memory: int) -> tuple[Layout, int]:
         """A trial's workers, and how many trials run at once. `gpus` is for a whole trial."""
         workers = self.compute.gan_workers or self.compute.workers or math.ceil(gpus or 1)
-        if gpus is None:
-            gpus = workers * self.uses_gpus()
+        if gpus is None:  # a trial scores its samples on a CPU, which would leave a whole GPU idle
+            gpus = (workers if workers > 1 else _share_of_a_gpu(memory)) if self.uses_gpus() else 0
         elif gpus and workers + gpus > 2 and gpus != workers:
             raise NloError(
                 f"--gpus-per-trial {gpus:g} does not suit a trial of {workers} worker{'s' * (workers > 1)}: several "
@@ -103,7 +104,8 @@ class Capacity:
             )
         # Only a trial of one worker scores in the process that holds its resources.
         layout = Layout(workers, self.compute.threads or 1, gpus / workers, self._declared(memory * (workers == 1)))
-        concurrent = min(trials, concurrent or max(1, _places(layout) // workers))
+        planned = int((self.compute.gpus or 0) / gpus + 1e-6) if gpus and self.can_grow else 0
+        concurrent = min(trials, concurrent or max(1, _places(layout) // workers, planned))
         self.require(replace(layout, workers=workers * concurrent), "--concurrent or --workers")
         return layout, concurrent
 
@@ -117,7 +119,7 @@ class Capacity:
             finally:
                 remove_placement_group(group)
             fix = f"Lower {option}, or give it longer with --set compute.wait_seconds=600"
-            raise NloError(
+            raise NoRoomError(
                 f"The cluster did not make room for {layout} within {self.compute.wait_seconds:g} s; it has "
                 f"{_totals()}. {fix if self.takes_settings else 'Try again later, or leave --address out'}."
             )

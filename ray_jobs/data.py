@@ -17,8 +17,9 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from nlo_core.events import Advanced
+from nlo_core.pipeline.schedule import Layout
 from nlo_core.settings.outside import AllowedComponents
-from ray_jobs.capacity import RETRIES, Layout, total
+from ray_jobs.capacity import RETRIES, total
 from ray_jobs.pool import ModelActor
 from ray_jobs.relay import Relay
 

@@ -5,14 +5,16 @@ import os
 import uuid
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Self
 
 from nlo_core.errors import NloError, last_line
 from nlo_core.kernels.devices import gpu_count
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.planning.hardware import Hardware, measured_core, this_machine
 from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.settings.run import ComputeSettings
 from nlo_core.storage.location import Location
 from ray_jobs.cluster import cluster_address, connected, stay_connected
 from ray_jobs.tracking import store
@@ -33,6 +35,8 @@ class Destination:
     """The address of the Ray cluster; `None` for a private one."""
     stays_connected: bool = False
     """Whether Ray, once it is started, is kept until the process ends, for a script's later calls."""
+    checked_nodes: set[str] = field(default_factory=set)
+    """The nodes that were seen to have access to the job's folders."""
 
     @classmethod
     def checked(
@@ -62,8 +66,22 @@ class Destination:
 
             return "the cluster", total("GPU")
 
+    def hardware(self, compute: ComputeSettings) -> Hardware:
+        """What the job would train on. A cluster's cores are taken to be as fast as this node's."""
+        if self.address is None:
+            return this_machine(compute.device)
+        with self.connected():
+            from ray_jobs.capacity import Capacity
+
+            hardware = Capacity(compute, can_grow=True).hardware()
+        return hardware if hardware.device.is_gpu else replace(hardware, device=measured_core(), is_measured=True)
+
     def check_shared(self, plan: Plan) -> None:
-        """Check that every node sees the folders. Call it once the workers' nodes are there."""
+        """Check that every node sees the folders, unless no node has joined since the last check."""
+        import ray
+
+        if (nodes := {node["NodeID"] for node in ray.nodes() if node["Alive"]}) <= self.checked_nodes:
+            return
         advice = "Use a mount that every node shares, or an s3:// address that every node has access to."
         folders = {f"--out {self.folder.root}. {advice}": self.folder.root}
         if str(cache := plan.cache) != str(self.folder.stages):
@@ -71,6 +89,7 @@ class Destination:
         if file := store.sqlite_file(self.uri):
             folders[f"the MLflow store {file}. Give a server with --tracking-uri."] = Location.parse(file.parent)
         refuse_unshared(folders)
+        self.checked_nodes.update(nodes)
 
 
 def refuse_job_copy(place: Location, what: str) -> None:

@@ -11,9 +11,10 @@ from typing import Any
 
 import ray
 
+from nlo_core.pipeline.schedule import Layout
 from nlo_core.settings.outside import AllowedComponents
 from nlo_core.storage.lease import Lease, guarded_by, held_leases
-from ray_jobs.capacity import RETRIES, Layout, total
+from ray_jobs.capacity import RETRIES, total
 from ray_jobs.relay import USERS_ERRORS
 
 Results = Generator[tuple[int, Any], None, None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -10,11 +10,13 @@ import ray.train
 import torch
 
 from nlo_core.errors import RunFailedError, last_line
-from nlo_core.events import Advanced, Event, Listener, ignore
+from nlo_core.events import Advanced, Event, Listener, Notice, ignore
 from nlo_core.pipeline.runner import Item, Result, Stream, TrainingNeeds, TrainingWork
+from nlo_core.pipeline.schedule import Layout, Schedule
 from nlo_core.storage.location import Location
+from nlo_core.training.checkpoints import latest_step
 from ray_jobs import pool, trainer
-from ray_jobs.capacity import Capacity, Layout
+from ray_jobs.capacity import RETRIES, Capacity
 from ray_jobs.data import ShardPipeline
 from ray_jobs.relay import relayed_to
 
@@ -29,16 +31,31 @@ class RayRunner:
     capacity: Capacity
     listener: Listener
     layout: Layout | None = None
-    """The layout of training workers, in place of the one that `capacity` would choose."""
+    """The layout of training workers. A stage that the schedule knows gets the one that it has there."""
     name: str = "nlo"
     """What Ray's dashboard calls its work."""
+    schedule: Schedule = field(default_factory=Schedule)
+    devices: int | None = None
+    """The most GPUs, or else CPUs, that a pool may use while other stages have the rest."""
+    check_nodes: Callable[[], None] = lambda: None
+    """Raises if a node cannot see the run's files. It is called whenever workers have been found room."""
 
     @property
     def uses_gpus(self) -> bool:
         return self.capacity.uses_gpus()
 
-    def for_stage(self, name: str) -> Self:
+    def named(self, name: str) -> Self:
         return replace(self, name=name)
+
+    def for_stage(self, name: str, key: str, devices: int, listener: Listener) -> Self:
+        return replace(
+            self,
+            capacity=replace(self.capacity, listener=listener),
+            listener=listener,
+            layout=self.schedule.layouts.get(key, self.layout),
+            name=name,
+            devices=devices if devices < self.schedule.devices else None,
+        )
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if not items:
@@ -80,16 +97,36 @@ class RayRunner:
                 yield from pipeline.collect(pipeline.map(pipeline.read(pa.table), set_up, len(tables[0])))
 
     def train(self, work: TrainingWork, needs: TrainingNeeds, checkpoints: Location) -> None:
-        layout = self.layout or self.capacity.for_training(needs)
-        self.capacity.require(layout)
+        """Ray Train counts its failures over a whole run, which a long one on spot nodes would use up.
+
+        So a run that fails after it has made progress is followed by a new one, and each loss of a node gets the whole
+        of `compute.wait_seconds`.
+        """
+        layout = self.layout or Layout(needs.workers or 1, needs.threads or 1, int(self.uses_gpus))
+        reached, starts_in_vain = latest_step(checkpoints), 0
         with self._explaining_failure():
-            trainer.fit(self.name, work, layout, checkpoints, self.capacity.compute.wait_seconds, self.listener)
+            while True:
+                self._require(layout)
+                try:
+                    return trainer.fit(self.name, work, layout, checkpoints, self.listener)
+                except ray.train.TrainingFailedError as error:
+                    before, reached = reached, latest_step(checkpoints)
+                    starts_in_vain = 0 if reached > before else starts_in_vain + 1
+                    if starts_in_vain > (RETRIES if trainer.found_no_room(error) else 0):
+                        raise
+                    self.listener(Notice(f"{self.name}: starting its workers again, at step {reached:,}"))
 
     def _pool(self, items: int, memory: int) -> tuple[Layout, int]:
         """The actors that a pool starts with, and the most that it may grow to."""
-        layout = self.capacity.for_actors(items, memory)
-        self.capacity.require(replace(layout, workers=1))  # a pool works with whichever actors have started
-        return layout, max(layout.workers, min(items, _MOST_ACTORS) if self.capacity.pool_grows else 0)
+        devices = self.devices or (self.capacity.compute.gpus if self.uses_gpus else None)
+        layout = self.capacity.for_actors(items, memory, devices)
+        self._require(replace(layout, workers=1))  # a pool works with whichever actors have started
+        most = int(devices / (layout.gpus or 1) + 1e-6) if devices else _MOST_ACTORS
+        return layout, max(layout.workers, min(items, most) if self.capacity.pool_grows else 0)
+
+    def _require(self, layout: Layout) -> None:
+        self.capacity.require(layout)
+        self.check_nodes()
 
     def _in_order(self, finishing: pool.Results, count: int) -> list[Any]:
         results: dict[int, Any] = {}

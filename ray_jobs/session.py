@@ -1,15 +1,22 @@
-"""Starting Ray for a job, and making sure before any work that the job will fit on it."""
+"""Starting Ray for a job, and laying the job out on it before any work."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from nlo_core.events import Connected, Listener, Notice, Started
 from nlo_core.kernels.devices import pick_device
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.memory import check_memory
+from nlo_core.pipeline.planning.estimates import Estimator
+from nlo_core.pipeline.planning.hardware import Hardware
+from nlo_core.pipeline.planning.layouts import Planner
+from nlo_core.pipeline.planning.sizes import SizeEstimator
 from nlo_core.pipeline.runner import Runner
+from nlo_core.pipeline.schedule import Schedule
+from nlo_core.settings.key import digest
 from ray_jobs.destination import Destination
 from ray_jobs.system_metrics import sampling_other_nodes
 
@@ -32,18 +39,31 @@ def on_ray(destination: Destination, job: Job, listener: Listener) -> Iterator[R
 
         listener(Connected(_job_id()))
         capacity = Capacity(compute, can_grow=address is not None, listener=listener)
-        layouts = {
-            stage.name: capacity.for_training(needs)
-            for stage in job.networks()
-            if not stage.finished() and (needs := stage.kind.training_needs(stage.settings))
-        }
-        for layout in set(layouts.values()):
-            capacity.require(layout)
+        schedule = _schedule(job, capacity.hardware(), listener)
+        layouts = [(stage.name, schedule.layouts[stage.key]) for stage in job.networks() if not stage.finished()]
+        for layout in {layout for _, layout in layouts}:
+            if not (capacity.can_grow and layout.gpus):  # GPU nodes would idle while the corpus is being read
+                capacity.require(layout)
         where = f"the Ray cluster at {address}" if address else "a private Ray on this machine"
-        listener(Notice(f"Running on {where}" + "".join(f"\n  {name}: {how}" for name, how in layouts.items())))
-        destination.check_shared(job.plan)
+        listener(Notice(f"Running on {where}" + "".join(f"\n  {name}: {how}" for name, how in dict.fromkeys(layouts))))
+        (check_nodes := partial(destination.check_shared, job.plan))()
         with sampling_other_nodes(listener):
-            yield RayRunner(capacity, listener)
+            yield RayRunner(capacity, listener, schedule=schedule, check_nodes=check_nodes)
+
+
+def _schedule(job: Job, hardware: Hardware, listener: Listener) -> Schedule:
+    """Plan the job's unfinished stages. A stopped run on the same hardware keeps its layouts, and so its rounding."""
+    if all(stage.finished() for stage in job.networks()):
+        return Schedule(hardware.devices)
+    estimator = Estimator(SizeEstimator(job.corpus)(job.plan), hardware)
+    planner = Planner([stage for stage in job.stages() if not stage.finished()], estimator)
+    layout_settings = job.plan.settings.compute.in_effect(without={"wait_seconds", "checkpoint_seconds", "actors"})
+    record, cluster = job.folder.record(), digest([hardware.device.name, hardware.nodes, layout_settings])
+    schedule = planner.schedule(record.layouts if record.cluster == cluster else None)
+    job.folder.update(cluster=cluster, layouts=dict(schedule.layouts))
+    for warning in planner.warnings(schedule):
+        listener(Notice(warning, warning=True))
+    return schedule
 
 
 def _job_id() -> str:

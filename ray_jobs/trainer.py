@@ -5,7 +5,6 @@ a new name every time, because Ray's record of a run opens only under the versio
 the latest checkpoint of any earlier run by itself.
 """
 
-import math
 import os
 import sys
 import time
@@ -23,17 +22,16 @@ from nlo_core.events import Listener, Notice, Point, ignore
 from nlo_core.kernels.devices import assigned_device
 from nlo_core.kernels.memory import collect_garbage_less_often
 from nlo_core.pipeline.runner import TrainingWork
+from nlo_core.pipeline.schedule import Layout
 from nlo_core.storage.location import Location
 from nlo_core.storage.scratch import scratch_folder
 from nlo_core.training.checkpoints import CheckpointWriter, Snapshot
 from nlo_core.training.workers import WorkerGroup
-from ray_jobs.capacity import RETRIES, Layout
+from ray_jobs.capacity import RETRIES
 from ray_jobs.private import LOOPBACK
 from ray_jobs.relay import USERS_ERRORS, Relay, relayed_to
 from ray_jobs.rendezvous import Rendezvous
 
-_START_SECONDS = 60
-"""How long Ray Train waits for room for its workers before it counts a failure and tries again."""
 _RETENTION = "retention"
 """The metric by which Ray keeps checkpoints: the step, or more for the one that a longer run would carry on from."""
 _ENVIRONMENT = {
@@ -42,9 +40,7 @@ _ENVIRONMENT = {
 }
 
 
-def fit(
-    stage: str, work: TrainingWork, layout: Layout, checkpoints: Location, wait_seconds: float, listener: Listener
-) -> None:
+def fit(stage: str, work: TrainingWork, layout: Layout, checkpoints: Location, listener: Listener) -> None:
     """Run `work` on a group of workers. An error with a message for the user is raised as it is, and not retried."""
     for variable, value in _ENVIRONMENT.items():
         os.environ.setdefault(variable, value)
@@ -62,11 +58,16 @@ def fit(
                 storage_filesystem=checkpoints.filesystem,
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2, checkpoint_score_attribute=_RETENTION),
                 failure_config=ray.train.FailureConfig(  # type: ignore[call-arg]
-                    max_failures=RETRIES, controller_failure_limit=math.ceil(wait_seconds / _START_SECONDS)
+                    max_failures=RETRIES, controller_failure_limit=0
                 ),
                 callbacks=[_ReportFailures(relay)],  # type: ignore[list-item]
             ),
         ).fit()
+
+
+def found_no_room(error: Exception) -> bool:
+    """Whether a run ended because its workers could not be started, and not because they failed at their work."""
+    return isinstance(error, ray.train.ControllerError)
 
 
 def _on_worker(work: TrainingWork, layout: Layout, checkpoints: Location, relay: Relay) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -162,6 +163,16 @@ class Outcome:
     @property
     def lines(self):
         return self.out.splitlines()
+
+    @property
+    def stages(self):
+        """The state of each stage in the table of `--dry-run`."""
+        return dict(re.findall(r"^  (\S+) +(would run|finished)\b", self.out, re.M))
+
+    @property
+    def would_run(self):
+        assert self.stages
+        return [name for name, state in self.stages.items() if state == "would run"]
 
     def ok(self):
         assert self.status == 0, self.err

@@ -21,6 +21,7 @@ from nlo_core.kernels.products import tensor_cores
 from nlo_core.pipeline.pieces import PieceFiles
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import Stream
+from nlo_core.pipeline.schedule import Layout
 from nlo_core.pipeline.stages.vectors import BatchEncoder, pieces
 from nlo_core.training.batching import Batch
 from nlo_core.training.loop import Objective
@@ -38,7 +39,7 @@ _RIVALS_STRIDE = 4
 
 def runner(plan: Plan, workers: int = 1, listener: Listener = ignore) -> "RayRunner":
     stay_connected(None)
-    from ray_jobs.capacity import Capacity, Layout
+    from ray_jobs.capacity import Capacity
     from ray_jobs.runner import RayRunner
 
     return RayRunner(Capacity(plan.settings.compute, can_grow=False), listener, Layout(workers, 1, 0))

@@ -17,7 +17,7 @@ from nlo_core.corpus.survey import Survey
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.events import Point
 from nlo_core.networks.conditions import UNCONDITIONAL
-from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape, gru_decoder_layers
 from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
 from nlo_core.networks.prior import compare_vectors
 from nlo_core.networks.reconstruction import Reconstruction
@@ -30,6 +30,7 @@ from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch
 from nlo_core.training.component import Panel
+from nlo_core.training.cost import Cost, Sizes, embedding, recurrent
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -123,6 +124,11 @@ class Arae(BaselineKind):
         """The settings that it uses, which include the run's `gan` sizes and rates."""
         key, unused = super().key(settings, survey), LENGTH_SETTINGS | LABEL_SETTINGS | PAIR_SETTINGS | CODE_SETTINGS
         return Key({**key.fixed, **settings.of(GanSettings).in_effect(without=unused)}, key.late)
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(AraeSettings)
+        encoder = embedding(sizes, own.embedding) + recurrent(sizes, 3, own.embedding, own.hidden)
+        return Cost.of(own, sizes, gru_decoder_layers(sizes, own.embedding, own.hidden, own.tied), encoder)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return AraeObjective(settings, data, workers)

@@ -18,6 +18,7 @@ from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
 from nlo_core.training.component import Panel
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
@@ -45,6 +46,10 @@ class Gpt(LanguageModelKind):
 
     def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
         return {"name"}  # the model enters by its content, through the stage that fetches it
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost | None:
+        model = sizes.pretrained.get(self.section)
+        return model and Cost.of(settings.of(GptSettings), sizes, model.kept)
 
     def download_key(self, settings: Settings) -> Key:
         return Key({"gpt.name": settings.model_identity("gpt.name")})

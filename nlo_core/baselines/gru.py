@@ -1,17 +1,18 @@
 """`gru`: the paper's decoder with no outline. It is built for vectors of width 1, and reads zeros."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from torch import nn
 
 from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelling
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.networks.decoder import Decoder, NeuralDecoder
-from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape, gru_decoder_layers
 from nlo_core.settings.fields import Count, NonNegative, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
@@ -44,6 +45,10 @@ class GruModelling(LanguageModelling):
 class Gru(LanguageModelKind):
     title, settings = "plain GRU", PlainGruSettings
     about = "A plain language model: our decoder with no outline."
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(PlainGruSettings)
+        return Cost.of(own, sizes, gru_decoder_layers(replace(sizes, width=1), own.embedding, own.hidden, own.tied))
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         own = settings.of(PlainGruSettings)

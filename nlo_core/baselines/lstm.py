@@ -3,10 +3,11 @@
 from nlo_core.baselines.language_model import LanguageModelKind, LanguageModelling
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.networks.decoder import Decoder
-from nlo_core.networks.lstm import LstmDecoder, LstmDropout, LstmShape
+from nlo_core.networks.lstm import LstmDecoder, LstmDropout, LstmShape, lstm_layers
 from nlo_core.settings.fields import Count, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
@@ -33,6 +34,10 @@ class LstmSettings(Optimisation):
 class Lstm(LanguageModelKind):
     title, settings = "LSTM", LstmSettings
     about = "A plain language model: the weight-dropped LSTM."
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(LstmSettings)
+        return Cost.of(own, sizes, lstm_layers(sizes, own.embedding, own.hidden, own.layers))
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         own = settings.of(LstmSettings)

@@ -21,6 +21,7 @@ from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.cost import Cost, Layers, Sizes
 from nlo_core.training.data import TrainingData
 
 
@@ -132,6 +133,9 @@ class Ngram(LanguageModelKind):
     def key(self, settings: Settings, survey: Survey) -> Key:
         """Counting takes no seed."""
         return Key(settings.of(NgramSettings).in_effect())
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        return Cost(Layers(values=2 * sizes.vocabulary))
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
         NgramDecoder.count(settings.of(NgramSettings), data).save(folder)

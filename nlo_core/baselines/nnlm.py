@@ -22,6 +22,7 @@ from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Cost, Sizes, embedding, linear, softmax
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -135,6 +136,12 @@ class Nnlm(LanguageModelKind):
     def key(self, settings: Settings, survey: Survey) -> Key:
         key, mixed = super().key(settings, survey), settings.of(NgramSettings).in_effect()
         return Key(key.fixed, {**key.late, **mixed}) if settings.of(NnlmSettings).ngram_weight else key
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(NnlmSettings)
+        joined = own.context * own.embedding
+        output = softmax(sizes, own.hidden + joined * own.direct)
+        return Cost.of(own, sizes, embedding(sizes, own.embedding) + linear(joined, own.hidden) + output)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return NnlmModelling(settings, data, workers)

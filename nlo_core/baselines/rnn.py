@@ -11,6 +11,7 @@ from nlo_core.networks.decoder import Decoder, NeuralDecoder, State, dropped, pr
 from nlo_core.settings.fields import Count, Optimisation, Positive, Share
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Cost, Sizes, embedding, recurrent, softmax
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -69,6 +70,11 @@ class RnnDecoder(NeuralDecoder):
 class Rnn(LanguageModelKind):
     title, settings = "RNN", RnnSettings
     about = "A plain language model: a simple recurrent network."
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(RnnSettings)
+        network = embedding(sizes, own.hidden) + recurrent(sizes, 1, 0, own.hidden) + softmax(sizes, own.hidden)
+        return Cost.of(own, sizes, network)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         own = settings.of(RnnSettings)

@@ -12,7 +12,7 @@ from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.errors import NloError
 from nlo_core.events import Point
 from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls
-from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape
+from nlo_core.networks.gru_decoder import GruDecoder, GruDecoderShape, gru_decoder_layers
 from nlo_core.networks.gru_encoder import GruEncoderNetwork, GruEncoderShape
 from nlo_core.networks.reconstruction import Reconstruction
 from nlo_core.settings.fields import Count, Optimisation, Positive, Share
@@ -20,6 +20,7 @@ from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch
+from nlo_core.training.cost import Cost, Sizes, embedding, recurrent
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -94,6 +95,11 @@ class Seq2seq(BaselineKind):
     title, settings = "seq2seq", Seq2seqSettings
     about = "An encoder of the given sentence, trained together with a decoder."
     needs_given = True
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(Seq2seqSettings)
+        encoder = embedding(sizes, own.embedding) + recurrent(sizes, 3, own.embedding, own.hidden)
+        return Cost.of(own, sizes, gru_decoder_layers(sizes, own.embedding, own.hidden, own.tied), encoder)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return Seq2seqObjective(settings, data, workers)

@@ -10,6 +10,7 @@ from nlo_core.networks.gru_decoder import AUTOENCODER_DECODER, GruDecoder, GruDe
 from nlo_core.settings.outside import is_address
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 
 
@@ -24,6 +25,10 @@ class Gru(DecoderKind):
         """The settings that it ignores. Of nlo's encoders, only the autoencoder leaves a decoder for `warm_start`."""
         may_start_warm = settings.encoder.name == "gru" or is_address(settings.encoder.name)
         return super().ignored(settings, survey) | (set() if may_start_warm else {"warm_start"})
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(GruSettings)
+        return Cost.of(own, sizes, own.layers_for(sizes))
 
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
         own, earlier = settings.of(GruSettings), data.folders["encoder"] / AUTOENCODER_DECODER

@@ -15,6 +15,7 @@ from nlo_core.settings.key import Key
 from nlo_core.settings.run import DecoderSettings, Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.component import Component
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.warm_start import start_decoder_from
@@ -107,6 +108,9 @@ class Draft(Component):
             "fewest steps": shortened.min_steps,
         }
         return Key(self._kind.key(settings, survey).fixed, length)
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost | None:
+        return self._kind.cost(self._shortened(settings), sizes)
 
     def useful_threads(self, settings: Settings) -> int:
         return self._kind.useful_threads(settings)

@@ -8,9 +8,10 @@ from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.decoders.kind import DecoderKind, LayeredSettings
 from nlo_core.networks.decoder import NeuralDecoder, State
 from nlo_core.networks.gru_decoder import RecurrentSettings
-from nlo_core.networks.lstm import LstmDecoder, LstmDropout, LstmShape
+from nlo_core.networks.lstm import LstmDecoder, LstmDropout, LstmShape, lstm_layers
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 from nlo_core.training.workers import Draws
 
@@ -54,6 +55,10 @@ class LstmSettings(RecurrentSettings, LayeredSettings):
 
 class Lstm(DecoderKind):
     settings = LstmSettings
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(LstmSettings)
+        return Cost.of(own, sizes, lstm_layers(sizes, own.embedding, own.hidden or sizes.width, own.layers))
 
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
         own = settings.of(LstmSettings)

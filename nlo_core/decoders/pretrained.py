@@ -30,6 +30,7 @@ from nlo_core.settings.run import DecoderSettings, Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.component import MAX_THREADS
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 from nlo_core.training.workers import Draws
 
@@ -201,6 +202,15 @@ class Pretrained(DecoderKind):
         super().check(settings, survey)
         if settings.of(PretrainedSettings).lora_rank and not importlib.util.find_spec("peft"):
             raise NloError('decoder.lora_rank needs peft. In a checkout of nlo, run `pip install -e ".[hub]"`.')
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost | None:
+        own, model = settings.of(PretrainedSettings), sizes.pretrained.get(self.section)
+        if model is None:
+            return None
+        cost = Cost.of(own, sizes, model.kept)
+        # Frozen weights need no gradient, which spares a third of the products, and no optimiser.
+        frozen = replace(model.kept, weights=0, sparse_weights=model.kept.weights, products=model.kept.products * 2 / 3)
+        return replace(cost, trained=frozen if own.lora_rank else cost.trained, bfloat16=True)
 
     def download_key(self, settings: Settings) -> Key:
         return Key({"decoder.name": settings.model_identity("decoder.name")})

@@ -10,16 +10,15 @@ from nlo_core.decoders.kind import DecoderKind, LayeredSettings
 from nlo_core.errors import NloError
 from nlo_core.networks.decoder import NeuralDecoder
 from nlo_core.networks.gru_decoder import EmbeddingSettings
-from nlo_core.networks.transformer import TransformerDecoder, TransformerShape
-from nlo_core.settings.fields import Count
+from nlo_core.networks.transformer import TransformerDecoder, TransformerOptions, TransformerShape
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 
 
-class TransformerSettings(EmbeddingSettings, LayeredSettings):
-    heads: Count = 4
-    muon: bool = False
+class TransformerSettings(EmbeddingSettings, LayeredSettings, TransformerOptions):
+    """The `transformer` decoder's width is `embedding`."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,18 @@ class OutlineTransformerShape(TransformerShape):
 
 class OutlineTransformer(TransformerDecoder):
     def __init__(
-        self, shape: OutlineTransformerShape, tokeniser: Tokeniser, dropout: float = 0, muon: bool = False
+        self,
+        shape: OutlineTransformerShape,
+        tokeniser: Tokeniser,
+        dropout: float = 0,
+        training: TransformerOptions | None = None,
     ) -> None:
-        super().__init__(shape, tokeniser, dropout, muon)
+        super().__init__(shape, tokeniser, dropout, training)
         self.projection = nn.Linear(shape.vector_width, shape.layers * shape.width, bias=False)
 
     def shifts(self, vectors: Tensor) -> Tensor:
         """What the vector adds to each layer's input. At its own scale the vector would drown the embeddings."""
-        projected: Tensor = self.projection(vectors) * 0.5 * self.shape.vector_width**-0.5
+        projected: Tensor = self.projection(vectors) * 0.5 * self._input_scale * self.shape.vector_width**-0.5
         return projected.unflatten(1, (self.shape.layers, 1, self.shape.width))
 
 
@@ -50,10 +53,15 @@ class Transformer(DecoderKind):
         if (own := settings.of(TransformerSettings)).embedding % own.heads:
             raise NloError(f"decoder.embedding, {own.embedding}, must be a multiple of decoder.heads, {own.heads}.")
 
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(TransformerSettings)
+        return own.cost(sizes, own.embedding, own.layers)
+
     def network(self, settings: Settings, data: TrainingData, width: int) -> NeuralDecoder:
         own = settings.of(TransformerSettings)
-        shape = OutlineTransformerShape(data.tokeniser.size, own.embedding, own.layers, own.heads, data.longest, width)
-        decoder = OutlineTransformer(shape, data.tokeniser, own.dropout, own.muon)
+        sizes = data.tokeniser.size, own.embedding, own.layers, own.heads, data.longest, width
+        shape = OutlineTransformerShape(*sizes, lean=own.lean, ngrams=own.ngrams, ngram_rows=own.ngram_rows)
+        decoder = OutlineTransformer(shape, data.tokeniser, own.dropout, own)
         decoder.start_as_unigram(data.tokens(None)[0])
         return decoder
 

@@ -1,7 +1,7 @@
 """`elmo`: a two-layer LSTM language model in each direction (Peters et al. 2018), over tokens and not characters."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch
+from nlo_core.training.cost import Cost, Sizes, embedding, recurrent, softmax
 from nlo_core.training.data import TrainingData
 from nlo_core.training.likelihood import Likelihood
 from nlo_core.training.loop import Objective
@@ -128,6 +129,12 @@ class ElmoEncoder:
 class Elmo(EncoderKind):
     title, settings, has_words = "ELMo", ElmoSettings, True
     late_settings = LENGTH_SETTINGS | {"mix"}
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(ElmoSettings)
+        network = embedding(sizes, own.hidden) + recurrent(sizes, 4, own.hidden, own.hidden) * 4
+        cost = Cost.of(own, sizes, network, softmax(sizes, own.hidden, tied=True) * 2)
+        return replace(cost, width=2 * own.hidden)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return ElmoObjective(settings, data, workers)

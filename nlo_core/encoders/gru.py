@@ -1,7 +1,7 @@
 """`gru`: GenSen's architecture, trained on the corpus as a denoising autoencoder and then frozen."""
 
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
@@ -29,6 +29,7 @@ from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch, Shards
+from nlo_core.training.cost import Cost, Sizes, embedding, recurrent
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup, seeded_weights
@@ -56,6 +57,12 @@ class GruEncoderSettings(Optimisation, EncoderSettings):
     batch_size: Count = 48
     learning_rate: Positive = 0.004
 
+    def width_for(self, bits: float) -> int:
+        """The bottleneck that `fit_width` gives, for sentences with this much information."""
+        scale = (self.bottleneck or _USUAL_WIDTH) / _USUAL_WIDTH
+        width = 32 * round(scale * bits / _BITS_A_NUMBER / 32)
+        return max(32, min(width, self.hidden * (1 + self.bidirectional)))
+
     def predicts_labels(self, survey: Survey) -> bool:
         """A pair's label is about both sides, so neither predicts it."""
         return bool(self.label_weight) and survey.labelled and not survey.paired and not survey.keeps_unlabelled
@@ -78,9 +85,7 @@ def fitted_width(own: GruEncoderSettings, data: TrainingData) -> tuple[int, floa
     (rows,) = train.sample(16_384, 2 * train.rows)
     (tokens,) = without_padding(rows.lengths, rows.tokens.T)
     bits = float(-(tokens.bincount()[tokens] / len(tokens)).log2().sum()) / len(rows.lengths)
-    scale = (own.bottleneck or _USUAL_WIDTH) / _USUAL_WIDTH
-    width = 32 * round(scale * bits / _BITS_A_NUMBER / 32)
-    return max(32, min(width, own.hidden * (1 + own.bidirectional))), bits
+    return own.width_for(bits), bits
 
 
 class Autoencoding(Reconstruction):
@@ -214,6 +219,13 @@ class Gru(EncoderKind):
         width, bits = fitted_width(settings.of(GruEncoderSettings), data)
         notice = f"vectors of {width} numbers, for sentences of about {bits:.0f} bits (encoder.bottleneck sets another)"
         return {"task": task, "notice": notice}
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own, directions = settings.of(GruEncoderSettings), 1 + settings.of(GruEncoderSettings).bidirectional
+        width = own.width_for(sizes.bits) if own.fit_width else own.bottleneck or own.hidden * directions
+        encoder = embedding(sizes, own.embedding) + recurrent(sizes, 3, own.embedding, own.hidden) * directions
+        decoder = settings.of(GruDecoderSettings).layers_for(replace(sizes, width=width))
+        return replace(Cost.of(own, sizes, encoder, decoder), width=width)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         if task := settings.of(GruEncoderSettings).task(data.survey):

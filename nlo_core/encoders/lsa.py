@@ -21,6 +21,7 @@ from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Cost, Sizes, embedding
 from nlo_core.training.data import TrainingData
 
 if TYPE_CHECKING:
@@ -71,6 +72,10 @@ class LsaEncoder:
 
 class Lsa(EncoderKind):
     title, settings, has_words = "LSA", LsaSettings, True
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(LsaSettings)
+        return Cost(embedding(sizes, own.width), width=own.width)
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
         """Factorise the counts, and store the result.

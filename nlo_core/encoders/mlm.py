@@ -1,7 +1,7 @@
 """`mlm`: a small BERT (Devlin et al. 2019) that learns to fill in masked tokens. Its last layer is averaged."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import Batch
+from nlo_core.training.cost import Cost, Layers, Sizes, attention_blocks, embedding, softmax
 from nlo_core.training.data import TrainingData
 from nlo_core.training.likelihood import Likelihood
 from nlo_core.training.loop import Objective
@@ -141,6 +142,13 @@ class MlmEncoder:
 
 class Mlm(EncoderKind):
     title, settings = "masked language model", MlmSettings
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(MlmSettings)
+        network = embedding(sizes, own.hidden) + attention_blocks(own.hidden, own.layers)
+        dropout = Layers(values=3 * network.values)  # the stock layers draw a mask for every number
+        cost = Cost.of(own, sizes, network, dropout + softmax(sizes, own.hidden, tied=True) * own.mask_share)
+        return replace(cost, width=own.hidden)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return MlmObjective(settings, data, workers)

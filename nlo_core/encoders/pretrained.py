@@ -30,6 +30,7 @@ from nlo_core.settings.run import EncoderSettings, Settings
 from nlo_core.settings.table import one_of
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
+from nlo_core.training.cost import Cost, Sizes
 
 _POOLINGS = {"mean": "mean", "first": "cls", "last": "lasttoken", "max": "max"}
 
@@ -116,6 +117,10 @@ def _prompt(model: Any, options: HubOptions) -> str | None:
     return str(model.prompts[options.prompt_name])
 
 
+def _save(model: Any, folder: str) -> None:
+    model.save(folder, create_model_card=False, safe_serialization=True)
+
+
 class HubEncoder:
     """Gives the vectors that `SentenceTransformer.encode` does, faster."""
 
@@ -142,7 +147,7 @@ class HubEncoder:
         return self._model.tokenizer
 
     def save(self, folder: str) -> None:
-        self._model.save(folder, create_model_card=False, safe_serialization=True)
+        _save(self._model, folder)
 
     def encode(self, sentences: Sequence[str]) -> np.ndarray:
         return embed(self._model, self._texts(sentences), self._prompt)
@@ -196,9 +201,12 @@ class Pretrained(PretrainedKind):
         model = _configured(hub_name_or_path(settings.encoder.name), hub_settings)
         prompt = _prompt(model, hub_settings.options)
         with saving_to(folder / "model") as local:
-            HubEncoder(model).save(local)
-        width = HubEncoder(model).encode(["a"]).shape[1]
+            _save(model, local)
+        width = embed(model, ["a"]).shape[1]  # a `HubEncoder` would copy the weights, which are only mapped so far
         save_part(folder, self.name, {"width": width, "prompt": prompt, "opening": ""})
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost | None:
+        return sizes.pretrained.get(self.section)
 
     def load(self, part: Part, device: torch.device) -> Encoder:
         with (part.folder / "model").as_local_folder() as folder:

@@ -20,6 +20,7 @@ from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Cost, Sizes, embedding
 from nlo_core.training.data import TrainingData
 
 _FILE = "word vectors"
@@ -64,6 +65,10 @@ class Word2vec(EncoderKind):
 
     def check_installed(self) -> None:
         require_gensim()
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(Word2vecSettings)
+        return Cost(embedding(sizes, own.width), width=own.width)
 
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
         own = settings.of(Word2vecSettings)

@@ -10,10 +10,11 @@ from nlo_core.corpus.personal.output_filter import Samples
 from nlo_core.corpus.shards import sample_column, sample_texts, vector_matrix, write_shard
 from nlo_core.evaluation.context import SHOWN, EvaluationContext, shuffled
 from nlo_core.evaluation.remembering import REMEMBERING, remembering_control
-from nlo_core.evaluation.trained_run import TrainedRun
+from nlo_core.evaluation.trained_run import default_beam_of, generators_of, language_models_of
 from nlo_core.generation.strategy import Strategy
 from nlo_core.metrics.overlap import Hashes
 from nlo_core.metrics.scorer import Scores
+from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
 
@@ -31,20 +32,27 @@ class Row:
         return label if self.noise is None else f"{label} noise={self.noise:g}"
 
 
-def table_rows(run: TrainedRun) -> list[Row]:
-    settings, greedy = run.settings.evaluation, Strategy()
+def default_row(settings: Settings) -> Row | None:
+    """The row of the model's default decoding, if that is a beam search and not the default temperature."""
+    beam = default_beam_of(settings)
+    return Row("outlines", Strategy(beam=beam.width), beam.noise) if beam else None
+
+
+def table_rows(run: Settings) -> list[Row]:
+    generators, language_models = generators_of(run), language_models_of(run)
+    settings, greedy = run.evaluation, Strategy()
     sampled = [Strategy(temperature) for temperature in sorted(set(settings.temperatures))]
     searched = [Strategy(beam=settings.beam), greedy] if settings.beam else [greedy]
     # A language model has only one likeliest sentence.
-    curves = [
-        Row(name, how) for name in run.generators for how in searched * (name not in run.language_models) + sampled
-    ]
+    curves = [Row(name, how) for name in generators for how in searched * (name not in language_models) + sampled]
     if beam := settings.beam:
-        radii = sorted({round(share * run.settings.decoder.noise, 3) for share in settings.noises})
+        radii = sorted({round(share * run.decoder.noise, 3) for share in settings.noises})
         curves += [Row("outlines", Strategy(beam=beam), radius) for radius in radii]
         opened = [Strategy(beam=beam, opening=tokens) for tokens in sorted(set(settings.openings))]
-        curves += [Row(name, how) for name in run.language_models for how in opened]
-        curves.sort(key=lambda row: run.generators.index(row.system))
+        curves += [Row(name, how) for name in language_models for how in opened]
+    if (usual := default_row(run)) and usual not in curves:
+        curves.append(usual)
+    curves.sort(key=lambda row: (generators.index(row.system), row.noise or 0))
     # Greedy decoding shows a prior's faults most plainly, and T=1 is the paper's comparison.
     controls = [Row(system, how) for system in ("real_vectors", "gaussian") for how in (greedy, Strategy(1.0))]
     return [Row("real"), *curves, *controls, Row(REMEMBERING, greedy)]

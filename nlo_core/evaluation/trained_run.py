@@ -14,6 +14,30 @@ from nlo_core.events import Summary
 from nlo_core.generation.systems import fitted_noise
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
+from nlo_core.storage.model_folder import DefaultBeam
+
+
+def default_beam_of(settings: Settings) -> DefaultBeam | None:
+    if not settings.sampling.beam:
+        return None
+    return DefaultBeam(
+        width=settings.sampling.beam, noise=round(settings.sampling.beam_noise * settings.decoder.noise, 3)
+    )
+
+
+def baselines_of(settings: Settings) -> dict[str, BaselineKind]:
+    """A run's baselines, in the order of their table, and then any from outside."""
+    return {name: BASELINES[name] for name in (*BASELINES, *settings.systems) if name in settings.systems}
+
+
+def language_models_of(settings: Settings) -> list[str]:
+    return [name for name, kind in baselines_of(settings).items() if kind.is_language_model]
+
+
+def generators_of(settings: Settings) -> list[str]:
+    """A run's systems that write with nothing given."""
+    unaided = (name for name, kind in baselines_of(settings).items() if not kind.needs_given)
+    return ["outlines", *settings.priors[1:], *unaided]
 
 
 @dataclass(frozen=True)
@@ -60,19 +84,15 @@ class TrainedRun:
 
     @property
     def baselines(self) -> dict[str, BaselineKind]:
-        """The run's baselines, in the order of their table, and then any from outside."""
-        systems = self.settings.systems
-        return {name: BASELINES[name] for name in (*BASELINES, *systems) if name in systems}
+        return baselines_of(self.settings)
 
     @property
     def language_models(self) -> list[str]:
-        return [name for name, kind in self.baselines.items() if kind.is_language_model]
+        return language_models_of(self.settings)
 
     @property
     def generators(self) -> list[str]:
-        """The systems that write with nothing given."""
-        unaided = (name for name, kind in self.baselines.items() if not kind.needs_given)
-        return ["outlines", *self.settings.priors[1:], *unaided]
+        return generators_of(self.settings)
 
     def has_outside_data(self, system: str) -> bool:
         """Whether a row of the report rests on weights that were trained on other text."""

@@ -30,13 +30,18 @@ def without_padding(lengths: Tensor, *padded: Tensor) -> list[Tensor]:
 
 
 def linear_cross_entropy(
-    features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, frozen: Tensor | None = None
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    targets: Tensor,
+    frozen: Tensor | None = None,
+    cpu_bfloat16: bool = False,
 ) -> Tensor:
     """`cross_entropy(linear(features, weight, bias), targets, reduction="sum")`, in the type of `bias`.
 
     `frozen` holds more columns of `weight`, for which no gradient is computed.
     """
-    kind, learning = operand_type(weight), torch.is_grad_enabled()
+    kind, learning = operand_type(weight, cpu_bfloat16), torch.is_grad_enabled()
     loss: Tensor = _LinearCrossEntropy.apply(features.to(kind), weight.to(kind), bias, targets, frozen, learning)
     return loss
 

@@ -23,15 +23,16 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return has_bfloat16(device) if device.type == "cuda" else bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
 
 
-def operand_type(weight: Tensor) -> torch.dtype:
-    """The type in which a network multiplies. Only a weight that is learning is rounded."""
+def operand_type(weight: Tensor, on_cpu_too: bool = False) -> torch.dtype:
+    """The type in which a network multiplies. Only a weight that is learning is rounded, by default only on a GPU."""
     learning = weight.requires_grad and torch.is_grad_enabled()
-    return torch.bfloat16 if learning and has_bfloat16(weight.device) else weight.dtype
+    is_fast = (has_fast_bfloat16 if on_cpu_too else has_bfloat16)(weight.device)
+    return torch.bfloat16 if learning and is_fast else weight.dtype
 
 
-def operand_precision(weight: Tensor) -> AbstractContextManager[object]:
+def operand_precision(weight: Tensor, on_cpu_too: bool = False) -> AbstractContextManager[object]:
     """Makes stock layers multiply in the `operand_type` of this weight."""
-    kind = operand_type(weight)
+    kind = operand_type(weight, on_cpu_too)
     return nullcontext() if kind == weight.dtype else torch.autocast(weight.device.type, kind)
 
 

@@ -77,6 +77,8 @@ class NeuralDecoder(Decoder):
     """What a stored part calls it."""
     soft_cap: float | None = None
     """The bound that the output layer's products are squashed to before its bias is added, if they are."""
+    cpu_bfloat16 = False
+    """Whether it trains in bfloat16 on a CPU that is fast at that, as it does on a GPU."""
 
     def __init__(self, shape: Any, tokeniser: Tokeniser) -> None:
         """`shape` is a dataclass with `max_tokens`, from which the network can be built again."""
@@ -118,7 +120,7 @@ class NeuralDecoder(Decoder):
         self, features: Tensor, targets: Tensor, draws: Draws | None, frozen: Tensor | None = None
     ) -> Tensor:
         """Summed over rows of `head`'s output. `frozen` [V, columns] scores any further columns of `features`."""
-        return linear_cross_entropy(features, *self.output_layer, targets, frozen)
+        return linear_cross_entropy(features, *self.output_layer, targets, frozen, self.cpu_bfloat16)
 
     def operations_a_token(self, tokens_a_sentence: float) -> float:
         """The floating-point operations in the matrix products of one token's training. Padding does not count.
@@ -164,7 +166,7 @@ def previous_tokens(tokens: Tensor) -> Tensor:
 
 def dropped(values: Tensor, rate: float, draws: Draws | None) -> Tensor:
     """Dropout on `values` [B, T, width], with one mask for all of a sentence's positions."""
-    return values * draws.dropout(rate, 1, values.shape[2]) if draws and rate else values
+    return values * draws.dropout(rate, 1, values.shape[2]).to(values.dtype) if draws and rate else values
 
 
 def zero_loss(network: nn.Module) -> Tensor:

@@ -13,6 +13,7 @@ from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens
 from nlo_core.settings.fields import Count, Positive, Share
 from nlo_core.settings.run import DecoderSettings
 from nlo_core.storage.parts import Part
+from nlo_core.training.cost import Layers, Sizes, embedding, linear, recurrent, softmax
 from nlo_core.training.data import TrainingData
 from nlo_core.training.workers import Draws
 
@@ -44,10 +45,19 @@ class GruDecoderSettings(RecurrentSettings):
     def overruled(self) -> dict[str, str]:
         return super().overruled() | ({} if self.direct else {"gated": "decoder.direct is off"})
 
+    def layers_for(self, sizes: Sizes) -> Layers:
+        return gru_decoder_layers(sizes, self.embedding, self.hidden or sizes.width, self.tied)
+
     def network(self, width: int, data: TrainingData) -> "GruDecoder":
         sizes = data.tokeniser.size, width, self.embedding, self.hidden, self.tied, data.longest
         shape = GruDecoderShape(*sizes, self.direct, self.gated, self.vector_scale)
         return GruDecoder(shape, data.tokeniser, self.dropout)
+
+
+def gru_decoder_layers(sizes: Sizes, width: int, hidden: int, tied: bool) -> Layers:
+    """The work of a `GruDecoder` with embeddings of this width. The vector is multiplied only once a sentence."""
+    output = linear(hidden, width) + softmax(sizes, width, tied=True) if tied else softmax(sizes, hidden)
+    return embedding(sizes, width) + recurrent(sizes, 3, width, hidden) + output + Layers(3 * hidden * sizes.width)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,15 @@ from nlo_core.kernels.cross_entropy import soft_capped, without_padding
 from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens, zero_loss
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import LEXICAL, LEXICAL_NETWORK, Part, save_part
+from nlo_core.training.cost import Layers, Sizes, linear
 from nlo_core.training.workers import Draws
 
 _HIDDEN = 256
+
+
+def lexical_layers(sizes: Sizes) -> Layers:
+    """The term's work. The tokens' vectors are frozen, which spares a third of their products in training."""
+    return linear(sizes.width, _HIDDEN, sizes.width) * 1.5 + Layers(products=sizes.vocabulary * sizes.width * 2 / 3)
 
 
 class _Term(nn.Module):

@@ -1,6 +1,7 @@
 """The weight-dropped LSTM (Merity et al. 2018), on one sentence at a time."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import torch
@@ -9,6 +10,7 @@ from torch.func import functional_call
 
 from nlo_core.corpus.tokenisers import Tokeniser
 from nlo_core.networks.decoder import NeuralDecoder, State, previous_tokens
+from nlo_core.training.cost import Layers, Sizes, embedding, linear, recurrent, softmax
 from nlo_core.training.workers import Draws
 
 
@@ -19,6 +21,13 @@ class LstmShape:
     hidden: int
     layers: int
     max_tokens: int
+
+
+def lstm_layers(sizes: Sizes, width: int, hidden: int, layers: int) -> Layers:
+    """The work of an `LstmDecoder` with embeddings of this width."""
+    widths = [width] + [hidden] * max(1, layers - 1) + [width] * (layers > 1)
+    stack = sum((recurrent(sizes, 4, *pair) for pair in pairwise(widths)), Layers())
+    return embedding(sizes, width) + stack + linear(hidden, width) * (layers == 1) + softmax(sizes, width, tied=True)
 
 
 class LstmDropout(NamedTuple):

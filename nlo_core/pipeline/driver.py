@@ -1,5 +1,6 @@
 """The one driver. It locks a run's folder, builds a job's stages on a runner, and publishes the model and report."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -9,6 +10,7 @@ import torch
 
 from nlo_core.corpus.arguments import corpus_arguments
 from nlo_core.corpus.survey import Corpus
+from nlo_core.errors import NloError
 from nlo_core.events import Event, Listener, ignore
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.memory import check_memory
@@ -17,7 +19,7 @@ from nlo_core.pipeline.progress import Progress, saving
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner, Runner
 from nlo_core.pipeline.stage import Stage
-from nlo_core.storage.lease import held_leases
+from nlo_core.storage.lease import Lease, held_leases
 
 Metrics = dict[str, Any]
 """The content of a report's `metrics.json`."""
@@ -47,9 +49,13 @@ class Job:
         """The plans that are known before any work."""
         return [self.plan]
 
+    def stages(self) -> list[Stage]:
+        """The stages that are known before any work, and that the driver's runner builds. Each follows its inputs."""
+        return self.plan.training_stages()
+
     def networks(self) -> list[Stage]:
-        """The stages that the driver's runner will have to find training workers for."""
-        return self.plan.networks()
+        """Those of `stages` that need training workers."""
+        return [stage for stage in self.stages() if stage.kind.training_needs(stage.settings)]
 
     def begin(self) -> None:
         """Record in the folder what is about to be trained."""
@@ -86,6 +92,9 @@ OpenRunner = Callable[[Job, Listener], AbstractContextManager[Runner]]
 
 def in_this_process(job: Job, listener: Listener) -> AbstractContextManager[Runner]:
     """The `OpenRunner` that needs no Ray."""
+    for stage in job.networks():
+        if (needs := stage.kind.training_needs(stage.settings)) and needs.replicas > 1 and not stage.finished():
+            raise NloError(f"The {stage.name} has {needs.replicas} replicas, and those need Ray's workers.")
     runner = LocalRunner.like_ray(job.plan.settings.compute, listener)
     if not runner.uses_gpus:
         check_memory(job.networks())
@@ -96,17 +105,22 @@ def drive(job: Job, open_runner: OpenRunner, show: Listener = ignore, tracker: T
     """Bring the job's folder up to date. The runner is opened only if some stage is unfinished."""
     folder, tracker, progress = job.folder, tracker or Tracker(), Progress()
 
+    locks: list[Lease] = []
+    one_at_a_time = threading.RLock()
+
     def listener(event: Event) -> None:
-        for lease in held_leases():  # a command that has lost its folder stops now, and not at its next write
+        for lease in locks:  # a command that has lost its folder stops now, and not at its next write
             lease(folder.root / "model")
-        show(event)
-        progress(event)
-        tracker(event)
+        with one_at_a_time:
+            show(event)
+            progress(event)
+            tracker(event)
 
     job.check()  # before the lock too, so that a refusal leaves no trace
     for plan in job.plans():
         plan.check_needs()
     with folder.locked():
+        locks += held_leases()
         job.check()
         progress.stages = job.plan.progress()
         # The runner is closed last, since `ray job stop` allows only three seconds for recording how a job ended.
@@ -116,6 +130,7 @@ def drive(job: Job, open_runner: OpenRunner, show: Listener = ignore, tracker: T
             with tracker.running():
                 if not job.finished():
                     builder = replace(builder, runner=opened.enter_context(open_runner(job, listener)))
+                    opened.callback(builder.join)
                 job.begin()
                 plan = job.choose(builder)
                 builder.build(plan.training_stages())

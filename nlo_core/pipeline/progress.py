@@ -9,7 +9,18 @@ from typing import Literal
 from pydantic import BaseModel, PrivateAttr
 
 from nlo_core.errors import describe_error
-from nlo_core.events import Advanced, Connected, Countdown, Event, Finished, Notice, Point, Started, TrialChanged
+from nlo_core.events import (
+    Advanced,
+    Connected,
+    Countdown,
+    Event,
+    Failed,
+    Finished,
+    Notice,
+    Point,
+    Started,
+    TrialChanged,
+)
 from nlo_core.storage.lease import LeaseLostError
 from nlo_core.storage.location import Location
 
@@ -32,6 +43,11 @@ class StageProgress(BaseModel):
     seconds_left: float | None = None
     losses: Point = {}
     """The latest value of each measure of its training."""
+    _countdown: Countdown = PrivateAttr(default_factory=Countdown)
+
+    def advance(self, event: Advanced) -> None:
+        self.done, self.total, self.losses = event.done, event.total, event.losses
+        self.seconds_left = self._countdown.seconds_left(event)
 
 
 class Progress(BaseModel):
@@ -47,25 +63,26 @@ class Progress(BaseModel):
     ray_job: str | None = None
     updated: float = 0
     """When it was last saved, in seconds since 1970."""
-    _countdown: Countdown = PrivateAttr(default_factory=Countdown)
     _no_stage: str | None = PrivateAttr(None)
     """The title of the work in hand, if that is no stage. It is listed only while it lasts."""
 
     @property
-    def current(self) -> StageProgress | None:
-        return next((stage for stage in self.stages if stage.state == "running"), None)
+    def running(self) -> list[StageProgress]:
+        return [stage for stage in self.stages if stage.state == "running"]
 
     def __call__(self, event: Event) -> None:
+        running = {stage.name: stage for stage in self.running}
         match event:
             case Started(title, stage):
                 self._put(StageProgress(name=stage or title, state="running"))
-                self._countdown, self._no_stage = Countdown(), None if stage else title
-            case Advanced(done, total, losses) if current := self.current:
-                current.losses = losses
-                current.done, current.total, current.seconds_left = done, total, self._countdown.seconds_left(event)
+                self._no_stage = None if stage else title
+            case Advanced() if running:
+                (running.get(event.stage) or list(running.values())[-1]).advance(event)
             case Finished(title, seconds, _, stage):
-                losses = current.losses if (current := self.current) and current.name == stage else {}
+                losses = running[stage].losses if stage in running else {}
                 self._put(StageProgress(name=stage or title, state="finished", seconds=seconds, losses=losses))
+            case Failed(stage):
+                self._put(StageProgress(name=stage, state="failed"))
             case TrialChanged(number):
                 others = [trial for trial in self.trials if trial.number != number]
                 self.trials = sorted([*others, event], key=lambda trial: trial.number)
@@ -76,8 +93,8 @@ class Progress(BaseModel):
 
     def end(self, state: State) -> None:
         self.state = state
-        if current := self.current:
-            current.state, current.seconds_left = state, None
+        for stage in self.running:
+            stage.state, stage.seconds_left = state, None
 
     def _put(self, entry: StageProgress) -> None:
         """Replace the entry of that name, or add it ahead of those that wait. Other threads see a whole list."""
@@ -86,9 +103,6 @@ class Progress(BaseModel):
             stages = [entry if stage.name == entry.name else stage for stage in stages]
         else:
             stages.insert(next((at for at, stage in enumerate(stages) if stage.state == "waiting"), len(stages)), entry)
-        for stage in stages:
-            if stage.state == "running" and stage is not entry:  # a sweep goes on after one of its decoders diverges
-                stage.state = "failed"
         self.stages, self._no_stage = stages, None
 
 

@@ -1,11 +1,11 @@
 """From what a user asks for to a checked plan. The command line and `OutlineModel.train` both come through here."""
 
 from collections.abc import Callable, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from nlo_core.corpus.splits import Splitter
-from nlo_core.corpus.survey import Corpus, survey
+from nlo_core.corpus.survey import Corpus, Survey, survey
 from nlo_core.encoders.external import EXTERNAL
 from nlo_core.encoders.kind import Identity
 from nlo_core.encoders.loading import identify_pretrained
@@ -15,6 +15,9 @@ from nlo_core.kernels.devices import gpu_count
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.earlier_model import EarlierModel, refuse_changes
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.planning import minutes
+from nlo_core.pipeline.planning.hardware import Hardware, this_machine
+from nlo_core.pipeline.planning.sizes import SizeEstimator
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import (
     SettingsFile,
@@ -29,7 +32,7 @@ from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.unused import refuse_unused
 from nlo_core.priors import PRIORS
 from nlo_core.settings.flat import Flat
-from nlo_core.settings.run import InitSettings, Settings
+from nlo_core.settings.run import ComputeSettings, InitSettings, Settings
 from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 
@@ -38,7 +41,7 @@ JobKind = TypeVar("JobKind", bound=Job)
 _MOST_LISTED = 8
 _PRIOR_FOR_PAIRS = "flow"
 _FEWEST_FOR_A_TRANSFORMER = 50_000
-"""Below this many sentences `gpu` has the GRU decoder, which was the better on 10,000 and the worse on 87,000."""
+"""Below this many sentences the default is the GRU decoder, which was the better on 10,000 and the worse on 87,000."""
 
 
 def _local_gpus() -> tuple[str, int]:
@@ -59,6 +62,12 @@ class TrainingRequest:
     overwrite: bool = False
     count_gpus: Callable[[], tuple[str, int]] = _local_gpus
     """Says where the run will train, and how many GPUs that place has. It is called only to choose a preset."""
+    hardware: Callable[[ComputeSettings], Hardware] = lambda compute: this_machine(compute.device)
+    """Says what the run will train on. It is called only to plan the run's time."""
+    sentences: int | None = None
+    """A size to plan for in place of the corpus's own. Such a plan cannot be trained."""
+    has_text: bool = True
+    """False if the corpus only stands in for one of that size, so that its sentences say nothing."""
     overwrite_option: str = "--overwrite"
     """How this user can allow a finished model to be replaced."""
     lasting_files: bool = True
@@ -93,9 +102,16 @@ class TrainingRequest:
         if notice := migrate.removal_notice(self.file.values | self.assignments):  # a stopped command must resume
             listener(Notice(notice, warning=True))
         earlier = self._earlier_model(stored)
-        settings = with_current_checksums(self._settings(stored, earlier, listener))
+        settings = self._settings(stored, earlier, listener)
         surveyed = survey(self.corpus, settings.corpus)
+        if self.sentences:
+            surveyed = replace(surveyed, sentences=self.sentences, digest=f"{self.sentences} like {surveyed.digest}")
+        if not self.has_text:
+            surveyed = Survey(surveyed.digest, surveyed.sentences, 0, [], synthetic=False)
         is_small = min(surveyed.sentences, settings.corpus.limit or surveyed.sentences) < _FEWEST_FOR_A_TRANSFORMER
+        if self._starts_afresh(stored) and not (self.preset or self.overrides.get("preset") or earlier):
+            settings = resolve_settings(self._default_preset(settings, surveyed, is_small, listener), self.overrides)
+        settings = with_current_checksums(settings)
         if is_small and self._has_the_gpu_presets_decoder(settings, stored):
             listener(Notice("Using the gru decoder, as the corpus is small. Choose another with --decoder."))
             settings = with_current_checksums(resolve_settings("gpu", {"decoder.name": "gru"} | self.overrides))
@@ -112,7 +128,23 @@ class TrainingRequest:
             listener(
                 Notice("With --vectors there is no encoder to call, so the lexical term and augmentation are left out.")
             )
-        return Plan(spec, cache, self.folder.stored_keys() if self.keeps_stages(listener) else {})
+        plan = Plan(spec, cache, self.folder.stored_keys() if self.keeps_stages(listener) else {})
+        is_sized = not self._starts_afresh(stored) and (stored or {}).get("minutes") == settings.minutes
+        if settings.minutes is None or is_sized or (self.file.resolved and "minutes" not in self.assignments):
+            return plan
+        return self._sized(plan, listener)
+
+    def _sized(self, plan: Plan, listener: Listener) -> Plan:
+        """Size the networks for `minutes`. The run stores what is chosen, so a resumed one is the same anywhere."""
+        if plan.settings.init.model:
+            if "minutes" in self.overrides:
+                raise NloError("--minutes chooses the networks' sizes, which --init keeps. Set decoder.steps instead.")
+            return plan
+        chosen = self.assignments if self.file.resolved else self.overrides
+        sizes_of = SizeEstimator(self.corpus if self.has_text else None)
+        plan = minutes.sized(plan, chosen, self.hardware(plan.settings.compute), sizes_of)
+        listener(Notice(minutes.describe(plan, sizes_of(plan))))
+        return plan
 
     def _has_the_gpu_presets_decoder(self, settings: Settings, stored: Flat | None) -> bool:
         """Whether that preset chose the decoder, and not the user, the run's stored settings or an earlier model."""
@@ -163,7 +195,7 @@ class TrainingRequest:
         if stored and overrides.get("init.model"):  # it is the model that the run began from, by whatever name
             overrides["init.model"] = stored["init.model"]
         if stored is None or afresh:
-            return resolve_settings(preset or self._preset_for_hardware(listener), overrides)
+            return resolve_settings(preset or "cpu", overrides)
         # Where the work runs is for each command to say.
         own = settings_from({key: value for key, value in stored.items() if not key.startswith("compute.")})
         settings = change_settings(own, overrides)
@@ -172,7 +204,7 @@ class TrainingRequest:
         decoder = {"decoder.name": own.decoder.name} if own.preset == "gpu" else {}  # which depends on the corpus
         usual = resolve_settings(settings.preset, decoder | known_settings(overrides)).flat("checksums")
         kept = [f"{key}={value}" for key, value in settings.flat("checksums").items() if usual.get(key, value) != value]
-        if kept and not settings.init.model:
+        if kept and not settings.init.model and not settings.minutes:  # which has chosen many of them
             more = f" and {len(kept) - _MOST_LISTED} more" * (len(kept) > _MOST_LISTED)
             listener(
                 Notice(
@@ -182,13 +214,18 @@ class TrainingRequest:
             )
         return settings
 
-    def _preset_for_hardware(self, listener: Listener) -> str:
-        device = resolve_settings("cpu", self.overrides).compute.device
-        if device == "auto":
+    def _default_preset(self, settings: Settings, surveyed: Survey, is_small: bool, listener: Listener) -> str:
+        """The preset for the hardware and the corpus. `transformer` was chosen on text with no labels and no pairs."""
+        if (device := settings.compute.device) == "auto":
             where, gpus = self.count_gpus()
             preset, reason = ("gpu", f"{where} has a GPU") if gpus else ("cpu", f"{where} has no GPU")
         else:
             preset, reason = "gpu" if device == "cuda" else "cpu", f"compute.device is {device}"
+        is_plain = not (surveyed.labelled or surveyed.paired or surveyed.synthetic)
+        if not is_small and settings.minutes:
+            preset, reason = "transformer", "--minutes is given and the corpus is large"
+        elif not is_small and preset == "cpu" and is_plain and "decoder.name" not in self.overrides:
+            preset, reason = "transformer", f"{reason} and the corpus is large"
         listener(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
         return preset
 
@@ -200,6 +237,7 @@ class TrainingRequest:
         sections = {key.partition(".")[0] for key in used}
         in_file = [] if self.file.resolved else [key for key in self.file.values if key.partition(".")[0] in sections]
         chosen = [*in_file, *migrate.without_removed_settings(self.assignments)]
+        chosen = [key for key in chosen if key != "minutes"]  # it works through the settings that it sets
         if plan.settings.init.model:  # what it keeps is known to be as that model has it
             chosen = [key for key in chosen if not key.startswith(InitSettings.kept)]
         refuse_unused(chosen, plan, used, self.folder, self._capped_shares(plan))

@@ -10,9 +10,11 @@ from pydantic import BaseModel
 from nlo_core.corpus.survey import Survey
 from nlo_core.errors import FULL_DISK, NloError
 from nlo_core.evaluation.report import REPORT_FILES
+from nlo_core.evaluation.trained_run import default_beam_of
 from nlo_core.pipeline.graph import stage_graph, stored_keys
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.progress import LOCK_FILE
+from nlo_core.pipeline.schedule import Layout
 from nlo_core.pipeline.settings import (
     change_settings,
     known_settings,
@@ -55,6 +57,10 @@ class RunRecord(BaseModel):
     corpus_arguments: list[str] = []
     """How the latest command named the corpus, for the command that the report suggests."""
     tracking: Tracking | None = None
+    cluster: str | None = None
+    """A hash of the devices and the `compute` settings that `layouts` were chosen for."""
+    layouts: dict[str, Layout] = {}
+    """The workers of each network, by its stage's key, so that a resumed run keeps those that were announced."""
     stages: dict[str, StoredStage] = {}
     settings: Flat = {}
     """The settings that the stages were made with. They are `config.yaml`'s, unless somebody has edited that file."""
@@ -250,7 +256,8 @@ class RunFolder:
 
     def publish_model(self, plan: Plan) -> None:
         parts = {name: (stage.key, stage.part) for name, stage in plan.parts().items()}
-        if write_model(self.model, parts, plan.settings.prior, plan.trained_run().sampling_radius):
+        radius, beam = plan.trained_run().sampling_radius, default_beam_of(plan.settings)
+        if write_model(self.model, parts, plan.settings.prior, radius, beam):
             for name in REPORT_FILES:  # they were another model's
                 (self.report / name).delete()
         self.describe(plan)

@@ -13,6 +13,7 @@ import torch
 from nlo_core.events import Advanced, Listener, ignore
 from nlo_core.kernels.devices import cpu_count, pick_device
 from nlo_core.kernels.products import use_fastest_cpu_products
+from nlo_core.pipeline.schedule import Schedule
 from nlo_core.settings.run import ComputeSettings
 from nlo_core.storage.location import Location
 from nlo_core.training.checkpoints import CheckpointWriter
@@ -34,6 +35,8 @@ class TrainingNeeds(NamedTuple):
     threads: int | None
     useful_threads: int
     """The most CPU threads that one worker gains from."""
+    replicas: int = 1
+    """With more than 1, that is the number of workers, and the result depends on it."""
 
 
 class Stream(NamedTuple):
@@ -61,8 +64,14 @@ class Runner(Protocol):
     @property
     def uses_gpus(self) -> bool: ...
 
-    def for_stage(self, name: str) -> "Runner":
-        """This runner, with the work that it is given named after a stage."""
+    @property
+    def schedule(self) -> Schedule: ...
+
+    def named(self, name: str) -> "Runner":
+        """This runner, with a name for the work that it is given."""
+
+    def for_stage(self, name: str, key: str, devices: int, listener: Listener) -> "Runner":
+        """This runner for one stage, which keeps to so many of the schedule's devices, and reports to `listener`."""
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Call `work` on each item. This is for light work on a CPU."""
@@ -104,7 +113,14 @@ class LocalRunner:
     def uses_gpus(self) -> bool:
         return self.device.type == "cuda"
 
-    def for_stage(self, name: str) -> Self:
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule()
+
+    def named(self, name: str) -> Self:
+        return self
+
+    def for_stage(self, name: str, key: str, devices: int, listener: Listener) -> Self:
         return self
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

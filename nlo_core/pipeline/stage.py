@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import NloError
 from nlo_core.events import Point, Summary
+from nlo_core.pipeline.schedule import Demand
 from nlo_core.settings.key import Key, digest
 from nlo_core.settings.run import FORMAT_VERSION, Settings
 from nlo_core.storage.location import Location
@@ -40,6 +41,8 @@ class StageKind:
     """The name in the model of the part that it makes, if it makes one."""
     component: "Component | None" = None
     """The encoder, decoder, prior or baseline that it fits, if it fits one."""
+    uses_pool = False
+    """Whether it spreads its work over as many processes as are free. If not, the driver or training workers do it."""
     fetches = False
     """Whether it only copies a pretrained model in. Those stages run first, so that a wrong name costs no work."""
 
@@ -123,6 +126,10 @@ class Stage:
     def ancestors(self) -> dict[str, "Stage"]:
         """All the stages that it depends on, by name."""
         return {name: each for own in self.inputs for name, each in (own.ancestors | {own.name: own}).items()}
+
+    @cached_property
+    def demand(self) -> Demand:
+        return Demand(self.key, self.kind.uses_pool, self.kind.training_needs(self.settings) is not None)
 
     def stored(self) -> StoredStage:
         return StoredStage(folder=self.folder.name, checkpoint_key=self.checkpoint_key, version=self.kind.version)

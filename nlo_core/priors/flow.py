@@ -25,6 +25,7 @@ from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 from nlo_core.training.batching import WINDOW_ROWS, Batch
 from nlo_core.training.component import Panel
+from nlo_core.training.cost import Cost, Sizes, linear
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -161,6 +162,11 @@ class Flow(PriorKind):
     title, settings, takes_labels, takes_given = "flow", FlowSettings, True, True
     late_settings = LENGTH_SETTINGS | {"solver_steps"}
     panels = (Panel("Flow: its velocity", "squared error", ("loss",)),)
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(FlowSettings)
+        network = linear(sizes.width, *[own.hidden] * (1 + 2 * own.blocks), sizes.width)
+        return Cost(network, network, own.steps, own.batch_size)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return FlowMatching(settings, data, workers)

@@ -1,7 +1,7 @@
 """`wgan`: the paper's WGAN-GP. Its networks, step and settings are in `networks/`, as a baseline uses them too."""
 
 from collections.abc import Iterator, Set
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.batching import Batch
 from nlo_core.training.component import Panel
+from nlo_core.training.cost import Cost, Sizes, linear
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -86,6 +87,17 @@ class Wgan(PriorKind):
         return Key(
             {**fixed, **(settings.of(PpcaSettings).in_effect() if settings.of(GanSettings).mixture else {})}, late
         )
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost:
+        own = settings.of(GanSettings)
+        hidden = [own.hidden] * (own.layers - 1)
+        generator, critic = linear(own.noise_size, *hidden, sizes.width), linear(sizes.width, *hidden, 1)
+        # An update of the critic trains on real, generated and mixed vectors. Its vectors cost a forward pass.
+        trained = critic.repeated(3 * own.critic_steps + 1) + generator.repeated(1 + own.critic_steps / 3)
+        updated = replace(
+            trained, weights=own.critic_steps * critic.weights + generator.weights, calls=trained.calls / 2
+        )
+        return Cost(generator, updated, own.steps, own.batch_size)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return WganObjective(settings, data, workers)

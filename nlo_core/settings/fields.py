@@ -63,12 +63,20 @@ class Optimisation(Section):
     batch_size: Count = 128
     learning_rate: Positive = 1e-3
     betas: tuple[Share, Share] = (0.9, 0.99)
+    epsilon: Positive = 1e-8
     weight_decay: NonNegative = 0.01
     clip: Positive | None = 1
     warmup_steps: Annotated[int, Field(ge=0)] = 100
     decay_share: Annotated[float, Field(ge=0, le=1)] = 0.6
+    replicas: Annotated[int, Field(ge=1, le=256), Number] = 1
+    """With more than 1, so many workers each train a copy, and the copies are averaged every `local_steps`."""
+    local_steps: Count = 25
 
     def overruled(self) -> dict[str, str]:
+        averaging = {} if self.replicas > 1 else {"local_steps": f"{self.section}.replicas is 1"}
+        return self._overruled_lengths() | averaging
+
+    def _overruled_lengths(self) -> dict[str, str]:
         if self.steps is not None:
             reason = f"{self.section}.steps is {self.steps:,}, which fixes the length of training"
             return dict.fromkeys(("epochs", "min_steps", "max_steps"), reason)
@@ -77,12 +85,10 @@ class Optimisation(Section):
         return {}
 
     def batch_for(self, sentences: int) -> int:
-        """The batch size for a corpus. A small one gets smaller batches, so that an epoch has enough steps."""
-        return min(self.batch_size, max(_SMALLEST_BATCH, sentences // _LEAST_STEPS_AN_EPOCH))
+        """The rows of a step, over all the replicas. A small corpus gets fewer, so that an epoch has enough steps."""
+        return self.replicas * min(self.batch_size, max(_SMALLEST_BATCH, sentences // _LEAST_STEPS_AN_EPOCH))
 
     def steps_for(self, sentences: int) -> int:
-        """The number of training steps on a corpus of this size."""
-        if self.steps is not None:
-            return self.steps
-        steps = max(self.min_steps, math.ceil(self.epochs * sentences / self.batch_for(sentences)))
-        return min(steps, self.max_steps or steps)
+        """The number of training steps on a corpus of this size. Replicas share out those that one network takes."""
+        steps = max(self.min_steps, math.ceil(self.epochs * sentences * self.replicas / self.batch_for(sentences)))
+        return math.ceil((self.steps or min(steps, self.max_steps or steps)) / self.replicas)

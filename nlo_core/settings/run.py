@@ -111,8 +111,15 @@ class SamplingSettings(Section):
     section = "sampling"
 
     noise: NonNegative = 1
+    beam: Annotated[int, Field(ge=1, le=100), Number] | None = None
+    """With a width, a sample for which no decoding is asked comes from beam search, at `beam_noise`."""
+    beam_noise: NonNegative = 1.5
+    """In multiples of `decoder.noise`."""
     real_words: bool = True
     no_loops: bool = True
+
+    def overruled(self) -> dict[str, str]:
+        return {} if self.beam else {"beam_noise": "sampling.beam is off"}
 
 
 class EvaluationSettings(Section):
@@ -156,6 +163,7 @@ class ComputeSettings(Section):
     section = "compute"
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    gpus: Count | None = None
     workers: Count | None = None
     encoder_workers: Count | None = None
     decoder_workers: Count | None = None
@@ -170,6 +178,8 @@ class Settings(Section):
     """`resolve_settings` returns a subclass, which also has every component's section. `of` reads those."""
 
     preset: str = "cpu"
+    minutes: Annotated[Positive, Field(le=1e6)] | None = None
+    """The training time that the networks' sizes and steps were chosen for. No stage depends on it directly."""
     seed: Annotated[int, Field(ge=0, le=MAX_SEED), Number] = 0
     systems: tuple[str, ...] = ()
     prior: str = "wgan"

@@ -16,6 +16,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,17 +66,23 @@ class Lease:
         self.confirmed_at = now
 
 
+_held_here = ContextVar[tuple[Lease, ...]]("held_leases", default=())
+
+
 def held_leases() -> list[Lease]:
-    return [guard for guard in write_guards if isinstance(guard, Lease)]
+    """The leases around the calling code. Those of another thread's stage are not among them, as they may end first."""
+    return list(_held_here.get())
 
 
 @contextmanager
 def guarded_by(leases: Sequence[Lease]) -> Iterator[None]:
     """Inside, this process writes below each lease's folder only while that lease is held."""
     write_guards.extend(leases)
+    before = _held_here.set((*_held_here.get(), *leases))
     try:
         yield
     finally:
+        _held_here.reset(before)
         for each in leases:
             write_guards.remove(each)
 

@@ -161,8 +161,11 @@ def _has_its_files(stage: Location) -> bool:
 def _with_every_key_4(values: Flat) -> Flat:
     """Add the later settings, with what was done up to version 4. The run's own seed chose `corpus.limit`'s sample."""
     seed = {"corpus.seed": values.get("seed", 0) if values.get("corpus.limit") else 0}
-    no_muon = {f"{section}.muon": False for section in ("decoder", "transformer") if f"{section}.epochs" in values}
-    return seed | no_muon | {"evaluation.noises": [], "evaluation.openings": []} | values
+    sections = [section for section in ("decoder", "transformer") if f"{section}.epochs" in values]
+    plain = {"lean": False, "muon": False, "bfloat16": False, "ngrams": 1}
+    transformers = {f"{section}.{key}": value for section in sections for key, value in plain.items()}
+    epsilon = {"decoder.epsilon": 1e-8} if "decoder.epochs" in values else {}
+    return seed | transformers | epsilon | {"evaluation.noises": [], "evaluation.openings": []} | values
 
 
 def _journal_3(header: Json, run: Location) -> Json:

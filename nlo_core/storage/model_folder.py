@@ -28,6 +28,14 @@ class Entry(BaseModel):
     files: dict[str, str]
 
 
+class DefaultBeam(BaseModel):
+    """The beam search that a model samples with, when no decoding is asked for."""
+
+    width: int
+    noise: float
+    """Takes the place of the model's own noise."""
+
+
 class Manifest(BaseModel):
     """The content of a model's `manifest.json`."""
 
@@ -38,6 +46,7 @@ class Manifest(BaseModel):
     """Added to a prior's vectors, in the decoder's units."""
     told_noise: float | None = None
     """The noise level s in the scale 1 / (1 + s^2) that is applied to vectors, if that is not `noise`."""
+    default_beam: DefaultBeam | None = None
     parts: dict[str, Entry]
     """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME`, and any `noise`, `constraints`,
     `filter` and `system/NAME`."""
@@ -89,7 +98,13 @@ class ModelFolder:
         return self.root / entry.folder
 
 
-def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], default_prior: str, noise: float) -> bool:
+def write_model(
+    root: Location,
+    parts: Mapping[str, tuple[str, Location]],
+    default_prior: str,
+    noise: float,
+    default_beam: DefaultBeam | None = None,
+) -> bool:
     """Make `root` hold these parts, each given by its key and its folder. Returns whether anything changed.
 
     Folders are named by content and the manifest is written last, so an interruption leaves the old model whole.
@@ -107,8 +122,9 @@ def write_model(root: Location, parts: Mapping[str, tuple[str, Location]], defau
         held = ModelFolder.open(root).manifest
     except NloError:
         held = Manifest(default_prior="", noise=0, parts={})
-    if (held.default_prior, held.noise, held.parts) != (default_prior, noise, entries):
-        (root / MANIFEST).write_json(Manifest(default_prior=default_prior, noise=noise, parts=entries).model_dump())
+    if (held.default_prior, held.noise, held.default_beam, held.parts) != (default_prior, noise, default_beam, entries):
+        manifest = Manifest(default_prior=default_prior, noise=noise, default_beam=default_beam, parts=entries)
+        (root / MANIFEST).write_json(manifest.model_dump())
         changed = True
     replaced = {entry.folder for entry in held.parts.values()} - {entry.folder for entry in entries.values()}
     for child in root.children():

@@ -11,6 +11,7 @@ from nlo_core.settings.key import Key
 from nlo_core.settings.outside import is_address
 from nlo_core.settings.run import Settings
 from nlo_core.storage.location import Location
+from nlo_core.training.cost import Cost, Sizes
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import WorkerGroup
@@ -79,6 +80,10 @@ class Component:
 
     def check_installed(self) -> None:
         """Raise `NloError` if fitting it needs a package that is missing. Called before Ray starts."""
+
+    def cost(self, settings: Settings, sizes: Sizes) -> Cost | None:
+        """Its size and its work, from which a run's time and layout are planned. `None` if those are not known."""
+        return None
 
     def useful_threads(self, settings: Settings) -> int:
         """The most CPU threads that training it gains from."""

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nlo_core.corpus.shards import GROUP_ROWS
+from nlo_core.errors import NloError
 from nlo_core.events import Point
 from nlo_core.settings.fields import Optimisation
 from nlo_core.settings.seeds import derive_seed
@@ -20,28 +20,9 @@ from nlo_core.storage.location import Location
 from nlo_core.training.batching import Batch
 from nlo_core.training.data import Splits
 from nlo_core.training.loop import LOG_STEPS
+from nlo_core.training.optimisers import optimisers_for, sparse_tables
+from nlo_core.training.replicas import SharedWeights
 from nlo_core.training.workers import Draws, WorkerGroup
-
-
-@runtime_checkable
-class UsesMuon(Protocol):
-    """A network, or a part of one, that may have Muon train some of its weights in place of AdamW."""
-
-    def muon_matrices(self) -> list[nn.Parameter]: ...
-
-
-def _optimisers(networks: nn.Module, own: Optimisation) -> list[Optimizer]:
-    """AdamW, and then Muon (Jordan et al. 2024) if a network has matrices for it.
-
-    Muon's steps are scaled to the size of AdamW's (Liu et al. 2025), so one learning rate serves both.
-    """
-    users = (module for module in networks.modules() if isinstance(module, UsesMuon))
-    matrices = dict.fromkeys(matrix for user in users for matrix in user.muon_matrices())
-    others = [weights for weights in networks.parameters() if weights not in matrices]
-    adam = torch.optim.AdamW(others, betas=own.betas, weight_decay=own.weight_decay, fused=True)
-    if not matrices:
-        return [adam]
-    return [adam, torch.optim.Muon(list(matrices), weight_decay=own.weight_decay, adjust_lr_fn="match_rms_adamw")]
 
 
 class Likelihood(ABC):
@@ -66,9 +47,16 @@ class Likelihood(ABC):
         self._best_loss = torch.tensor(torch.inf, device=workers.device)
         self.networks: nn.Module = nn.ModuleDict({"trained": self._trained, "best": self._best})
         self.networks.register_buffer("best_loss", self._best_loss)
-        self._of_the_loss = _optimisers(self._trained, own)
+        self._of_the_loss = optimisers_for(self._trained, own)
         self.optimisers: Sequence[Optimizer] = self._of_the_loss
         """Those that a checkpoint holds. A subclass may add others, which it has to step itself."""
+        self._sparse = sparse_tables(self._trained)
+        self._dense = [weights for weights in self._trained.parameters() if weights not in set(self._sparse)]
+        self.replicas, self._shared = own.replicas, None
+        if own.replicas > 1:
+            if workers.size != own.replicas:
+                raise NloError(f"{self.name}.replicas is {own.replicas}, so it needs as many workers, on Ray.")
+            self.networks.shared = self._shared = SharedWeights(self._trained, workers)
 
     @abstractmethod
     def loss(self, batch: Batch, workers: WorkerGroup, draws: Draws) -> Tensor:
@@ -96,12 +84,18 @@ class Likelihood(ABC):
         loss = self.loss(batch, workers, Draws(workers, len(batch.tokens), self._seed, step)) / int(batch.lengths.sum())
         for optimiser in self._of_the_loss:
             optimiser.zero_grad()
-        total = workers.backward(loss, self._trained.parameters())
+        if self._shared:  # this worker's rows stand for the whole batch
+            total = workers.single().backward(loss * workers.size, self._dense)
+        else:
+            total = workers.backward(loss, self._dense)
+            workers.all_reduce_sparse(self._sparse)
         if self._optimisation.clip:
-            nn.utils.clip_grad_norm_(self._trained.parameters(), self._optimisation.clip)
+            nn.utils.clip_grad_norm_(self._dense, self._optimisation.clip)
         for optimiser in self._of_the_loss:
             optimiser.param_groups[0]["lr"] = self.learning_rate(step)
             optimiser.step()
+        if self._shared and (step % self._optimisation.local_steps == 0 or step == self.steps):
+            self._shared.average()
         return {"loss": total}
 
     @cached_property

@@ -4,13 +4,13 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nlo_core.errors import DivergedError
+from nlo_core.errors import DivergedError, RunFailedError
 from nlo_core.events import Advanced, Listener, Measured, Notice, Point
 from nlo_core.kernels.memory import keep_freed_memory
 from nlo_core.kernels.products import tensor_cores
@@ -56,6 +56,18 @@ class Objective(Protocol):
         """Store the result as a part of the model. The leading worker calls this after training."""
 
 
+@runtime_checkable
+class Replicated(Protocol):
+    """An objective whose workers may each have a copy of their own, with its own weights and optimisers."""
+
+    replicas: int
+
+
+def checkpoints_of(objective: Objective, folder: Location, workers: WorkerGroup) -> Checkpoints:
+    replicas = objective.replicas if isinstance(objective, Replicated) else 1
+    return Checkpoints(folder, objective.steps, objective.steady_steps, workers.rank % replicas, replicas)
+
+
 @dataclass
 class Throughput:
     """What all the workers have trained on in `seconds`. A network that reads no text has no tokens or sentences."""
@@ -87,9 +99,11 @@ def train(
     Events name the training `stage`. `after_validation` gets the step, and the throughput since the validation before.
     """
     keep_freed_memory()
-    checkpoints = Checkpoints(writer.folder, objective.steps, objective.steady_steps)
+    checkpoints = checkpoints_of(objective, writer.folder, workers)
     start, curve = checkpoints.restore(objective.networks, objective.optimisers)
-    workers.barrier()  # no checkpoint is written or pruned until every worker has read the same one
+    # This also waits, so that no checkpoint is written or pruned until every worker has read the same one.
+    if not workers.agree(start):
+        raise RunFailedError(f"A checkpoint of the {stage} is damaged. Delete {writer.folder}, and repeat the command.")
     if start:
         listener(Notice(f"{stage}: carrying on from step {start:,} of {objective.steps:,}"))
     branch = objective.steady_steps // LOG_STEPS * LOG_STEPS
@@ -112,7 +126,7 @@ def train(
     def save(step: int) -> None:
         writer.wait()  # so that only one copy of the state is in memory
         state = objective.networks, objective.optimisers, curve
-        snapshot = checkpoints.snapshot(step, *state) if workers.is_leader else None
+        snapshot = checkpoints.snapshot(step, *state) if workers.rank == checkpoints.replica else None
         writer.start(snapshot, {"step": step} | latest_losses(curve), lasting=step == branch)
 
     listener(Advanced(start, objective.steps))

@@ -80,13 +80,39 @@ class WorkerGroup:
             exchange.finish()
         return total
 
+    def summed(self, values: Tensor) -> Tensor:
+        """`values`, summed over the workers in place."""
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def summed_rows(self, rows: Tensor, values: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
+        """The sum of the workers' sparse matrices, each given as `rows` [N] of a table and their `values` [N, width].
+
+        It returns the same two for the sum. Only the rows that some worker has are sent.
+        """
+        is_used = torch.zeros(table_rows, dtype=torch.uint8, device=values.device).index_fill_(0, rows, 1)
+        if self.size > 1:
+            dist.all_reduce(is_used, dist.ReduceOp.MAX)
+        used = is_used.nonzero().squeeze(1)
+        sums = values.new_zeros(len(used), values.shape[1]).index_add_(0, torch.searchsorted(used, rows), values)
+        return used, self.summed(sums)
+
+    def all_reduce_sparse(self, tables: Iterable[nn.Parameter]) -> None:
+        """Sum the sparse gradients of embedding tables over the workers."""
+        for table in tables if self.size > 1 else ():
+            assert table.grad is not None
+            gradient = table.grad.coalesce()
+            rows, sums = self.summed_rows(gradient.indices()[0], gradient.values(), len(table))
+            table.grad = torch.sparse_coo_tensor(
+                rows[None], sums, table.shape, is_coalesced=True, check_invariants=False
+            )
+
     def all_gather(self, local: Tensor, rows: int) -> Tensor:
         """The inverse of `scatter`: every worker gets all the rows, with no gradient."""
         whole = local.new_zeros(rows, *local.shape[1:])
         whole[self.rank :: self.size] = local.detach()
-        if self.size > 1:
-            dist.all_reduce(whole)
-        return whole
+        return self.summed(whole)
 
     def leader_decides(self, decision: bool) -> bool:
         """The leader's `decision`, on every worker. It is for what depends on a clock, as each has its own."""
@@ -94,6 +120,13 @@ class WorkerGroup:
         if self.size > 1:
             dist.broadcast(flag, src=0)
         return bool(flag)
+
+    def agree(self, number: int) -> bool:
+        """Whether every worker has given the same number."""
+        bounds = torch.tensor([number, -number])
+        if self.size > 1:
+            dist.all_reduce(bounds, dist.ReduceOp.MAX)
+        return not bounds.sum()
 
     def barrier(self) -> None:
         if self.size > 1:

@@ -18,7 +18,7 @@ Code = Annotated[int | None, Option(metavar="C", help="An InfoGAN code, from 0, 
 def sample(
     run: options.Run,
     count: Annotated[int, Option("-n", metavar="N", help="How many sentences.")] = 10,
-    temperature: Annotated[float | None, Option(metavar="T", help="Higher is more varied. Default: 0.7.")] = None,
+    temperature: Annotated[float | None, Option(metavar="T", help="Higher is more varied. Try 0.7.")] = None,
     top_k: Annotated[int | None, Option(metavar="K", help="Draw from the K likeliest tokens.")] = None,
     top_p: Annotated[float | None, Option(metavar="P", help="Draw from the likeliest tokens that reach P.")] = None,
     greedy: Annotated[bool, Option("--greedy", help="Take the likeliest token.")] = False,

@@ -167,12 +167,13 @@ class Training:
 
     out: Annotated[str, _option("RUN", "The folder for the model, the report and the stages.")]
     corpus: Annotated[list[str] | None, _CORPORA] = None
-    preset: Annotated[
-        str | None, _option("NAME", "demo, cpu, embeddings, pretrained, gpu or paper. Default: cpu or gpu.")
-    ] = None
+    preset: Annotated[str | None, _option("NAME", "demo, cpu, transformer, embeddings, pretrained, gpu or paper.")] = (
+        None
+    )
+    minutes: Annotated[float | None, _option("N", "Size the networks so that training takes N minutes here.")] = None
     config: Config = None
     assignments: Assignments = None
-    workers: Annotated[int | None, _option("N", "Training workers. Default: one a GPU; with no GPU, two.")] = None
+    workers: Annotated[int | None, _option("N", "Workers for every network. Default: those that are fastest.")] = None
     encoder: Annotated[
         str | None, _option("NAME", f"{_names(ENCODERS)}, a hub model's name or folder, or a word-vector file.")
     ] = None
@@ -196,7 +197,8 @@ class Training:
     overwrite: Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")] = False
     seed: Annotated[int | None, _option("S", "The seed of training and evaluation. It changes no split.")] = None
     limit: Annotated[int | None, _option("N", "Use a seeded sample of N sentences, before splitting.")] = None
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the settings and what would run, and stop.")] = False
+    dry_run: Annotated[bool, Option("--dry-run", help="Print what would run, and what it would take.")] = False
+    print_settings: Annotated[bool, Option("--settings", help="Print every setting as YAML, and stop.")] = False
     cache: Annotated[str | None, _option("DIR", "Keep stages here, to share them between runs.")] = None
     address: Annotated[str | None, _option("RAY", "A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")] = (
         None

@@ -39,6 +39,7 @@ def read_options(training: Training, reading: Reading) -> tuple[TrainingRequest,
         cache,
         training.overwrite,
         destination.count_gpus,
+        destination.hardware,
     )
     return request, destination
 
@@ -64,6 +65,7 @@ def _assignments(training: Training) -> Flat:
         "decoder.name": training.decoder,
         "systems": training.systems,
         "seed": training.seed,
+        "minutes": training.minutes,
         "corpus.personal": "keep" if training.keep_personal else None,
         "init.model": training.init,
         "corpus.limit": training.limit,

@@ -66,6 +66,12 @@ def print_results(metrics: Metrics, job: Job, logged: Logged | None) -> None:
         print(f"Logged: {logged.registered or logged.model}")
 
 
+def _with_sound(row: Metrics, point: str) -> str:
+    """A system's RPPL at a point, and in brackets that of its sound rows, if it is another."""
+    best, sound = row[point], row["sound"][point]
+    return figure(best) if best == sound else f"{figure(best)} ({figure(sound)})"
+
+
 def _print_studies(metrics: Metrics) -> None:
     """Print the studies that the user asked for. The report has them all."""
     if len((comparison := metrics["comparison"])["rows"]) > 1:
@@ -73,9 +79,10 @@ def _print_studies(metrics: Metrics) -> None:
         perplexities = {row["system"]: row["perplexity"] for row in metrics.get("perplexity", {}).get("rows", [])}
         table = [["system", "at real text's", "at half", "at a tenth", "perplexity a word", "training seconds"]]
         for row in comparison["rows"]:
-            figures = map(figure, (*(row[point] for point in POINTS), perplexities.get(row["system"])))
+            figures = [*(_with_sound(row, point) for point in POINTS), figure(perplexities.get(row["system"]))]
             table.append([system_name(metrics, row["system"]), *figures, f"{row['seconds']:.0f}"])
         print_table(table, text_columns=1)
+        print("Brackets leave out the rows that are shorter than real text, or that repeat or copy more than it does.")
         for point, found in comparison["against"].items():
             ours, rival = (system_name(metrics, name) for name in ("outlines", found["system"]))
             lead = f"{found['ratio']:.2f} times the RPPL of {rival}"

@@ -45,8 +45,10 @@ def sweep(
         searched, counts = state.space.model_dump(mode="json"), {"ended": ended, "wanted": state.wanted}
         print(json.dumps({"settings": state.plan.settings.flat(), "space": searched, "trials": counts}, indent=2))
         return
-    if training.dry_run:
+    if training.print_settings:
         print(state.plan.settings.to_yaml())
+        return
+    if training.dry_run:
         for key, values in state.space.choices.items():
             print(f"# {key}: one of {values}")
         for key, span in state.space.spans.items():

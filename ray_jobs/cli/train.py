@@ -1,6 +1,5 @@
 """`nlo train` and `nlo evaluate`."""
 
-import json
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Annotated
@@ -16,40 +15,39 @@ def train(
     training: options.Training,
     reading: options.Reading,
     no_ray: Annotated[bool, Option("--no-ray", help="Train in this process. A small run starts sooner.")] = False,
+    sentences: Annotated[
+        int | None, Option(metavar="N", help="With --dry-run: plan for N sentences, like those of any CORPUS.")
+    ] = None,
+    hardware: Annotated[
+        str | None, Option(metavar="NAME", help="With --dry-run: plan for 4xA10G, say, or 2x8xH100 for two nodes.")
+    ] = None,
 ) -> None:
     """Train, score and log a sentence generator.
 
     The same command again resumes a stopped run, and a changed setting recomputes only what depends on it.
     """
+    from nlo_core.corpus.reading.source import DEMO
     from nlo_core.terminal import Terminal
+    from ray_jobs.cli.plan import dry_run, imagined
     from ray_jobs.cli.request import read_options
-    from ray_jobs.session import check_local_memory
 
+    if (sentences is not None or hardware) and not training.dry_run:
+        raise NloError("--sentences and --hardware describe a run that is only planned. Add --dry-run.")
     if no_ray:
         if training.address or (training.workers or 1) > 1:
             raise NloError("--no-ray trains in this one process. Leave out --address and --workers, or --no-ray.")
         training = replace(training, address="local")  # whatever RAY_ADDRESS says
     terminal = Terminal()
-    request, destination = read_options(training, reading)
-    job = request.job(terminal)
+    has_text = bool(training.corpus or training.vectors or sentences is None)
+    request, destination = read_options(training if has_text else replace(training, corpus=[DEMO]), reading)
     for key, count in request.assignments.items():
         if no_ray and key.startswith("compute.") and key.endswith("workers") and count not in (None, 1):
             raise NloError(f"--no-ray trains in this one process. Leave out {key}, or --no-ray.")
-    if training.dry_run:
-        job.plan.check_needs()
-        if job.plan.settings.compute.device != "cuda":  # a GPU's settings may be previewed on any machine
-            check_local_memory(destination, job)
-        stages = {name: "finished" if stage.finished() else "would run" for name, stage in job.plan.stages.items()}
-        replaced = job.folder.replaced_parts(job.plan)
-        if training.as_json:
-            print(json.dumps({"settings": job.plan.settings.flat(), "stages": stages, "replaces": replaced}, indent=2))
-            return
-        print(job.plan.settings.to_yaml())
-        for name, state in stages.items():
-            print(f"# {name}: {state}")
-        if replaced:
-            print(f"# This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
+    if training.dry_run or training.print_settings:
+        request = imagined(replace(request, has_text=has_text), sentences, hardware)
+        dry_run(request, destination, training, not no_ray, terminal)
         return
+    job = request.job(terminal)
     from ray_jobs.cli.summary import print_json, print_results
     from ray_jobs.tracking.job import require_registered
     from ray_jobs.training import run_training

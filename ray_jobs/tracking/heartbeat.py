@@ -48,8 +48,9 @@ class Heartbeat:
         tags = {_HEARTBEAT: str(int(time.time()))}
         if self._progress.ray_job:
             tags["nlo.ray_job"] = self._progress.ray_job
-        if stage := self._progress.current:
-            tags |= {STAGE: stage.name, PROGRESS: describe_count(stage.done, stage.total, stage.seconds_left)}
+        if stages := self._progress.running:
+            tags[STAGE] = ", ".join(stage.name for stage in stages)
+            tags[PROGRESS] = "; ".join(describe_count(stage.done, stage.total, stage.seconds_left) for stage in stages)
         return tags
 
     def _keep_beating(self, client: "MlflowClient", run_id: str) -> None:

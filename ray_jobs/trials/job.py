@@ -12,6 +12,7 @@ from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.memory import scoring_bytes
 from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.schedule import Layout
 from nlo_core.pipeline.stage import Stage
 from ray_jobs.destination import Destination
 from ray_jobs.trials.measuring import conclude, measure_real, measure_variants
@@ -21,7 +22,7 @@ from tune_spaces.journal import Variant
 from tune_spaces.leaderboard import write_leaderboard
 
 if TYPE_CHECKING:  # these import Ray, which a finished sweep does not need
-    from ray_jobs.capacity import Capacity, Layout
+    from ray_jobs.capacity import Capacity
     from ray_jobs.runner import RayRunner
 
 
@@ -45,10 +46,9 @@ class SweepJob(Job):
     def plans(self) -> list[Plan]:
         return [plan for _, plan in self.sweep.decoders]
 
-    def networks(self) -> list[Stage]:
-        return [
-            stage for plan in self.plans() for stage in _shared_stages(self.sweep, plan) if stage in plan.networks()
-        ]
+    def stages(self) -> list[Stage]:
+        shared = (stage for plan in self.plans() for stage in _shared_stages(self.sweep, plan))
+        return list({stage.key: stage for stage in shared}.values())
 
     def begin(self) -> None:
         super().begin()
@@ -69,7 +69,7 @@ class SweepJob(Job):
             self._run_trials(capacity, layout, concurrent, builder.listener)
         return _finish_best(sweep, builder)
 
-    def _run_trials(self, capacity: "Capacity", layout: "Layout", concurrent: int, show: Listener) -> None:
+    def _run_trials(self, capacity: "Capacity", layout: Layout, concurrent: int, show: Listener) -> None:
         from ray_jobs.trials.recorder import Recorder
         from ray_jobs.trials.trial import TrialConfig
         from ray_jobs.trials.tuner import run_trials
@@ -101,18 +101,17 @@ def _prepare_tokens(sweep: SweepState, builder: Builder) -> None:
 def _prepare_decoders(sweep: SweepState, builder: Builder) -> None:
     """Build all that trials share, and measure each decoder that is new to the journal."""
     journal, show, new = sweep.journal, builder.listener, []
-    for settings, plan in sweep.decoders:
+    failed = [variant.settings for variant in journal.variants if variant.failure]
+    decoders = [(settings, plan) for settings, plan in sweep.decoders if settings not in failed]
+    builder.build((stage for _, plan in decoders for stage in _shared_stages(sweep, plan)), past_divergence=True)
+    for settings, plan in decoders:
         variant = journal.variant_of(settings)
-        if variant and variant.failure:
-            continue
-        if settings:
-            show(Notice(f"With {describe(settings)}:"))
         try:
             builder.build(_shared_stages(sweep, plan))
         except DivergedError as error:
             if plan is sweep.decoders[0][1] and sweep.request.min_bleu is None:  # the floor is measured on this one
                 raise
-            show(Notice(f"{error} Its trials rank last.", warning=True))
+            show(Notice(f"With {describe(settings)}: {error} Its trials rank last.", warning=True))
             journal.variants.append(Variant(settings=settings, failure=str(error).partition(". ")[0]))
             continue
         if variant is None:

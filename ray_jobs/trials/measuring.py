@@ -43,7 +43,7 @@ def conclude(sweep: SweepState, best: Trial, runner: Runner) -> Conclusion:
 
 
 def _run(plan: Plan, objective: Objective, runner: Runner, tasks: Sequence[Callable[[TrialScorer], Any]]) -> list[Any]:
-    return runner.for_stage("sweep_scores").map_with(
+    return runner.named("sweep_scores").map_with(
         partial(TrialScorer, plan, objective), tasks, scoring_bytes(plan.spec, plan.stages, objective.samples)
     )
 

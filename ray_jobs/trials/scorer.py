@@ -48,6 +48,7 @@ class TrialScorer:
         valid = sample_texts(self._corpus, "valid", plan.settings.evaluation.max_reference)
         self._scorer, self._filter = Scorer(valid), plan.trained_run().output_filter()
         self._mauve = MauveScorer(valid, Featuriser(objective.mauve, device)) if objective.mauve else None
+        self._writers: dict[tuple[str, ...], Writer] = {}
 
     def __call__(self, task: "Callable[[TrialScorer], Result]") -> Result:
         """Run one measurement. `Runner.map_with` calls this with each of its items."""
@@ -102,8 +103,7 @@ class TrialScorer:
 
     def _sampler(self, plan: Plan, prior: NoisyPrior, seed: int) -> Callable[[int, Strategy], list[str]]:
         """A function that writes so many sentences with the plan's decoder, as its model would if it had this prior."""
-        run = plan.trained_run()
-        writer = Writer(constraints_of(run).on(open_decoder(run, self._device), real_words=True))
+        writer = self._writer(plan)
 
         def sample(count: int, strategy: Strategy) -> list[str]:
             def redraw(rows: list[int], attempt: int) -> list[str]:
@@ -112,6 +112,15 @@ class TrialScorer:
             return self._filter.redrawn(writer.sample(prior, count, strategy, seed), redraw).lines
 
         return sample
+
+    def _writer(self, plan: Plan) -> Writer:
+        """The plan's decoder under its constraints. The last one is kept, since a trial's rungs all have the same."""
+        key = tuple(plan.stages[name].key for name in ("decoder", "constraints") if name in plan.stages)
+        if key not in self._writers:
+            self._writers.clear()
+            run = plan.trained_run()
+            self._writers[key] = Writer(constraints_of(run).on(open_decoder(run, self._device), real_words=True))
+        return self._writers[key]
 
     def _of(self, samples: list[str], frechet: float | None) -> Score:
         words = self._scorer.words(samples)

@@ -19,9 +19,10 @@ from nlo_core.networks.prior import collapse_evidence
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import LocalRunner
+from nlo_core.pipeline.schedule import Layout
 from nlo_core.pipeline.stage import Stage
 from nlo_core.settings.flat import Flat
-from ray_jobs.capacity import Capacity, Layout
+from ray_jobs.capacity import Capacity
 from ray_jobs.runner import RayRunner
 from ray_jobs.trials.scorer import TrialScorer
 from tune_spaces.journal import Journal, Objective, Rung, Score, State, Trial

@@ -67,9 +67,9 @@ def test_the_report_compares_every_system(everything):
 
 
 def test_adding_a_baseline_trains_nothing_else(nlo, corpus, run):
-    lines = nlo("train", corpus, "--out", run, *flags(), "--systems", "LSTM", "--dry-run").ok().lines
-    assert [line for line in lines if "would run" in line] == ["# lstm: would run", "# evaluation: would run"]
-    assert not [line for line in lines if "--overwrite" in line]
+    planned = nlo("train", corpus, "--out", run, *flags(), "--systems", "LSTM", "--dry-run").ok()
+    assert planned.would_run == ["lstm", "evaluation"]
+    assert "--overwrite" not in planned.out
 
 
 def test_leaving_a_baseline_out_needs_overwrite(nlo, pairs, everything, tmp_path):

@@ -29,7 +29,9 @@ from nlo_core.storage.location import Location
 from nlo_core.training.checkpoints import Checkpoints
 from nlo_core.training.workers import Draws, WorkerGroup
 
-KINDS = ["gru", "lstm", "transformer", "gpt2", "llama"]
+KINDS = ["gru", "lstm", "transformer", "lean", "gpt2", "llama"]
+LEAN = {"decoder.name": "transformer", "decoder.lean": True, "decoder.ngrams": 3, "decoder.ngram_rows": 500}
+LEAN |= {"decoder.muon": True, "decoder.bfloat16": True, "sampling.beam": 2}
 WHOLE = {"decoder.lexical": True, "decoder.keep_bleu": 0.65, "vectors.whiten": 0.5, "decoder.steps": 30}
 WHOLE |= {"augmentation.copies": 0.5}
 WHOLE |= {"evaluation.samples": 20, "evaluation.beam": None, "evaluation.interpolations": 0, "evaluation.neighbours": 0}
@@ -43,6 +45,8 @@ def changes(tmp_path_factory):
     def of(kind):
         if kind in KINDS[:3]:
             return WHOLE | {"decoder.name": kind}
+        if kind == "lean":
+            return WHOLE | LEAN
         if not (folder := tmp_path_factory.getbasetemp() / kind).exists():
             save_tiny(folder, kind)
         return WHOLE | {"decoder.name": str(folder), "decoder.lora_rank": 2 if kind == "llama" else None}
@@ -72,6 +76,14 @@ def test_the_model_works_when_moved_alone(whole, tmp_path):
     assert len(model.decode(vectors, beam=3, candidates=5)) == 2
     assert len(model.interpolate(first, second, steps=3)) == 3
     assert json.loads((tmp_path / "moved/manifest.json").read_text())["version"] == 5
+
+
+def test_with_no_options_a_model_samples_as_its_report_judges_it(whole):
+    run, changes, _ = whole
+    model, metrics = OutlineModel.load(run), json.loads((run / "report/metrics.json").read_text())
+    usual, label = ({"beam": 2, "noise": 1.35}, "beam=2 noise=1.35") if "sampling.beam" in changes else ({}, "T=0.7")
+    assert model.sample(5, seed=0) == model.sample(5, seed=0, **usual or {"temperature": 0.7})
+    assert metrics["verdict"]["decoding"] == label
 
 
 def test_steps_equal_teacher_forcing(whole):

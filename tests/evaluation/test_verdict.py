@@ -142,10 +142,9 @@ def test_the_advice_is_for_the_worst_fault_and_can_be_pasted(own_table, nlo, pre
     if command.split()[1] in ("sample", "evaluate"):
         assert paste(nlo, command).out
         return
-    planned = paste(nlo, command, "--dry-run").out
-    assert yaml.safe_load(planned)["corpus"]["limit"] == 500
+    assert yaml.safe_load(paste(nlo, command, "--settings").out)["corpus"]["limit"] == 500
     if "--cache" in command:  # which finds a stage only if the corpus is read just as it was
-        assert "# encoder: finished" in planned or command.startswith("nlo sweep")
+        assert command.startswith("nlo sweep") or paste(nlo, command, "--dry-run").stages["encoder"] == "finished"
 
 
 @pytest.mark.slow
@@ -182,7 +181,7 @@ def test_a_run_from_python_is_trained_again_from_its_own_copy_of_the_sentences(n
 
 def test_the_command_names_ready_made_vectors(without_encoder, nlo):
     command = advice_for(RunFolder(Location.parse(without_encoder)), scores(bleu=3)).command
-    assert "# vectors: finished" in paste(nlo, command, "--dry-run").out
+    assert paste(nlo, command, "--dry-run").stages["vectors"] == "finished"
 
 
 def test_the_demos_command_can_be_pasted(own_table, nlo):

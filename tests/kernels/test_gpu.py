@@ -110,10 +110,12 @@ def test_steering_baselines_and_interpolation_work_on_a_gpu(pairs, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["gru", "lstm", "transformer", "gpt2", "llama"])
+@pytest.mark.parametrize("kind", ["gru", "lstm", "transformer", "lean", "gpt2", "llama"])
 def test_every_decoder_trains_and_searches_on_a_gpu(corpus, tmp_path, kind):
     changes = {"decoder.lexical": True, "decoder.keep_bleu": 0.65, "augmentation.copies": 0.5, "decoder.name": kind}
     changes |= {"decoder.muon": True} if kind == "transformer" else {}
+    if kind == "lean":
+        changes |= {"decoder.name": "transformer", "decoder.lean": True, "decoder.muon": True, "decoder.ngrams": 3}
     if kind in ("gpt2", "llama"):
         changes |= {
             "decoder.name": save_tiny(tmp_path / kind, kind),

@@ -100,7 +100,7 @@ def test_a_run_is_stale_once_the_model_that_it_began_from_is_retrained(nlo, corp
     train_here(later, new := tmp_path / "new", {"init.model": str(run), "decoder.steps": 25}, base={}, preset=None)
     train_here(corpus, run, {"gan.steps": 25})
     config, command = (new / "config.yaml").read_text(), ["train", later, "--out", new, "--init", run, "--no-ray"]
-    assert "# decoder: would run" in nlo(*command, "--dry-run").ok().out
+    assert "decoder" in nlo(*command, "--dry-run").ok().would_run
     nlo(*command).refused("The files in", "have changed", "--overwrite")
     assert plan_of(new).finished(), "the run still opens as what it was made from"
     assert (new / "config.yaml").read_text() == config

@@ -55,10 +55,9 @@ def test_the_report_compares_every_prior_on_the_samples_that_the_model_writes(th
 
 
 def test_choosing_another_prior_keeps_the_trained_one(nlo, corpus, run):
-    lines = nlo("train", corpus, "--out", run, *flags(), "--prior", "Flow", "--dry-run").ok().lines
-    assert [line for line in lines if "would run" in line] == ["# flow: would run", "# evaluation: would run"]
-    assert "# gan: finished" in lines
-    assert not [line for line in lines if "--overwrite" in line]
+    planned = nlo("train", corpus, "--out", run, *flags(), "--prior", "Flow", "--dry-run").ok()
+    assert (planned.would_run, planned.stages["gan"]) == (["flow", "evaluation"], "finished")
+    assert "--overwrite" not in planned.out
 
 
 def test_what_a_prior_cannot_do_is_refused(nlo, corpus, pairs, trained, tmp_path):
@@ -103,7 +102,7 @@ def test_a_presets_prior_gives_way_for_pairs_and_a_chosen_one_is_refused(nlo, pa
         "lsa",
         "--out",
         tmp_path,
-        "--dry-run",
+        "--settings",
     ]
     assert "prior: flow" in nlo(*command).ok().out
     nlo(*command, "--prior", "ppca").refused("takes no given sentence")

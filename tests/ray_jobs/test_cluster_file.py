@@ -152,7 +152,7 @@ def test_the_heads_role_may_pass_the_workers_role(monkeypatch):
 def test_the_ray_jobs_command_is_valid_and_its_ray_is_the_pinned_one(nlo, corpus, tmp_path):
     places = {"s3://my-bucket/sentences.txt": corpus, "s3://my-bucket/runs/first": tmp_path / "run"}
     words = [places.get(word, word) for word in shlex.split(JOB["spec"]["entrypoint"])]
-    assert "# decoder: would run" in nlo(*words[3:], "--dry-run").ok().lines
+    assert "decoder" in nlo(*words[3:], "--dry-run").ok().would_run
     assert f"\nray=={CLUSTER['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
     assert f"/ray:{CLUSTER['rayVersion']}-" in (ROOT / "Dockerfile").read_text()
 

@@ -114,6 +114,25 @@ def test_a_node_dies(corpus, run, tmp_path):
     assert weights(run) == expected
 
 
+def test_each_lost_node_gets_the_whole_wait_for_another(corpus, run, tmp_path):
+    changes = OFTEN | {"gan.steps": 900}
+    expected = unbroken(corpus, run, changes)
+    for scored in (tmp_path / "unbroken/stages").glob("evaluation-*"):
+        shutil.copytree(scored, run / "stages" / scored.name, dirs_exist_ok=True)
+    with ray_cluster(tmp_path / "home", {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "15"}) as cluster:
+        cluster.start_head("--num-cpus=0", "--num-gpus=0", "--include-dashboard=false")
+        node = cluster.add_node("--num-cpus=1", "--num-gpus=0")
+        options = [*flags(changes), "--overwrite", "--address", cluster.address]
+        with watched_nlo(tmp_path, "train", corpus, "--out", run, *options, env=cluster.environment) as running:
+            for losses, step in enumerate((100, 400), 1):
+                running.until(lambda step=step: checkpoints(run, "gan", after=step), every=0.05)
+                node.kill_all()
+                running.until(lambda losses=losses: running.err.count("starting its workers again") >= losses)
+                node = cluster.add_node("--num-cpus=1", "--num-gpus=0")
+            running.finish().ok()
+    assert weights(run) == expected
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_a_worker_whose_gpu_is_of_no_use_to_torch_stops_the_run(corpus, run, tmp_path):
     with ray_cluster(tmp_path / "home") as cluster:

@@ -36,11 +36,10 @@ def test_settings_come_from_the_preset_then_the_file_then_set(nlo, corpus, tmp_p
         "\ufeffdecoder:\r\n  noise: 0.5\r\n  steps: 7\r\ngan.penalty: 2\r\nvectors:\r\n"
     )
     options = ["--preset", "cpu", "--config", file, "--set", "decoder.steps=9", "--set", "decoder.learning_rate=1e-3"]
-    outcome = nlo("train", corpus, "--out", tmp_path / "run", *options, "--seed", 4, "--dry-run").ok()
+    outcome = nlo("train", corpus, "--out", tmp_path / "run", *options, "--seed", 4, "--settings").ok()
     found = yaml.safe_load(outcome.out)
     assert [found["decoder"][key] for key in ("hidden", "noise", "steps", "learning_rate")] == [256, 0.5, 9, 0.001]
     assert (found["gan"]["penalty"], found["seed"]) == (2, 4)
-    assert "# decoder: would run" in outcome.lines
     assert not (tmp_path / "run").exists()
 
 
@@ -50,9 +49,9 @@ def test_epochs_that_are_asked_for_lift_the_presets_step_counts():
 
 
 def test_a_runs_config_reproduces_it(nlo, corpus, trained):
-    outcome = nlo("train", corpus, "--out", trained, "--config", trained / "config.yaml", "--dry-run").ok()
-    assert outcome.out.startswith((trained / "config.yaml").read_text())
-    assert "would run" not in outcome.out
+    command = ["train", corpus, "--out", trained, "--config", trained / "config.yaml"]
+    assert nlo(*command, "--settings").ok().out.startswith((trained / "config.yaml").read_text())
+    assert nlo(*command, "--dry-run").ok().would_run == []
 
 
 def pretend_gpu(monkeypatch, driver_works=True, capability=(8, 6)):
@@ -67,7 +66,7 @@ def pretend_gpu(monkeypatch, driver_works=True, capability=(8, 6)):
 )
 def test_with_no_preset_the_hardware_decides(nlo, corpus, tmp_path, monkeypatch, driver_works, capability, preset):
     pretend_gpu(monkeypatch, driver_works, capability)
-    outcome = nlo("train", corpus, "--out", tmp_path, "--dry-run").ok()
+    outcome = nlo("train", corpus, "--out", tmp_path, "--settings").ok()
     assert f"Using the {preset} preset" in outcome.err
     assert yaml.safe_load(outcome.out)["preset"] == preset
 
@@ -83,7 +82,7 @@ def test_with_no_preset_the_hardware_decides(nlo, corpus, tmp_path, monkeypatch,
 )
 def test_the_gpu_presets_decoder_suits_the_corpus(nlo, corpus, tmp_path, monkeypatch, fewest, options, decoder, muon):
     monkeypatch.setattr("nlo_core.pipeline.request._FEWEST_FOR_A_TRANSFORMER", fewest)
-    outcome = nlo("train", corpus, "--out", tmp_path, "--preset", "gpu", *options, "--dry-run").ok()
+    outcome = nlo("train", corpus, "--out", tmp_path, "--preset", "gpu", *options, "--settings").ok()
     found = yaml.safe_load(outcome.out)["decoder"]
     assert (found["name"], found["muon"]) == (decoder, muon)
     assert ("as the corpus is small" in outcome.err) == (decoder == "gru")
@@ -109,7 +108,7 @@ def test_a_run_keeps_its_preset_when_the_hardware_changes(nlo, corpus, run, monk
     config = yaml.safe_load((run / "config.yaml").read_text())
     (run / "config.yaml").write_text(yaml.safe_dump(config | {"preset": "cpu"}))
     pretend_gpu(monkeypatch)
-    assert yaml.safe_load(nlo("train", corpus, "--out", run, "--dry-run").ok().out)["preset"] == "cpu"
+    assert yaml.safe_load(nlo("train", corpus, "--out", run, "--settings").ok().out)["preset"] == "cpu"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -232,7 +231,7 @@ def test_a_run_resumes_from_its_own_settings_whatever_the_defaults_have_become(n
     outcome = nlo("train", corpus, "--out", run, "--preset", "demo").ok()
     assert outcome.err.count("reused") == 10
     assert "keeps its own settings: corpus.reference_share=0.45, tokeniser.size=400" in outcome.err
-    afresh = nlo("train", corpus, "--out", run, "--preset", "demo", "--overwrite", "--dry-run").ok()
+    afresh = nlo("train", corpus, "--out", run, "--preset", "demo", "--overwrite", "--settings").ok()
     assert yaml.safe_load(afresh.out)["tokeniser"]["size"] == 1500
 
 
@@ -243,7 +242,7 @@ def test_an_edited_config_is_a_changed_setting(nlo, corpus, run):
 
 def test_the_terminal_the_dry_run_and_the_folders_use_one_name_for_a_stage(nlo, corpus, run):
     folders = {folder.parent.name.rpartition("-")[0] for folder in run.glob("stages/*/stage.json")}
-    dry = nlo("train", corpus, "--out", run, "--dry-run").ok().lines
+    dry = nlo("train", corpus, "--out", run, "--dry-run").ok().stages
     shown = nlo("train", corpus, "--out", run).ok().err.splitlines()
-    assert {line[2:].partition(":")[0] for line in dry if line.startswith("# ")} == folders
+    assert dry.keys() == folders
     assert {line.split()[0] for line in shown if line.endswith("reused")} == folders

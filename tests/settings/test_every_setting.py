@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 import yaml
 from harness import TINY, builder_for, demo_lines, flags, write_lines
 from tiny_models import save_tiny
@@ -11,6 +12,7 @@ from nlo_core.baselines import BASELINES
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.source import Source
 from nlo_core.encoders import ENCODERS
+from nlo_core.kernels.products import has_fast_bfloat16
 from nlo_core.pipeline.settings import AllSettings, resolve_settings
 from nlo_core.settings.fields import Optimisation
 
@@ -30,6 +32,7 @@ OTHER_VALUES = {
     "batch_size": 8,
     "betas": [0.3, 0.6],
     "clip": 1e-6,
+    "epsilon": 0.01,
     "sample": 40,
     "vocabulary": 10,
     "min_count": 30,
@@ -59,6 +62,7 @@ OTHER_VALUES = {
     "augmentation.draft_steps": 1,
     "evaluation.temperatures": [0.5],
     "evaluation.beam": 2,
+    "sampling.beam": 2,
     "evaluation.noises": [1],
     "evaluation.openings": [2],
     "corpus.seed": 1,
@@ -81,7 +85,10 @@ NEEDS = {
     "flow": {"prior": "flow"},
     "decoder.layers": {"decoder.name": "lstm"},
     "decoder.heads": {"decoder.name": "transformer"},
-    "decoder.muon": {"decoder.name": "transformer"},
+    **{f"decoder.{key}": {"decoder.name": "transformer"} for key in ("muon", "lean", "bfloat16", "ngrams")},
+    "decoder.ngram_rows": {"decoder.name": "transformer", "decoder.ngrams": 2, "decoder.ngram_rows": 50},
+    "transformer.ngram_rows": {"systems": "transformer", "transformer.ngrams": 2, "transformer.ngram_rows": 50},
+    "sampling.beam_noise": {"sampling.beam": 2},
     "evaluation.noises": {"evaluation.beam": 2},
     "evaluation.openings": {"evaluation.beam": 2, "systems": "ngram"},
     "gan.code_weight": {"gan.codes": 3},
@@ -97,7 +104,8 @@ NEED_PAIRS = {"seq2seq", "gan.regression", "encoder.task_weight", "evaluation.pa
 NEED_LABELS = {"gan.label_embedding", "encoder.label_weight", "evaluation.shifts", "evaluation.steered_samples"}
 NEED_LABELS |= {"gmm.sample", "ppca.sample"}  # with no labels, a sample is whole windows of many rows
 ELSEWHERE = {"preset", "checksums", "systems", "prior", "other_priors", "decoder.keep_bleu", "evaluation.judge"}
-ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus", "init.model", "encoder.prompt_name"}
+ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus", "init.model", "encoder.prompt_name", "minutes"}
+ELSEWHERE |= {f"{section}.{key}" for section in TRAINED for key in ("replicas", "local_steps")}
 """These choose the stages or need a trained model, and have tests of their own. So has the section `compute`."""
 
 
@@ -154,6 +162,8 @@ def written(builder, stage):
 @pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in ELSEWHERE and not key.startswith("compute.")])
 def test_a_setting_changes_what_some_stage_writes(site, key, monkeypatch):
     monkeypatch.setattr("nlo_core.priors.kind._LEAST_SAMPLE", 1)
+    if key.endswith("bfloat16") and not has_fast_bfloat16(torch.device("cpu")):
+        pytest.skip("needs a CPU that is fast at bfloat16")
     corpus, settings = context_for(key, site)
     before = builder_for(corpus, site / "cache", base=settings)
     value = other_value(key, before.plan.settings.flat()[key], site)
@@ -168,7 +178,7 @@ def test_a_setting_changes_what_some_stage_writes(site, key, monkeypatch):
 def test_every_setting_that_a_plain_run_has_no_use_for_is_refused(nlo, corpus, site, tmp_path):
     used = builder_for(corpus, tmp_path).plan
     values, unused = used.settings.flat(), DEFAULTS.keys() - used.used_settings() - ELSEWHERE
-    request = ["train", corpus, "--out", tmp_path / "run", *flags(), "--dry-run"]
+    request = ["train", corpus, "--out", tmp_path / "run", *flags(), "--settings"]
     switch_on = {"decoder.lexical", "augmentation.copies"}
     assert len(unused) > 200
     for key in sorted(key for key in unused - switch_on if not key.startswith("compute.")):
@@ -208,7 +218,7 @@ def test_a_file_may_hold_the_sections_of_components_that_the_run_lacks(nlo, corp
 
 
 def test_epochs_lift_a_files_steps_too(nlo, corpus, tmp_path):
-    out = nlo("train", corpus, "--out", tmp_path, *flags({"decoder.epochs": 3}), "--dry-run").ok().out
+    out = nlo("train", corpus, "--out", tmp_path, *flags({"decoder.epochs": 3}), "--settings").ok().out
     assert yaml.safe_load(out)["decoder"]["steps"] is None
 
 

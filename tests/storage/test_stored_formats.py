@@ -352,7 +352,7 @@ def test_a_version_1_run_is_finished_under_its_own_settings(nlo, stored):
 
 
 def test_a_stored_settings_file_gives_a_new_run_what_was_done_then(nlo, stored):
-    options = ["--out", "new", "--config", "run/best.yaml", "--dry-run"]
+    options = ["--out", "new", "--config", "run/best.yaml", "--settings"]
     found = yaml.safe_load(nlo("train", "pairs.jsonl", *PAIR_FLAGS, *options).ok().out)
     assert (found["decoder"]["direct"], found["decoder"]["keep_bleu"], found["encoder"]["fit_width"]) == (
         False,

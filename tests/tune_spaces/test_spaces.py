@@ -80,7 +80,7 @@ def test_a_dry_run_shows_the_space_and_what_is_there(nlo, corpus, run):
 
 @pytest.mark.parametrize(("space", "line"), [("gmm", "prior: gmm"), ("flow", "prior: flow"), ("rnn", "- rnn")])
 def test_a_space_brings_its_own_target(nlo, corpus, run, space, line):
-    assert line in nlo("sweep", corpus, "--out", run, "--space", space, *flags(), "--dry-run").ok().lines
+    assert line in nlo("sweep", corpus, "--out", run, "--space", space, *flags(), "--settings").ok().lines
 
 
 def test_a_sweep_does_not_replace_a_trained_model_unasked(nlo, corpus, run):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nlo_core.corpus.arguments import shard_arguments
 from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders.kind import PretrainedKind
-from nlo_core.evaluation.report.verdict import Fault, Row, faults, findings, temperature_of, usual_row
+from nlo_core.evaluation.report.verdict import Fault, Row, faults, findings, sampled_row, temperature_of
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Point
 from nlo_core.priors import PRIORS
@@ -57,7 +57,7 @@ class Adviser:
         from_scratch = run.encoder.can_encode and not decoder_kind(decoder.name).outside_data
         small = run.corpus_summary["sentences"]["train"] < _SMALL_CORPUS
         if fault in ("bland", "narrow", "copies"):
-            warmer = f"{temperature_of(usual_row(self.metrics)) + _WARMER:g}"
+            warmer = f"{temperature_of(sampled_row(self.metrics)) + _WARMER * (not run.settings.sampling.beam):g}"
             return self._sample("A higher temperature gives more variety and fewer copies.", "--temperature", warmer)
         if fault == "prior":
             return self._other_prior()
@@ -76,6 +76,9 @@ class Adviser:
         return self._longer()
 
     def _longer(self) -> Advice:
+        if minutes := self.run.settings.minutes:
+            why = "The networks were sized for the time, so give them more."
+            return self._with_changes(why, "longer", "--minutes", f"{4 * minutes:g}")
         losses = [point["valid_loss"] for point in self.decoder_curve if "valid_loss" in point]
         if losses and losses[-1] > min(losses):
             return self._sweep(
@@ -95,9 +98,9 @@ class Adviser:
         if untried := [name for name in able if name not in trained]:
             why = "Compare the other priors, which need no new encoder or decoder."
             return self._with_changes(why, "priors", "--prior", ",".join([*trained, *untried]))
-        decoding = usual_row(self.metrics)["decoding"]
+        decoding = sampled_row(self.metrics)["decoding"]
         rivals = [row for row in self.metrics["rows"] if row["system"] in trained[1:] and row["decoding"] == decoding]
-        best = min([usual_row(self.metrics), *rivals], key=lambda row: row["rppl"])["system"]
+        best = min([sampled_row(self.metrics), *rivals], key=lambda row: row["rppl"])["system"]
         if best in trained:
             return self._sample("Of this model's priors, this one covers the text best.", "--prior", best)
         return self._sweep("No other prior does better. The noise radius decides how much a prior matters.")

@@ -1,6 +1,7 @@
 """The paper's Table 6, with each system's RPPL at matched FPPL and its training time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from nlo_core.evaluation.trained_run import TrainedRun
@@ -25,6 +26,22 @@ POINTS = {
 }
 
 
+_LENGTH_TOLERANCE, _SHARE_TOLERANCE = 0.25, 0.01
+"""How far a sound row's mean length may be from real text's, and by how much it may copy or repeat more."""
+
+
+def is_sound(row: Row, real: Row, duplicates: float) -> bool:
+    """Whether a row's perplexities were not bought with short samples, with repeats or with copies.
+
+    `duplicates` is the share of the corpus that repeats an earlier sentence, and so what more real text would copy.
+    """
+    return bool(
+        abs(row["length_mean"] / real["length_mean"] - 1) <= _LENGTH_TOLERANCE
+        and row["distinct_sentences"] >= real["distinct_sentences"] - _SHARE_TOLERANCE
+        and row["copy_rate"] <= duplicates + _SHARE_TOLERANCE
+    )
+
+
 def curves_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """One system's rows by what varies along them: the temperature, or the noise or the opening of a beam search."""
     curves = {"temperature": [row for row in rows if not row["decoding"].startswith("beam")]}
@@ -33,21 +50,40 @@ def curves_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 
 def compare_systems(run: TrainedRun, rows: Sequence[Row], seconds: Mapping[str, float]) -> dict[str, Any]:
-    """A system's figure at each point is that of its best curve there."""
-    real, compared = next(row["fppl"] for row in rows if row["system"] == "real"), []
+    """A system's figure at each point is that of its best curve there. Under `sound`, only sound rows count.
+
+    `seconds` has each stage's time, as if it had run on one device.
+    """
+    real, compared = next(row for row in rows if row["system"] == "real"), list[dict[str, Any]]()
+    duplicates = run.corpus_summary["duplicates"] / sum(run.corpus_summary["sentences"].values())
     for system, stages in _stages(run).items():
-        own = curves_of([row for row in rows if row["system"] == system])
-        if curves := {name: _at_each_point(real, curve) for name, curve in own.items()}:
-            best = {
-                point: min(filter(None, (each[point] for each in curves.values())), default=None) for point in POINTS
-            }
-            spent = {
+        if not (curves := curves_of([row for row in rows if row["system"] == system])):
+            continue
+        at_points = {name: _at_each_point(real["fppl"], curve) for name, curve in curves.items()}
+        pieces = (groupby(curve, lambda row: is_sound(row, real, duplicates)) for curve in curves.values())
+        sound = [_at_each_point(real["fppl"], list(piece)) for curve in pieces for is_kept, piece in curve if is_kept]
+        compared.append(
+            {
+                "system": system,
+                **_best(at_points.values()),
+                "sound": _best(sound),
+                "curves": at_points,
                 "seconds": sum(seconds.get(stage, 0) for stage in stages),
                 "outside_data": run.has_outside_data(system),
             }
-            compared.append({"system": system, **best, "curves": curves, **spent})
+        )
     compared.sort(key=lambda own: [row["system"] for row in rows].index(str(own["system"])))
-    return {"real_fppl": real, "rows": compared, "against": against_the_best(compared, run.language_models)}
+    only_sound = [row | row["sound"] for row in compared]
+    return {
+        "real_fppl": real["fppl"],
+        "rows": compared,
+        "against": against_the_best(compared, run.language_models),
+        "against_sound": against_the_best(only_sound, run.language_models),
+    }
+
+
+def _best(curves: Collection[Mapping[str, float | None]]) -> dict[str, float | None]:
+    return {point: min(filter(None, (curve[point] for curve in curves)), default=None) for point in POINTS}
 
 
 def _at_each_point(real_fppl: float, curve: Sequence[Row]) -> dict[str, float | None]:

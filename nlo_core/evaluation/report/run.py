@@ -11,6 +11,7 @@ from nlo_core.evaluation.report import REPORT_FILES, plots, verdict
 from nlo_core.evaluation.report.advice import Adviser, RunPaths
 from nlo_core.evaluation.report.comparison import POINTS, compare_systems
 from nlo_core.evaluation.report.page import embed, render
+from nlo_core.evaluation.scores import default_row
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Point, Summary
 from nlo_core.priors import PRIORS
@@ -38,6 +39,7 @@ def system_name(metrics: Metrics, system: str) -> str:
 def collect_metrics(run: TrainedRun, stages: Mapping[str, StageResult]) -> Metrics:
     evaluation, corpus = stages["evaluation"].summary, run.corpus_summary
     seconds = {name: stage.summary["seconds"] for name, stage in stages.items()}
+    on_one_device = {name: seconds[name] * stage.summary.get("devices", 1) for name, stage in stages.items()}
     return {
         "version": METRICS_VERSION,
         "protocol": evaluation["protocol"] | {"reconstructions": evaluation["reconstruction"]["sentences"]},
@@ -45,6 +47,7 @@ def collect_metrics(run: TrainedRun, stages: Mapping[str, StageResult]) -> Metri
         "decoding": _decoding_rows(evaluation),
         "fitted": {name: stage.summary["notice"] for name, stage in stages.items() if "notice" in stage.summary},
         "prior": run.settings.prior,
+        "default_beam": usual.decoding if (usual := default_row(run.settings)) else None,
         "rows": [
             {key: value for key, value in row.items() if key != "examples"}
             | {"outside_data": run.has_outside_data(row["system"])}
@@ -72,7 +75,7 @@ def collect_metrics(run: TrainedRun, stages: Mapping[str, StageResult]) -> Metri
             "refused_held_out": evaluation["refused_held_out"],
         },
         "seconds": seconds,
-        "comparison": compare_systems(run, evaluation["rows"], seconds),
+        "comparison": compare_systems(run, evaluation["rows"], on_one_device),
         **evaluation["studies"],
     }
 

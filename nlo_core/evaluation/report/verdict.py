@@ -48,6 +48,12 @@ class Finding(NamedTuple):
 
 
 def usual_row(metrics: Row) -> Row:
+    """The row of the model's default decoding, or of the temperature that is nearest to the default one."""
+    named = (row for row in metrics["rows"] if row["decoding"] == metrics.get("default_beam"))
+    return next((row for row in named if row["system"] == "outlines"), None) or sampled_row(metrics)
+
+
+def sampled_row(metrics: Row) -> Row:
     """The model's row of scores that is nearest to the default temperature."""
     sampled = [row for row in metrics["rows"] if row["system"] == "outlines" and row["decoding"].startswith("T=")]
     nearest: Row = min(sampled, key=lambda row: abs(temperature_of(row) - DEFAULT_TEMPERATURE))
@@ -95,6 +101,9 @@ def _graded(value: float, yes: float, partly: float) -> Answer:
 def _fluent(usual: Row, real: Row, references: int) -> Finding:
     question, ratio = "Are the samples fluent?", usual["fppl"] / real["fppl"]
     reason = f"Their FPPL is {ratio:.2f} times real text's."
+    if usual["decoding"].startswith("beam"):
+        doubt = "Beam search is meant to be that plain, and the figure cannot show whether its sentences make sense."
+        return Finding(question, "Partly", f"{reason} {doubt}", "unproven")
     if ratio < _BLAND:
         answer: Answer = "No" if ratio < _VERY_BLAND else "Partly"
         return Finding(question, answer, f"{reason} Text that is so predictable is made of stock phrases.", "bland")

@@ -49,6 +49,7 @@ class AugmentationStage(StageKind):
 
     name = "augmentation"
     title = "Write more sentences"
+    uses_pool = True
 
     def inputs(self, spec: RunSpec) -> Sequence[str]:
         return ["draft"]

@@ -15,13 +15,14 @@ from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.stage import Stage, StageKind
 from nlo_core.pipeline.stages.monitoring import Monitor
 from nlo_core.priors.kind import PriorKind
+from nlo_core.settings.fields import Optimisation
 from nlo_core.settings.key import Key
 from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
-from nlo_core.training.checkpoints import Checkpoints, CheckpointWriter
+from nlo_core.training.checkpoints import CheckpointWriter
 from nlo_core.training.component import Component
 from nlo_core.training.data import TrainingData
-from nlo_core.training.loop import Objective, latest_losses, train
+from nlo_core.training.loop import Objective, checkpoints_of, latest_losses, train
 from nlo_core.training.workers import WorkerGroup, seeded_weights
 
 
@@ -73,7 +74,10 @@ class ComponentStage(StageKind):
             return None
         compute = settings.compute
         workers = (getattr(compute, self.workers_setting) if self.workers_setting else None) or compute.workers
-        return TrainingNeeds(workers, self.prefers_one_worker, compute.threads, self.component.useful_threads(settings))
+        section, threads = settings.of(self.component.settings), self.component.useful_threads(settings)
+        replicas = section.replicas if isinstance(section, Optimisation) else 1
+        workers = replicas if replicas > 1 else workers
+        return TrainingNeeds(workers, self.prefers_one_worker, compute.threads, threads, replicas)
 
     def build(self, stage: Stage, runner: Runner, corpus: Corpus | None) -> Summary:
         data, needs = training_data(stage), self.training_needs(stage.settings)
@@ -180,4 +184,4 @@ def _train(stage: Stage, workers: WorkerGroup, writer: CheckpointWriter, listene
         stage.curve_file.write_json(curve)  # last, so that it shows the part to be whole
     writer.finish(stage.part if workers.is_leader else None, {"step": objective.steps} | latest_losses(curve))
     if workers.is_leader:
-        Checkpoints(writer.folder, objective.steps, objective.steady_steps).prune(keep=0)
+        checkpoints_of(objective, writer.folder, workers).prune(keep=0)

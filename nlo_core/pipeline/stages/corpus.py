@@ -42,6 +42,7 @@ _COUNTED = 2_000_000
 class CorpusStage(StageKind):
     name = "corpus"
     title = "Split the corpus"
+    uses_pool = True
     part = PART
 
     def key(self, spec: "RunSpec") -> Key:

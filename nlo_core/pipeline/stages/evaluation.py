@@ -45,6 +45,7 @@ class EvaluationStage(StageKind):
 
     name = "evaluation"
     title = "Evaluate"
+    uses_pool = True
     version = 3
 
     def __init__(self, parts: Sequence[str]) -> None:
@@ -60,7 +61,7 @@ class EvaluationStage(StageKind):
         for key in (f"evaluation.{name}" for name in settings.evaluation.model_names):
             if values.get(key):
                 values[key] = settings.model_identity(key)
-        return Key(values | settings.sampling.in_effect(only={"noise"}) | {"seed": settings.seed})
+        return Key(values | settings.sampling.in_effect(only={"noise", "beam", "beam_noise"}) | {"seed": settings.seed})
 
     def build(self, stage: Stage, runner: Runner, corpus: Corpus | None) -> Summary:
         return _evaluate(stage, runner)
@@ -99,7 +100,7 @@ def _evaluate(stage: Stage, runner: Runner) -> Summary:
     run, folder, earlier = trained_run(stage.spec, stage.ancestors), stage.folder, stage.ancestors
     # The real-text row is drawn from the training split, and every row must have as many samples.
     count = min(run.settings.evaluation.samples, run.corpus_summary["sentences"]["train"])
-    rows: list[Task] = [partial(score_row, row, count, folder / "samples") for row in table_rows(run)]
+    rows: list[Task] = [partial(score_row, row, count, folder / "samples") for row in table_rows(run.settings)]
     pairs = [partial(study_pairs, system) for system in pair_systems(run)] if run.survey.paired else []
     likelihoods = [partial(study_perplexity, name) for name in run.language_models]
     studies = _studies(run, count)

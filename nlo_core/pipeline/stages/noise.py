@@ -29,6 +29,7 @@ _LEVELS = 5
 class NoiseStage(StageKind):
     name = "noise"
     title = "Choose the noise"
+    uses_pool = True
     part = "noise"
 
     def inputs(self, spec: RunSpec) -> Sequence[str]:

@@ -32,6 +32,7 @@ def decoder_weights(spec: RunSpec) -> list[str]:
 class TokenVectorsStage(StageKind):
     name = "token_vectors"
     title = "Encode the tokens"
+    uses_pool = True
 
     def inputs(self, spec: RunSpec) -> Sequence[str]:
         return [*DECODER_INPUTS, *decoder_weights(spec)]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # these import torch, which this stage's tasks would otherwis
 class TokensStage(StageKind):
     name = "tokens"
     title = "Tokenise"
+    uses_pool = True
     part = "tokeniser"
 
     def inputs(self, spec: "RunSpec") -> Sequence[str]:

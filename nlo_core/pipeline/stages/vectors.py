@@ -32,6 +32,7 @@ _BYTES_A_VALUE = 12
 class VectorsStage(StageKind):
     name = "vectors"
     title = "Encode"
+    uses_pool = True
 
     def inputs(self, spec: RunSpec) -> Sequence[str]:
         return ["corpus", "encoder"]

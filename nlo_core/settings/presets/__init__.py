@@ -9,7 +9,7 @@ import yaml
 from nlo_core.errors import NloError
 from nlo_core.settings.flat import Flat, flatten
 
-PRESETS = ("demo", "cpu", "embeddings", "pretrained", "gpu", "paper")
+PRESETS = ("demo", "cpu", "transformer", "embeddings", "pretrained", "gpu", "paper")
 _BY_DECODER = "with_decoder."
 
 

@@ -16,7 +16,7 @@ encoder:
   max_steps: null
   batch_size: 64
   learning_rate: 0.0002
-  betas: [0.5, 0.9]
+  betas: [0.9, 0.999]  # the paper took its encoder as it was, so its betas do not bind this one
   weight_decay: 0
   clip: null
   warmup_steps: 0
@@ -35,9 +35,10 @@ decoder:
   epochs: 5
   min_steps: 5000
   max_steps: null
-  batch_size: 64
+  batch_size: 256
   learning_rate: 0.0002
   betas: [0.5, 0.9]
+  epsilon: 0.00001  # this and the batch keep those betas from starving rare words; docs/paper.md has the figures
   weight_decay: 0
   clip: null
   warmup_steps: 0

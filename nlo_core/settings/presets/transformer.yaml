@@ -1,0 +1,40 @@
+# The default on CPUs for a large corpus, and wherever --minutes is given. `minutes` sets the networks' sizes and steps
+# over those below; see pipeline/planning/minutes.py. The rest was chosen on Europarl's validation split.
+extends: cpu
+minutes: 10
+encoder:
+  max_steps: null
+  bidirectional: true
+  hidden: 128
+  batch_size: 64
+  learning_rate: 0.006
+decoder:
+  name: transformer
+  noise: 1.75
+  hidden: 128  # of the autoencoder's own decoder
+sampling:
+  beam: 3
+  beam_noise: 2
+evaluation:
+  samples: 5000
+  temperatures: [0.3, 0.5, 0.7, 1.0]
+  beam: 3
+  noises: [1, 1.5]
+  openings: [2, 5]
+  reconstructions: 1000
+  interpolations: 20
+  neighbours: 200
+transformer: &network
+  epochs: 3  # the n-grams' embeddings learn a corpus by heart after that
+  min_steps: 200
+  lean: true
+  muon: true
+  bfloat16: true
+  ngrams: 3
+  dropout: 0
+  weight_decay: 0
+  clip: null
+  warmup_steps: 20
+with_decoder:
+  transformer:
+    decoder: *network
