@@ -1,0 +1,1 @@
+"""What a second host gains, over a fast link and over a slow one."""
