@@ -110,7 +110,7 @@ class TrainingRequest:
             surveyed = Survey(surveyed.digest, surveyed.sentences, 0, [], synthetic=False)
         is_small = min(surveyed.sentences, settings.corpus.limit or surveyed.sentences) < _FEWEST_FOR_A_TRANSFORMER
         if self._starts_afresh(stored) and not (self.preset or self.overrides.get("preset") or earlier):
-            settings = resolve_settings(self._default_preset(settings, surveyed, is_small, listener), self.overrides)
+            settings = resolve_settings(self._default_preset(settings, is_small, listener), self.overrides)
         settings = with_current_checksums(settings)
         if is_small and self._has_the_gpu_presets_decoder(settings, stored):
             listener(Notice("Using the gru decoder, as the corpus is small. Choose another with --decoder."))
@@ -214,18 +214,15 @@ class TrainingRequest:
             )
         return settings
 
-    def _default_preset(self, settings: Settings, surveyed: Survey, is_small: bool, listener: Listener) -> str:
-        """The preset for the hardware and the corpus. `transformer` was chosen on text with no labels and no pairs."""
+    def _default_preset(self, settings: Settings, is_small: bool, listener: Listener) -> str:
+        """The preset for the hardware, or the one that `minutes` can size if the corpus is large enough for it."""
         if (device := settings.compute.device) == "auto":
             where, gpus = self.count_gpus()
             preset, reason = ("gpu", f"{where} has a GPU") if gpus else ("cpu", f"{where} has no GPU")
         else:
             preset, reason = "gpu" if device == "cuda" else "cpu", f"compute.device is {device}"
-        is_plain = not (surveyed.labelled or surveyed.paired or surveyed.synthetic)
-        if not is_small and settings.minutes:
+        if settings.minutes and not is_small:
             preset, reason = "transformer", "--minutes is given and the corpus is large"
-        elif not is_small and preset == "cpu" and is_plain and "decoder.name" not in self.overrides:
-            preset, reason = "transformer", f"{reason} and the corpus is large"
         listener(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
         return preset
 

@@ -79,8 +79,8 @@ def _print_studies(metrics: Metrics) -> None:
         perplexities = {row["system"]: row["perplexity"] for row in metrics.get("perplexity", {}).get("rows", [])}
         table = [["system", "at real text's", "at half", "at a tenth", "perplexity a word", "training seconds"]]
         for row in comparison["rows"]:
-            figures = [*(_with_sound(row, point) for point in POINTS), figure(perplexities.get(row["system"]))]
-            table.append([system_name(metrics, row["system"]), *figures, f"{row['seconds']:.0f}"])
+            cells = [*(_with_sound(row, point) for point in POINTS), figure(perplexities.get(row["system"]))]
+            table.append([system_name(metrics, row["system"]), *cells, f"{row['seconds']:.0f}"])
         print_table(table, text_columns=1)
         print("Brackets leave out the rows that are shorter than real text, or that repeat or copy more than it does.")
         for point, found in comparison["against"].items():

@@ -153,11 +153,3 @@ def test_a_run_keeps_what_its_minutes_chose_on_other_hardware(nlo, corpus, tmp_p
     command = ["train", corpus, "--out", tmp_path / "run", "--dry-run", "--hardware", "H100"]
     assert nlo(*command, "--minutes", 0.5).ok().would_run == []
     assert yaml.safe_load((tmp_path / "run/config.yaml").read_text())["minutes"] == 0.5
-
-
-def test_with_no_gpu_a_large_corpus_gets_the_transformer(nlo, tmp_path):
-    command = ["train", "--out", tmp_path, "--dry-run", "--settings", "--hardware", "2xCPU", "--sentences"]
-    assert [yaml.safe_load(nlo(*command, count).ok().out)["preset"] for count in (49_000, 50_000)] == [
-        "cpu",
-        "transformer",
-    ]

@@ -45,8 +45,10 @@ _ENCODING_PASSES, _WRITING_PASSES = 1.5, 3.0
 _WORKER_START_SECONDS, _POOL_START_SECONDS, _TASK_START_SECONDS = 10.0, 7.0, 3.0
 _RAY_START_SECONDS, _DRIVER_SECONDS = 7.0, 12.0
 """The second is for the driver's imports, and for writing the report and logging to MLflow."""
-_SECONDS_A_MEGABYTE = {"corpus": 0.25, "tokens": 0.12, "constraints": 0.15, "vectors": 0.15, "evaluation": 0.6}
+_SECONDS_A_MEGABYTE = {"corpus": 0.25, "tokens": 0.25, "constraints": 0.2, "vectors": 0.15, "evaluation": 5.0}
 """The time that one core spends on a megabyte of text in these stages, apart from any network."""
+_RAYS_CORES, _RAY_DATAS_CORES = 0.85, 1.0
+"""The cores that Ray's processes and the driver cost a job, and the more that they cost it while Ray Data runs."""
 _ACTORS_A_GPU = 4
 _PROCESS_BYTES = 0.7e9
 _UNKNOWN_SECONDS = 60.0
@@ -96,6 +98,14 @@ class Estimator:
             is_known=len(known) == len(used) and not is_fitted_here,
             start_seconds=start,
         )
+
+    def among(self, stage: Stage, estimate: Estimate, busy: int) -> Estimate:
+        """The estimate, while so many of the devices are busy. Ray's own processes take their time from busy cores."""
+        if self.hardware.device.is_gpu or not self.on_ray:
+            return estimate
+        rays = _RAYS_CORES + (_RAY_DATAS_CORES if stage.name == "vectors" else 0)
+        factor = max(1, (busy + rays) / self.hardware.devices)
+        return estimate._replace(seconds=factor * estimate.seconds, start_seconds=factor * estimate.start_seconds)
 
     @property
     def overhead_seconds(self) -> float:

@@ -75,11 +75,13 @@ class Planner:
             unfinished = waiting.keys() | running.keys()
             ready = (stage for stage in waiting.values() if all(each.key not in unfinished for each in stage.inputs))
             free = schedule.devices - sum(slot.devices for slot in running.values())
-            for key, devices in schedule.starting((stage.demand for stage in ready), free):
+            starting = schedule.starting((stage.demand for stage in ready), free)
+            busy = schedule.devices - free + sum(devices for _, devices in starting)
+            for key, devices in starting:
                 if schedule.devices == 1 and not self.estimator.hardware.device.is_gpu:
                     devices *= self.estimator.hardware.nodes[0]  # without Ray, a pool is the process's own threads
-                estimate = self.estimate(waiting.pop(key), schedule.layouts.get(key), devices)
-                slots[key] = running[key] = Slot(now, devices, estimate)
+                estimate = self.estimate(stage := waiting.pop(key), schedule.layouts.get(key), devices)
+                slots[key] = running[key] = Slot(now, devices, self.estimator.among(stage, estimate, busy))
             now = min(slot.end for slot in running.values())
         return slots
 

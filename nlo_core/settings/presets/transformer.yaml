@@ -1,5 +1,5 @@
-# The default on CPUs for a large corpus, and wherever --minutes is given. `minutes` sets the networks' sizes and steps
-# over those below; see pipeline/planning/minutes.py. The rest was chosen on Europarl's validation split.
+# The default with --minutes on a large corpus. `minutes` sets the networks' sizes and steps over those below; see
+# pipeline/planning/minutes.py. The Transformer's other settings were chosen on Europarl's validation split.
 extends: cpu
 minutes: 10
 encoder:
@@ -14,12 +14,12 @@ decoder:
   hidden: 128  # of the autoencoder's own decoder
 sampling:
   beam: 3
-  beam_noise: 2
+  beam_noise: 1  # more makes samples repeat one another
 evaluation:
   samples: 5000
   temperatures: [0.3, 0.5, 0.7, 1.0]
   beam: 3
-  noises: [1, 1.5]
+  noises: [0, 0.5, 1, 1.5]
   openings: [2, 5]
   reconstructions: 1000
   interpolations: 20
