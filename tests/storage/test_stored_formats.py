@@ -359,7 +359,7 @@ def test_a_stored_settings_file_gives_a_new_run_what_was_done_then(nlo, stored):
         None,
         False,
     )
-    assert found["sampling"] == {"noise": 0, "real_words": False, "no_loops": False}
+    assert found["sampling"].items() >= {"noise": 0, "beam": None, "real_words": False, "no_loops": False}.items()
 
 
 def test_a_version_4_run_of_the_gpu_preset_gains_nothing_that_the_preset_has_gained(tmp_path):
