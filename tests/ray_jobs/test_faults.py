@@ -197,8 +197,9 @@ def test_the_driver_is_stopped_in_every_stage(corpus, tmp_path):
         for number, stage in enumerate(["corpus", "tokens", "encoder", "vectors", "decoder", "gan", "evaluation"]):
             trains = stage in ("encoder", "decoder", "gan")
             sign = f"stages/checkpoints/{stage}-*/**/v1-*" if trains else f"stages/{stage}-*/started.json"
+            earlier = set(run.glob(sign))  # the GAN trains beside the decoder, so it may have begun already
             stopped.append(running := stack.enter_context(watched_nlo(tmp_path / stage, *command)))
-            running.until(lambda sign=sign: list(run.glob(sign)), every=0.02)
+            running.until(lambda sign=sign, earlier=earlier: set(run.glob(sign)) - earlier, every=0.02)
             if number % 2:
                 running.press_ctrl_c()
             else:
