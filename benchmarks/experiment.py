@@ -11,7 +11,8 @@ from benchmarks.tables.markdown import table
 from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import NloError
-from nlo_core.pipeline.driver import Metrics, drive, in_this_process
+from nlo_core.evaluation.report.figures import Metrics
+from nlo_core.pipeline.driver import drive, in_this_process
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.request import TrainingRequest
 from nlo_core.pipeline.run_folder import RunFolder

@@ -2,9 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, cast
 
 from nlo_core.events import Connected, Listener, Notice, Started
 from nlo_core.kernels.devices import pick_device
@@ -16,9 +18,13 @@ from nlo_core.pipeline.planning.layouts import Planner
 from nlo_core.pipeline.planning.sizes import SizeEstimator
 from nlo_core.pipeline.runner import Runner
 from nlo_core.pipeline.schedule import Schedule
+from nlo_core.pipeline.stage import Stage
 from nlo_core.settings.key import digest
 from ray_jobs.destination import Destination
 from ray_jobs.system_metrics import sampling_other_nodes
+
+if TYPE_CHECKING:
+    from ray_jobs.runner import RayRunner
 
 
 def check_local_memory(destination: Destination, job: Job) -> None:
@@ -64,6 +70,13 @@ def _schedule(job: Job, hardware: Hardware, listener: Listener) -> Schedule:
     for warning in planner.warnings(schedule):
         listener(Notice(warning, warning=True))
     return schedule
+
+
+def laying_out(job: Job, runner: Runner, stages: Sequence[Stage]) -> Runner:
+    """The job's runner on Ray, with a schedule for stages that were not known when it was opened."""
+    on_cluster = cast("RayRunner", runner)
+    estimator = Estimator(SizeEstimator(job.corpus)(job.plan), on_cluster.capacity.hardware())
+    return replace(on_cluster, schedule=Planner(stages, estimator).schedule())
 
 
 def _job_id() -> str:

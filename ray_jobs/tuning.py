@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
-from nlo_core.pipeline.driver import Metrics, drive
+from nlo_core.evaluation.report.figures import Metrics
+from nlo_core.pipeline.driver import drive
 from nlo_core.pipeline.request import TrainingRequest
 from nlo_core.terminal import Terminal
 from ray_jobs.arguments import CorpusLike, Path, RunOptions, read_arguments
@@ -39,6 +40,7 @@ def sweep(
     gpus_per_trial: float | None = None,
     time_budget: float | None = None,
     min_bleu: float | None = None,
+    replicates: int | None = None,
     **options: Unpack[RunOptions],
 ) -> "ResultGrid":
     """Search for the settings with the best RPPL, as `nlo sweep` does, and return Tune's results for every trial.
@@ -47,7 +49,8 @@ def sweep(
     space or a file. `objective` and `halving` are those sections of a space's file. `search_alg` and `scheduler` take
     the place of Optuna and ASHA. Unless they have a metric of their own, they minimise `loss`, which is the objective.
 
-    The best trial is the run's model, and the results' `get_best_result()`. The same call again resumes a stopped
+    The results are those of the search. The run's model is the trial that wins when the best ones are trained again
+    under `replicates` new seeds, so it need not be their `get_best_result()`. The same call again resumes a stopped
     sweep, and more `trials` extend a finished one.
     """
     from ray_jobs.trials import spaces, tuner
@@ -61,6 +64,7 @@ def sweep(
         concurrent,
         gpus_per_trial,
         time_budget,
+        replicates,
         search_alg,
         scheduler,
         needs_results=True,

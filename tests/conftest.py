@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from filelock import FileLock
-from harness import EVERYTHING, MARKUP, Outcome, demo_lines, train_here, verdicts, write_lines, write_pairs
+from harness import EVERYTHING, MARKUP, Outcome, demo_lines, run_nlo, train_here, verdicts, write_lines, write_pairs
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
@@ -107,6 +107,18 @@ def corpus(tmp_path_factory):
 def trained(corpus, once):
     """A finished tiny run, to be read and not changed."""
     return once("trained", lambda folder: train_here(corpus, folder / "run")) / "run"
+
+
+@pytest.fixture(scope="session")
+def replicated(corpus, trained, once):
+    """The tiny run under the seeds 0 and 4, logged to a store of its own. To be read and not changed."""
+
+    def train(folder):
+        run = shutil.copytree(trained, folder / "run")
+        options = ["--seeds", "0, 4", "--no-ray", "--tracking-uri", f"sqlite:///{folder}/m.db"]
+        run_nlo("train", corpus, "--out", run, *options).ok()
+
+    return once("replicated", train) / "run"
 
 
 @pytest.fixture(scope="session")

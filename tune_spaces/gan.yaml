@@ -10,5 +10,5 @@ settings:
   gan.penalty: {low: 0.1, high: 10, log: true}
   gan.hidden: {values: [0.5, 1, 2], relative: true}
   gan.layers: [3, 4, 5]
-  gan.noise_size: {values: [0.5, 1, 2], relative: true}
+  gan.noise_size: {values: [0.5, 1, 2], relative: true, optional: true}
   gan.batch_size: {values: [0.5, 1, 2], relative: true}

@@ -16,11 +16,16 @@ from nlo_core.settings.run import FORMAT_VERSION
 from nlo_core.storage import migrate
 from nlo_core.storage.location import Location
 
-State = Literal["complete", "stopped", "unfinished", "low BLEU", "copying", "collapsed", "diverged", "failed"]
+State = Literal[
+    "complete", "stopped", "unfinished", "low BLEU", "high FPPL", "copying", "collapsed", "diverged", "failed"
+]
 """The states of a trial, in the order in which they rank.
 
 `stopped` is by the scheduler, and `failed` is for a process that kept dying.
 """
+DEFAULT_REPLICATES = 3
+_FPPL_TOLERANCE = 1.05
+"""The factor by which a score's FPPL may lie above the one that it was to match."""
 
 
 class Objective(Section):
@@ -49,9 +54,23 @@ class Score(BaseModel):
     fppl: float
     frechet: float | None = None
     """The Frechet distance between the prior's vectors and held-out ones."""
+    classifier: float | None = None
+    """How often a newly trained classifier tells the prior's vectors from held-out ones."""
     mauve: float | None = None
     copies: float | None = None
     """This and `mauve` are measured only if the objective names them."""
+    fppl_goal: float | None = None
+    """The FPPL that a prior's samples were to match, if the objective names one."""
+
+    @property
+    def value(self) -> float:
+        """The objective."""
+        return self.rppl if self.mauve is None else self.mauve
+
+    @property
+    def misses_fppl(self) -> bool:
+        """Whether no temperature made the samples as fluent as was asked, so that their RPPL is too good."""
+        return self.fppl_goal is not None and self.fppl > _FPPL_TOLERANCE * self.fppl_goal
 
     @property
     def loss(self) -> float:
@@ -92,9 +111,16 @@ class Variant(Point):
 
 
 class Conclusion(BaseModel):
+    """What is measured once the trials have ended."""
+
     best: int
-    reseeded: list[float]
-    """The best trial's objective under other sampling seeds."""
+    seeds: list[int] = []
+    replicates: dict[int, list[Score | None]] = {}
+    """By trial, its score when it is trained under each of `seeds`; `None` where that diverged or collapsed."""
+    gaussian: list[Score] = []
+    """The Gaussian's score in the place of the best trial's prior, under each of `seeds`."""
+    with_starting_prior: list[Score] = []
+    """The same for the starting settings' prior, if the best trial changes both the prior and something else."""
     decodings: list[list[str] | None]
     """For each variant, the best prior's first vectors decoded greedily; `None` if it has another encoder."""
 
@@ -111,6 +137,10 @@ class Journal(BaseModel):
     protocol: int = PROTOCOL_VERSION
     """The version of the scoring protocol under which it began."""
     min_bleu: float = 0
+    raised_fppl: float | None = None
+    """The share of real text's FPPL that trials match, if the starting decoder cannot get down to the objective's."""
+    replicates: int = DEFAULT_REPLICATES
+    """The number of new seeds under which the best trials are trained again."""
     real: Score | None = None
     variants: list[Variant] = []
     trials: list[Trial] = []
@@ -126,6 +156,11 @@ class Journal(BaseModel):
             raise NloError(f"{file} is damaged. Delete it; the sweep starts again, and reuses its stages.") from error
 
     @property
+    def scored_by(self) -> Objective:
+        """The objective as trials are scored by it."""
+        return self.objective.model_copy(update={"fppl": self.raised_fppl or self.objective.fppl})
+
+    @property
     def outside_data_notices(self) -> list[str]:
         return outside_data_notices(key.partition(".")[0] for trial in self.trials for key in trial.settings)
 
@@ -135,12 +170,21 @@ class Journal(BaseModel):
     def trial_of(self, settings: Flat) -> Trial | None:
         return next((trial for trial in self.trials if trial.settings == settings), None)
 
-    def disqualification(self, settings: Flat, rung: Rung) -> State | None:
+    def starting_trial(self) -> Trial | None:
+        """The trial that has the starting settings."""
+        return next((trial for trial in self.trials if trial.settings.items() <= self.start.items()), None)
+
+    def disqualification(self, settings: Flat, rung: Rung, is_last: bool = True) -> State | None:
         """The state of a trial with this score, if one of the objective's guards keeps it from winning."""
         variant = self.variant_of(settings)
         if not self.reaches_floor((variant.bleu if variant else None) or 0):
             return "low BLEU"
-        return "copying" if rung.copies is not None and rung.copies > (self.objective.max_copies or 0) else None
+        if is_last and rung.misses_fppl:
+            return "high FPPL"
+        return "copying" if self.copies_too_much(rung) else None
+
+    def copies_too_much(self, score: Score) -> bool:
+        return score.copies is not None and score.copies > (self.objective.max_copies or 0)
 
     def reaches_floor(self, bleu: float) -> bool:
         """Both are compared to one decimal, as the leaderboard shows them."""

@@ -9,10 +9,10 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from nlo_core.evaluation.report.page import embed, render
 from nlo_core.evaluation.report.plots import BLUE, ORANGE, tidy, to_png
-from nlo_core.settings.flat import Flat
 from nlo_core.storage.location import Location
 from tune_spaces.journal import Journal
-from tune_spaces.ranking import Entry, leaderboard, spread, verdict
+from tune_spaces.ranking import Entry, leaderboard, spread
+from tune_spaces.verdict import figures, verdict
 
 LEADERBOARD_VERSION = 1
 FILES = ("leaderboard.html", "leaderboard.json", "settings.png")
@@ -21,12 +21,13 @@ _MARKERS = {
     "complete": ("o", BLUE, BLUE),
     "stopped": ("o", BLUE, "none"),
     "low BLEU": ("x", ORANGE, ORANGE),
+    "high FPPL": ("^", ORANGE, "none"),
     "copying": ("+", ORANGE, ORANGE),
 }
 _COLUMNS = 3
 
 
-def write_leaderboard(journal: Journal, start: Flat, folder: Location, title: str) -> None:
+def write_leaderboard(journal: Journal, folder: Location, title: str) -> None:
     entries, keys = leaderboard(journal), list(journal.trials[0].settings)
     plot = _objective_by_setting(entries, keys, journal.objective.metric)
     decodings = journal.conclusion.decodings if journal.conclusion else []
@@ -37,18 +38,20 @@ def write_leaderboard(journal: Journal, start: Flat, folder: Location, title: st
     board = {
         "version": LEADERBOARD_VERSION,
         "space": journal.space,
-        "verdict": verdict(journal, start),
-        "objective": journal.objective.model_dump(),
+        "verdict": verdict(journal),
+        "objective": journal.scored_by.model_dump(),
         "min_bleu": journal.min_bleu,
+        "seeds": journal.conclusion.seeds if journal.conclusion else [],
         "spread": spread(journal),
+        "figures": figures(journal),
         "rows": [asdict(entry) for entry in entries],
         "decoders": decoders,
     }
-    page, figures, picture = (folder / name for name in FILES)
+    page, data, picture = (folder / name for name in FILES)
     picture.write_bytes(plot)
-    shown = {"title": title, "keys": keys, "plot": embed(plot), "objective": journal.objective}
+    shown = {"title": title, "keys": keys, "plot": embed(plot), "objective": journal.scored_by}
     page.write_bytes(render("leaderboard.html.jinja", board=board, outside_data=journal.outside_data_notices, **shown))
-    figures.write_json(board)
+    data.write_json(board)
 
 
 def _objective_by_setting(entries: Sequence[Entry], keys: list[str], metric: str) -> bytes:

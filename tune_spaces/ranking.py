@@ -4,12 +4,18 @@ import math
 from dataclasses import asdict, dataclass
 from typing import get_args
 
+from nlo_core.metrics.intervals import mean_of
 from nlo_core.settings.flat import Flat
 from tune_spaces.journal import Journal, Score, State, Trial
+from tune_spaces.selection import Finalists
+
+_NOT_SHOWN = {"seconds", "fppl_goal"}
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A row of the leaderboard. Its scores are those of the search, apart from `mean`."""
+
     name: str
     """A trial's number, `gaussian` or `real`."""
     state: str
@@ -18,9 +24,14 @@ class Entry:
     """Complete trials have one."""
     tied: bool = False
     steps: int | None = None
+    mean: float | None = None
+    margin: float | None = None
+    """For a trial that was trained again, the objective's mean over its replicates, and half the width of its
+    interval."""
     rppl: float | None = None
     fppl: float | None = None
     frechet: float | None = None
+    classifier: float | None = None
     mauve: float | None = None
     copies: float | None = None
     bleu: float | None = None
@@ -28,11 +39,14 @@ class Entry:
 
 
 def ranked(journal: Journal) -> list[Trial]:
-    """Order the trials by state, then by how far each got, then by its objective there."""
+    """The winner, the other finalists by their means, and then the rest by state, by steps and by their objective."""
+    finalists = Finalists.concluded(journal)
 
     def place(trial: Trial) -> tuple[float, ...]:
+        if finalists and trial.number in finalists.scores:
+            return -1, trial.number != finalists.winner, finalists.loss(trial.number), trial.number
         last = (-trial.rungs[-1].steps, trial.rungs[-1].loss) if trial.rungs else (0, math.inf)
-        if trial.state == "complete":  # a baseline's steps vary with its settings
+        if trial.state == "complete":  # its steps may vary with its settings
             last = (0, last[1])
         return get_args(State).index(trial.state), *last, trial.number
 
@@ -44,23 +58,22 @@ def best(journal: Journal) -> Trial | None:
 
 
 def spread(journal: Journal) -> float:
-    """The range of the best trial's objective over sampling seeds."""
-    return max(values) - min(values) if journal.conclusion and (values := journal.conclusion.reseeded) else 0
+    """The least gap between two finalists' means that is beyond the noise between seeds; 0 with no finalists."""
+    return finalists.margin if (finalists := Finalists.concluded(journal)) else 0
 
 
 def leaderboard(journal: Journal) -> list[Entry]:
-    """A complete trial ties with the rank above it if its objective is within `spread` of that rank's best trial."""
-    trials, margin = ranked(journal), spread(journal)
-    ranks: list[int] = []
-    for position, trial in enumerate(trial for trial in trials if trial.state == "complete"):
-        tied = ranks and trial.rungs[-1].loss - trials[ranks[-1] - 1].rungs[-1].loss < margin
-        ranks.append(ranks[-1] if tied else position + 1)
-
+    trials, finalists = ranked(journal), Finalists.concluded(journal)
+    ranks = _ranks([trial for trial in trials if trial.state == "complete"], finalists)
     entries = []
     for position, trial in enumerate(trials):
         rank = ranks[position] if position < len(ranks) else None
-        figures = trial.rungs[-1].model_dump(exclude={"seconds"}) if trial.rungs else {}
+        figures = trial.rungs[-1].model_dump(exclude=_NOT_SHOWN) if trial.rungs else {}
         figures |= {"bleu": journal.bleu_of(trial), "reason": trial.reason}
+        if finalists and trial.number in finalists.scores:
+            figures["mean"], figures["margin"] = mean_of([score.value for score in finalists.scores[trial.number]])
+        elif journal.conclusion and trial.number in journal.conclusion.replicates:
+            figures["reason"] = "under another seed it failed, or copied too much"
         entries.append(
             Entry(str(trial.number), trial.state, trial.settings, rank, ranks.count(rank or 0) > 1, **figures)
         )
@@ -69,7 +82,7 @@ def leaderboard(journal: Journal) -> list[Entry]:
         ("real", {}, journal.real, None),
     ]
     return entries + [
-        Entry(name, "control", settings, bleu=bleu, **score.model_dump())
+        Entry(name, "control", settings, bleu=bleu, **score.model_dump(exclude=_NOT_SHOWN))
         for name, settings, score, bleu in controls
         if score
     ]
@@ -85,22 +98,12 @@ def as_table(journal: Journal) -> list[Flat]:
     ]
 
 
-def verdict(journal: Journal, start: Flat) -> str:
-    """Whether the sweep beat the settings that it started from, in a sentence or two."""
-    entries = leaderboard(journal)
-    winner, trials = entries[0], [entry for entry in entries if entry.state != "control"]
-    if winner.state != "complete" or winner.rppl is None:
-        return "No trial ran to its end, so the sweep found nothing."
-    first = next((entry for entry in trials if entry.settings == start), None)
-    if first is None:
-        return f"Trial {winner.name} is the best of {len(trials)}. The starting settings were not among them."
-    if first.rank == 1:
-        tie = "" if first is winner else f" Trial {winner.name} leads by less than the noise of sampling."
-        return f"The sweep found nothing better than the starting settings, in {len(trials)} trials.{tie}"
-    changes = ", ".join(f"{key}={value}" for key, value in winner.settings.items() if start.get(key) != value)
-    if first.state != "complete" or first.rppl is None:
-        return f"Trial {winner.name} beat the starting settings, whose trial ended as {first.state}. It has {changes}."
-    gain = f"a validation RPPL of {winner.rppl:.1f} against {first.rppl:.1f} ({1 - winner.rppl / first.rppl:.1%} lower)"
-    if journal.objective.mauve:
-        gain = f"a validation MAUVE of {winner.mauve:.3f} against {first.mauve:.3f}"
-    return f"Trial {winner.name} beat the starting settings, with {gain}. It has {changes}."
+def _ranks(trials: list[Trial], finalists: Finalists | None) -> list[int]:
+    """A finalist ties with the rank above it if its mean is within the margin of that rank's first trial."""
+    ranks: list[int] = []
+    for position, trial in enumerate(trials):
+        tied = False
+        if ranks and finalists and trial.number in finalists.scores:
+            tied = finalists.loss(trial.number) - finalists.loss(trials[ranks[-1] - 1].number) <= finalists.margin
+        ranks.append(ranks[-1] if tied else position + 1)
+    return ranks

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -33,6 +34,8 @@ class Dimension(Section):
     high: float | None = None
     log: bool = False
     relative: bool = False
+    optional: bool = False
+    """Whether it is left out, and not refused, if another of the starting settings overrules it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -89,10 +92,11 @@ class Space(Section):
         return math.inf if self.spans else math.prod(map(len, self.choices.values()))
 
     def target(self, start: Settings) -> Target:
-        """The one whose settings are searched, or else the starting prior."""
+        """The one whose settings are searched; or the starting prior, if there is none or `prior` is searched."""
         targets = targets_for(start)
-        searched = (section for section in map(_section, self.keys) if section in targets)
-        return targets[next(searched, PRIORS[start.prior].section)]
+        searched = (section for section in map(_section, self.keys) if section in targets and "prior" not in self.keys)
+        target = targets[next(searched, PRIORS[start.prior].section)]
+        return replace(target, varies=not {"prior", f"{target.section}.steps"}.isdisjoint(self.keys))
 
     def holds(self, point: Flat) -> bool:
         return all(point[key] in values for key, values in self.choices.items()) and all(
@@ -130,14 +134,20 @@ class SpaceFile(Section):
         choices, spans, sections = {}, {}, set(map(_section, self.settings))
         available = targets_for(start)
         fixed = [f"{section}.{key}" for section, target in available.items() for key in target.unsearchable]
-        if len(targets := sorted(sections & set(available))) > 1:
-            raise NloError(f"A space searches one prior or baseline, and this has {' and '.join(targets)}.")
-        if len(sections) > 1 and targets and available[targets[0]].is_baseline:
-            raise NloError(f"A space for the {targets[0]} baseline can search only `{targets[0]}` settings.")
+        targets = sorted(sections & set(available))
+        if len(targets) > 1 and "prior" not in sections:
+            raise NloError(
+                f"A space searches one prior or baseline, and this has {' and '.join(targets)}. To compare priors, "
+                "search `prior` too."
+            )
+        if len(sections) > 1 and (baselines := [name for name in targets if available[name].is_baseline]):
+            raise NloError(f"A space for the {baselines[0]} baseline can search only `{baselines[0]}` settings.")
         for key, dimension in self.settings.items():
             current = _checked(start, key, start.flat().get(key))
-            if _section(key) not in (*_OF_THE_DECODER, *available, "sampling") or key in fixed:
+            if _section(key) not in (*_OF_THE_DECODER, *available, "sampling", "prior") or key in fixed:
                 raise NloError(f"A space cannot search {key}, as its trials would not be comparable. Use --set.")
+            if dimension.optional and "." in key and key.partition(".")[2] in getattr(start, _section(key)).overruled():
+                continue
             if dimension.values is not None:
                 values = [_absolute(start, key, dimension, value, current) for value in dimension.values]
                 choices[key] = [value for at, value in enumerate(values) if value not in values[:at]]
@@ -147,6 +157,8 @@ class SpaceFile(Section):
                 raise NloError(f"{key} needs a list of values and not a range, because {reason}.")
             low, high = (_absolute(start, key, dimension, end, current) for end in (dimension.low, dimension.high))
             spans[key] = Span(low=low, high=high, log=dimension.log, whole=isinstance(current, int))
+        if not (choices or spans):
+            raise NloError("The starting settings overrule every setting of this space.")
         space = Space(search=self.search, objective=self.objective, halving=self.halving, choices=choices, spans=spans)
         if len(space.decoders()) > MAX_DECODERS:
             raise NloError(
@@ -168,6 +180,11 @@ def changes_for(point: Flat, start: Settings) -> Flat:
 def of_the_decoder(point: Flat) -> Flat:
     """The values of a point that decide which decoder its trial needs."""
     return {key: value for key, value in point.items() if _section(key) in _OF_THE_DECODER}
+
+
+def of_the_prior(point: Flat) -> Flat:
+    """The values of a point that decide how its prior is trained."""
+    return {key: value for key, value in point.items() if _section(key) not in (*_OF_THE_DECODER, "sampling")}
 
 
 def _section(key: str) -> str:

@@ -15,6 +15,8 @@ from nlo_core.settings.run import Settings
 @dataclass(frozen=True)
 class Target:
     kind: PriorKind | BaselineKind
+    varies: bool = False
+    """Whether the space searches the kind of prior or its steps, so that trials cannot be compared part of the way."""
 
     @property
     def section(self) -> str:
@@ -28,12 +30,13 @@ class Target:
     @property
     def has_rungs(self) -> bool:
         """Whether it can be scored early and carried on. A baseline's decaying learning rate rules that out."""
-        return self.kind.takes_steps and "steps" in self.kind.settings.model_fields and not self.is_baseline
+        has_steps = self.kind.takes_steps and "steps" in self.kind.settings.model_fields
+        return has_steps and not (self.is_baseline or self.varies)
 
     @property
     def unsearchable(self) -> Set[str]:
         """Its settings that would make trials incomparable."""
-        return self.kind.unsearchable if isinstance(self.kind, BaselineKind) else {"steps"}
+        return self.kind.unsearchable if isinstance(self.kind, BaselineKind) else frozenset()
 
     def include(self, plan: Plan) -> Plan:
         """The plan of a run that trains it."""
@@ -41,7 +44,15 @@ class Target:
         return plan.with_changes({"systems": [*plan.settings.systems, name]} if self.is_baseline else {"prior": name})
 
     def stage(self, plan: Plan) -> Stage:
-        return plan.stages[self.section]
+        return plan.stages[self.section] if self.is_baseline else plan.prior
+
+    def shared_stages(self, plan: Plan) -> list[Stage]:
+        """The stages that a trial needs before its own. A baseline's trials need only the text."""
+        if self.is_baseline:
+            needed = {*self.stage(plan).ancestors, "constraints"}
+            return [stage for name, stage in plan.stages.items() if name in needed]
+        own = {stage.name for stage in (*plan.priors.values(), *plan.baselines.values())}
+        return [stage for stage in plan.training_stages() if own.isdisjoint([stage.name, *stage.ancestors])]
 
     def after(self, plan: Plan, steps: int) -> Plan:
         """The plan for one rung."""

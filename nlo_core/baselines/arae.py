@@ -123,7 +123,8 @@ class Arae(BaselineKind):
     def key(self, settings: Settings, survey: Survey) -> Key:
         """The settings that it uses, which include the run's `gan` sizes and rates."""
         key, unused = super().key(settings, survey), LENGTH_SETTINGS | LABEL_SETTINGS | PAIR_SETTINGS | CODE_SETTINGS
-        return Key({**key.fixed, **settings.of(GanSettings).in_effect(without=unused)}, key.late)
+        from_noise = settings.of(GanSettings).model_copy(update={"mixture": False})  # its codes move as it trains
+        return Key({**key.fixed, **from_noise.in_effect(without=unused)}, key.late)
 
     def cost(self, settings: Settings, sizes: Sizes) -> Cost:
         own = settings.of(AraeSettings)

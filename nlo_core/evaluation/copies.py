@@ -7,7 +7,7 @@ import numpy as np
 
 from nlo_core.corpus.shards import MapShards, read_shard, training_groups
 from nlo_core.corpus.text_arrays import words_of
-from nlo_core.metrics.overlap import copied_from
+from nlo_core.metrics.overlap import Hashes, copied_from, copy_rates
 from nlo_core.storage.location import Location
 
 
@@ -16,6 +16,13 @@ def find_copies(corpus: Location, wanted: np.ndarray, map_shards: MapShards) -> 
     bits = reduce(np.bitwise_or, map_shards(partial(_copied_bits, corpus, wanted), training_groups(corpus)))
     copied: np.ndarray = wanted[np.unpackbits(bits, count=len(wanted)).astype(bool)]
     return copied
+
+
+def copy_rate(corpus: Location, samples: Sequence[list[str]]) -> float:
+    """The share of the samples, each given as its words, that are training sentences. It is found in this process."""
+    hashes = Hashes.of(samples)
+    copied = find_copies(corpus, hashes.copyable(), lambda work, groups: list(map(work, groups)))
+    return float(copy_rates(hashes, copied)["copy_rate"])
 
 
 def _copied_bits(corpus: Location, wanted: np.ndarray, names: Sequence[str]) -> np.ndarray:

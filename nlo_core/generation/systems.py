@@ -26,6 +26,7 @@ from nlo_core.generation.writer import Writer
 from nlo_core.networks.conditions import UNCONDITIONAL, UNSTEERED, Condition, Controls, Steering
 from nlo_core.networks.decoder import Decoder
 from nlo_core.networks.gaussian import Gaussian
+from nlo_core.networks.ppca import widen
 from nlo_core.networks.prior import Prior, line
 from nlo_core.networks.transform import Transform
 from nlo_core.priors import PRIORS
@@ -59,6 +60,14 @@ def fitted_noise(parts: Parts) -> float | None:
 def load_prior(folder: Location, device: torch.device) -> Prior:
     part = Part.open(folder)
     return Gaussian.load(part, device) if part.kind == Gaussian.kind else part.choose(PRIORS).load(part, device)
+
+
+def prior_of(parts: Parts, name: str, device: torch.device) -> Prior:
+    """One of a model's priors, with any widening that keeps it from copying."""
+    prior = load_prior(parts.part(f"prior/{name}"), device)
+    if parts.has(f"widening/{name}"):
+        widen(prior, **Part.open(parts.part(f"widening/{name}")).config)
+    return prior
 
 
 @dataclass(frozen=True)
@@ -140,7 +149,7 @@ class Outlines(System):
         self.device = device
         self.transform = Transform.load(parts.part("transform"))
         self._decoder, self._constraints = open_decoder(parts, device), constraints_of(parts)
-        self.prior = NoisyPrior.of(load_prior(parts.part(f"prior/{prior}"), device), noise, parts, told_noise)
+        self.prior = NoisyPrior.of(prior_of(parts, prior, device), noise, parts, told_noise)
 
     @classmethod
     def of(

@@ -14,6 +14,7 @@ from nlo_core.metrics.kneser_ney import Words
 from nlo_core.metrics.language_model import Route
 from nlo_core.metrics.overlap import ORDERS, Hashes, among, copied_from, share, union
 from nlo_core.metrics.self_bleu import self_bleu
+from nlo_core.settings.key import digest
 
 ORDER = 5
 
@@ -59,6 +60,7 @@ class Scorer:
             "tokenized": self._tokenized,
             "samples": samples,
             "reference_sentences": len(self._reference),
+            "reference_digest": digest(sorted(map(" ".join, self._reference))),
             "route": self._route,
         }
 

@@ -115,6 +115,14 @@ class Ppca(nn.Module):
         return line(self.sample(2, generator, Condition(label.expand(2))), points)
 
 
+def widen(prior: object, scale: float = 1, residual: float = 1) -> None:
+    """Change the mixture that a prior is or holds, as if its settings of these names had been so many times larger."""
+    assert isinstance(prior, nn.Module)
+    for mixture in (module for module in prior.modules() if isinstance(module, Ppca)):
+        mixture.axes.mul_(scale)
+        mixture.shared.mul_(scale * residual)
+
+
 def _clusters(vectors: Tensor, count: int, seed: int) -> list[Tensor]:
     """At most `count` k-means clusters. The vectors of one that is too small go to the nearest of the others."""
     from sklearn.cluster import KMeans

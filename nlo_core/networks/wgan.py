@@ -12,6 +12,7 @@ from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls
 from nlo_core.networks.gaussian import Gaussian
 from nlo_core.networks.ppca import Ppca, PpcaShape
 from nlo_core.networks.prior import line
+from nlo_core.networks.sphere import Sphere
 from nlo_core.storage.location import Location
 from nlo_core.storage.parts import Part, save_part
 
@@ -31,6 +32,10 @@ class GanShape:
     codes: int = 0
     mixture: dict[str, Any] | None = None
     """The shape of the mixture whose draws it takes in place of noise, and to which it adds a correction."""
+    correction: float = 1
+    """The factor on that correction."""
+    sphere: bool = False
+    """Whether its vectors are projected onto the sphere that real ones lie on."""
 
     @property
     def context(self) -> int:
@@ -58,6 +63,7 @@ class Generator(nn.Module):
         if self.mixture is not None:  # so that it starts as the mixture itself
             for weights in self.layers[-1].parameters():
                 nn.init.zeros_(weights)
+        self.sphere = Sphere(shape.width) if shape.sphere else None
         if shape.labels:
             self.embedding = nn.Embedding(len(shape.labels), shape.label_embedding)
             self.label_counts = nn.Buffer(torch.ones(len(shape.labels)))
@@ -79,11 +85,11 @@ class Generator(nn.Module):
         if condition.code is not None:
             parts.append(F.one_hot(condition.code, self.shape.codes).to(noise))
         vectors: Tensor = self.layers(torch.cat(parts, -1))
-        vectors = vectors if self.mixture is None else noise + vectors
-        if condition.given is None:
-            return vectors
-        gains = self.shortcut[0] if condition.label is None else F.embedding(condition.label, self.shortcut)
-        return vectors + gains * condition.given
+        vectors = vectors if self.mixture is None else noise + self.shape.correction * vectors
+        if condition.given is not None:
+            gains = self.shortcut[0] if condition.label is None else F.embedding(condition.label, self.shortcut)
+            vectors = vectors + gains * condition.given
+        return vectors if self.sphere is None else self.sphere.forward(vectors)
 
     def draw(self, count: int, generator: torch.Generator, asked: Condition) -> tuple[Tensor, Condition]:
         """Noise, and `asked` with its gaps filled. A seed gives the same noise whatever is asked."""

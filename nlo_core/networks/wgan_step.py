@@ -2,7 +2,7 @@
 
 import copy
 from operator import itemgetter
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
@@ -20,6 +20,7 @@ from nlo_core.training.workers import Draws, WorkerGroup
 
 class GanSettings(Section):
     section = "gan"
+    switches_off: ClassVar[dict[str, dict[str, Any]]] = {"noise_size": {"mixture": False}}
 
     layers: Annotated[int, Field(ge=2)] = 4
     hidden: Count = 128
@@ -37,10 +38,13 @@ class GanSettings(Section):
     codes: Annotated[int, Field(ge=2, le=100)] | None = None
     code_weight: NonNegative = 3
     code_noise: NonNegative = 0.5
-    mixture: bool = False
+    mixture: bool = True
+    correction: Positive = 0.03
+    sphere: bool = True
 
     def overruled(self) -> dict[str, str]:
-        reasons = {"noise_size": "gan.mixture gives the generator its input"} if self.mixture else {}
+        reasons = {"noise_size": "gan.mixture gives the generator its input"}
+        reasons = reasons if self.mixture else dict.fromkeys(("correction", "sphere"), "gan.mixture is off")
         return reasons | ({} if self.codes else dict.fromkeys(("code_weight", "code_noise"), "gan.codes is not set"))
 
 

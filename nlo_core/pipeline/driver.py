@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
 
 import torch
 
 from nlo_core.corpus.arguments import corpus_arguments
 from nlo_core.corpus.survey import Corpus
 from nlo_core.errors import NloError
+from nlo_core.evaluation.report.figures import Metrics
 from nlo_core.events import Event, Listener, ignore
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.memory import check_memory
@@ -20,9 +20,6 @@ from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner, Runner
 from nlo_core.pipeline.stage import Stage
 from nlo_core.storage.lease import Lease, held_leases
-
-Metrics = dict[str, Any]
-"""The content of a report's `metrics.json`."""
 
 
 class Job:
@@ -36,6 +33,8 @@ class Job:
         """How a later command can name the corpus. With `None`, the run keeps what it has on record."""
         self.report = folder.report
         """The folder that its report goes into."""
+        self.seeds: list[int] = []
+        """The seeds of its replicates, if it has several."""
 
     def check(self) -> None:
         """Read the folder, and refuse to replace what the user has not allowed to be replaced."""
@@ -43,7 +42,7 @@ class Job:
             self.folder.check_overwrite(self.plan, self.overwrite_option)
 
     def finished(self) -> bool:
-        return self.plan.finished()
+        return all(plan.finished() for plan in self.plans())
 
     def plans(self) -> list[Plan]:
         """The plans that are known before any work."""
@@ -51,7 +50,7 @@ class Job:
 
     def stages(self) -> list[Stage]:
         """The stages that are known before any work, and that the driver's runner builds. Each follows its inputs."""
-        return self.plan.training_stages()
+        return list({stage.key: stage for plan in self.plans() for stage in plan.training_stages()}.values())
 
     def networks(self) -> list[Stage]:
         """Those of `stages` that need training workers."""
@@ -60,6 +59,7 @@ class Job:
     def begin(self) -> None:
         """Record in the folder what is about to be trained."""
         self.folder.begin(self.plan)
+        self.folder.update(seeds=self.seeds)
 
     def choose(self, builder: Builder) -> Plan:
         """The plan of the model to publish."""
@@ -69,6 +69,12 @@ class Job:
         self.folder.publish_model(plan)
         if self.corpus_arguments is not None:
             self.folder.update(corpus_arguments=self.corpus_arguments)
+
+    def evaluate(self, builder: Builder, plan: Plan) -> None:
+        builder.build([plan.evaluation])
+
+    def publish_report(self, plan: Plan) -> Metrics:
+        return self.folder.publish_report(plan, self.report)
 
 
 class Tracker:
@@ -135,8 +141,8 @@ def drive(job: Job, open_runner: OpenRunner, show: Listener = ignore, tracker: T
                 plan = job.choose(builder)
                 builder.build(plan.training_stages())
                 job.publish_model(plan)
-                builder.build([plan.evaluation])
+                job.evaluate(builder, plan)
                 opened.close()
-                metrics = folder.publish_report(plan, job.report)
+                metrics = job.publish_report(plan)
                 tracker.finish(plan, metrics)
     return metrics

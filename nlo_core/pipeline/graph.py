@@ -7,12 +7,12 @@ corpus -> tokens -> encoder -> vectors -> transform -+-> decoder ---------+
 
 Around the decoder, each only if the settings ask for it:
 
-token_vectors -> draft -> augmentation -> decoder -> noise
+token_vectors -> draft -> augmentation -> decoder -> noise -> a widening for each prior
 
 With `--init`, the stage `init` comes first, and `tokens`, `encoder` and `transform` keep what it has copied in.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nlo_core.baselines import BASELINES
@@ -33,6 +33,7 @@ from nlo_core.pipeline.stages.reference import ReferenceStage
 from nlo_core.pipeline.stages.token_vectors import TokenVectorsStage
 from nlo_core.pipeline.stages.tokens import TokensStage
 from nlo_core.pipeline.stages.vectors import VectorsStage
+from nlo_core.pipeline.stages.widening import WideningStage
 from nlo_core.priors import PRIORS
 from nlo_core.storage.location import Location
 
@@ -42,6 +43,7 @@ def stage_kinds(spec: RunSpec) -> list[StageKind]:
     settings, encoder = spec.settings, spec.encoder
     decoder = DecoderStage(spec.decoder)
     baselines = [BaselineStage(BASELINES[name]) for name in settings.systems]
+    priors = [PRIORS[name] for name in settings.priors]
     init = settings.init.model
     new_encoder = PretrainedEncoderStage(encoder) if isinstance(encoder, PretrainedKind) else EncoderStage(encoder)
     table: list[tuple[StageKind, object]] = [
@@ -60,7 +62,8 @@ def stage_kinds(spec: RunSpec) -> list[StageKind]:
         (AugmentationStage(), spec.augmented),
         (decoder, True),
         (NoiseStage(), settings.decoder.keep_bleu),
-        *((PriorStage(PRIORS[name]), True) for name in settings.priors),
+        *((PriorStage(prior), True) for prior in priors),
+        *((WideningStage(prior), settings.sampling.max_copies and prior.has_mixture(settings)) for prior in priors),
         *((baseline, True) for baseline in baselines),
         (ReferenceStage(), spec.reference),
     ]
@@ -68,13 +71,17 @@ def stage_kinds(spec: RunSpec) -> list[StageKind]:
     return [*kinds, EvaluationStage([kind.name for kind in kinds if kind.part])]
 
 
-def stage_graph(spec: RunSpec, cache: Location, stored_keys: Mapping[str, str]) -> dict[str, Stage]:
-    """The run's stages by name, each after its inputs."""
+def stage_graph(
+    spec: RunSpec, cache: Location, stored_keys: Mapping[str, str], kept: Sequence[Stage] = ()
+) -> dict[str, Stage]:
+    """The run's stages by name, each after its inputs. The `kept` stages of another run replace their namesakes."""
     stages: dict[str, Stage] = {}
+    others = {stage.name: stage for stage in kept}
     for kind in stage_kinds(spec):
         if kind.name in stages:
             raise NloError(f"Two stages are named {kind.name}. Give your component's settings another `section`.")
-        stages[kind.name] = Stage.of(kind, spec, cache, [stages[name] for name in kind.inputs(spec)], stored_keys)
+        inputs = [stages[name] for name in kind.inputs(spec)]
+        stages[kind.name] = others.get(kind.name) or Stage.of(kind, spec, cache, inputs, stored_keys)
     return stages
 
 

@@ -1,6 +1,6 @@
 """A run's settings and stages, and the questions that commands ask of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nlo_core.baselines import BASELINES
@@ -19,11 +19,13 @@ from nlo_core.storage.location import Location
 
 
 class Plan:
-    def __init__(self, spec: RunSpec, cache: Location, stored_keys: Mapping[str, str] | None = None) -> None:
-        """Refuses settings that cannot work. `stored_keys` comes from `graph.stored_keys`."""
+    def __init__(
+        self, spec: RunSpec, cache: Location, stored_keys: Mapping[str, str] | None = None, kept: Sequence[Stage] = ()
+    ) -> None:
+        """Refuses settings that cannot work. See `graph.stored_keys` and `graph.stage_graph` for the last two."""
         self.spec, self.cache, self.stored_keys = spec, cache, dict(stored_keys or {})
         self.settings, self.survey = spec.settings, spec.survey
-        self.stages = stages = stage_graph(spec, cache, self.stored_keys)
+        self.stages = stages = stage_graph(spec, cache, self.stored_keys, kept)
         self.corpus, self.tokens, self.encoder = stages["corpus"], stages["tokens"], stages["encoder"]
         self.vectors, self.transform, self.gaussian = stages["vectors"], stages["transform"], stages["gaussian"]
         self.decoder, self.evaluation = stages["decoder"], stages["evaluation"]
@@ -40,6 +42,11 @@ class Plan:
         if spec.settings.encoder.name != self.settings.encoder.name:
             spec = replace(spec, pretrained=identify_pretrained(spec.settings.encoder.name))
         return Plan(spec, self.cache, self.stored_keys)
+
+    def with_seed(self, seed: int, kept: Sequence[Stage] = ()) -> "Plan":
+        """The plan of a replicate. It shares the stages that no seed changes, and those that are `kept`."""
+        spec = replace(self.spec, settings=change_settings(self.settings, {"seed": seed}))
+        return Plan(spec, self.cache, self.stored_keys, kept)
 
     def training_stages(self) -> list[Stage]:
         """All the stages but the evaluation, in the order they run."""

@@ -1,6 +1,6 @@
 """From what a user asks for to a checked plan. The command line and `OutlineModel.train` both come through here."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -12,12 +12,14 @@ from nlo_core.encoders.loading import identify_pretrained
 from nlo_core.errors import NloError
 from nlo_core.events import Listener, Notice, ignore
 from nlo_core.kernels.devices import gpu_count
+from nlo_core.networks.wgan_step import GanSettings
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.earlier_model import EarlierModel, refuse_changes
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.planning import minutes
 from nlo_core.pipeline.planning.hardware import Hardware, this_machine
 from nlo_core.pipeline.planning.sizes import SizeEstimator
+from nlo_core.pipeline.replicated_job import check_seeds, job_for
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.settings import (
     SettingsFile,
@@ -72,16 +74,24 @@ class TrainingRequest:
     """How this user can allow a finished model to be replaced."""
     lasting_files: bool = True
     """False if the corpus is in a temporary file, which no later command could be given."""
+    seeds: Sequence[int] = ()
+    """The seeds to train replicates under. With none, a run that has begun keeps its own."""
 
     @property
     def overrides(self) -> Flat:
-        return migrate.without_removed_settings(layered(self.file.values, self.assignments))
+        first_seed = {"seed": self.seeds[0]} if self.seeds else {}
+        return migrate.without_removed_settings(layered(self.file.values, self.assignments | first_seed))
 
     def job(self, listener: Listener) -> Job:
         """The job that trains it."""
+        check_seeds(self.seeds)
+        if self.seeds and "seed" in self.assignments:
+            raise NloError("Give --seed for one training or --seeds for several, and not both.")
         plan = self.folder.keeping_priors(self.plan(listener))
         self.refuse_unused(plan, plan.used_settings())
-        return self.adapted(Job(plan, self.folder, self.corpus, self.overwrite))
+        stored = self.folder.stored_seeds()
+        seeds = self.seeds or (stored if stored[:1] == [plan.settings.seed] else [])
+        return self.adapted(job_for(plan, self.folder, self.corpus, self.overwrite, seeds))
 
     def adapted(self, job: JobKind) -> JobKind:
         """The job, with its messages and its record suited to how it was asked for."""
@@ -121,6 +131,10 @@ class TrainingRequest:
         if surveyed.paired and "prior" not in self.overrides and not PRIORS[settings.prior].takes_given:
             listener(Notice(f"Using the {_PRIOR_FOR_PAIRS} prior, as {settings.prior} takes no given sentence."))
             settings = change_settings(settings, {"prior": _PRIOR_FOR_PAIRS})
+        if self._starts_afresh(stored) and not earlier and "gan.mixture" not in self.overrides:
+            # The mixture knows of no given sentence and no code, and would decide most of each vector.
+            is_steered = surveyed.paired or settings.of(GanSettings).codes
+            settings = change_settings(settings, {"gan.mixture": False} if is_steered else {})
         if earlier:
             earlier.check(settings, surveyed, listener)
         spec = RunSpec(settings, surveyed, self._encoder_identity(settings, earlier))

@@ -34,6 +34,7 @@ from nlo_core.storage.model_folder import MANIFEST, ModelFolder, write_model
 from nlo_core.storage.outputs import check_output_folder
 
 _FORMAT = "nlo-run"
+_REPLICATES = "seeds"
 
 
 class Tracking(BaseModel):
@@ -53,9 +54,11 @@ class RunRecord(BaseModel):
     survey: Survey | None = None
     pretrained: dict[str, str] | None = None
     cache: str | None = None
-    """`None` for the run's own `stages` folder, so that the run can be moved."""
+    """`None` for the run's own `stages` folder, or for a replicate its parent's, so that the run can be moved."""
     corpus_arguments: list[str] = []
     """How the latest command named the corpus, for the command that the report suggests."""
+    seeds: list[int] = []
+    """The seeds of its replicates, if it has several."""
     tracking: Tracking | None = None
     cluster: str | None = None
     """A hash of the devices and the `compute` settings that `layouts` were chosen for."""
@@ -80,7 +83,16 @@ class RunFolder:
 
     @property
     def stages(self) -> Location:
-        return self.root / "stages"
+        """Where its stages are, unless `--cache` names another folder. A replicate shares its parent's."""
+        parent = self.root.parent.parent
+        is_replicate = self.root.parent.name == _REPLICATES and RunFolder(parent).is_run()
+        return (parent if is_replicate else self.root) / "stages"
+
+    def replicate(self, seed: int) -> "RunFolder":
+        return RunFolder(self.root / _REPLICATES / str(seed))
+
+    def stored_seeds(self) -> list[int]:
+        return self.record().seeds if self.is_run() else []
 
     @property
     def sweep(self) -> Location:
@@ -103,7 +115,8 @@ class RunFolder:
         """The files and folders that nlo keeps for this run. A user's own files may lie beside them."""
         reports = (self.report / name for name in REPORT_FILES)
         folders = self.model, self.stages, self._cache(self.record()), self.sweep, self.root / "reports"
-        return [self.record_file, self.config, self.best, *reports, *folders]
+        replicates = (self.replicate(seed).root for seed in self.record().seeds)
+        return [self.record_file, self.config, self.best, *reports, *folders, *replicates]
 
     def is_run(self) -> bool:
         """Whether nlo made this folder. Other programs write a `run.json` too."""
@@ -262,14 +275,14 @@ class RunFolder:
                 (self.report / name).delete()
         self.describe(plan)
 
-    def publish_report(self, plan: Plan, folder: Location) -> dict[str, Any]:
+    def publish_report(self, plan: Plan, folder: Location, replicates: dict[str, Any] | None = None) -> dict[str, Any]:
         from nlo_core.evaluation.report.advice import RunPaths
         from nlo_core.evaluation.report.run import StageResult, write_report  # which imports Matplotlib
 
         stages = plan.stages.values()
         results = {stage.name: StageResult(stage.summary(), stage.curve(), stage.kind.component) for stage in stages}
         paths = RunPaths(self.root, self.config, plan.cache, self.record().corpus_arguments)
-        return write_report(plan.trained_run(), results, folder, paths)
+        return write_report(plan.trained_run(), results, folder, paths, replicates)
 
     def plan(self, overrides: Flat) -> Plan:
         """The plan that this run was trained by, with some settings changed."""

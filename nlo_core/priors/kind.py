@@ -17,6 +17,7 @@ from nlo_core.networks.gaussian import Gaussian
 from nlo_core.networks.ppca import Ppca, PpcaSettings
 from nlo_core.networks.prior import Prior, compare_vectors
 from nlo_core.networks.transform import Transform
+from nlo_core.settings.key import digest
 from nlo_core.settings.run import Settings
 from nlo_core.settings.seeds import derive_seed
 from nlo_core.storage.location import Location
@@ -29,6 +30,7 @@ from nlo_core.training.workers import WorkerGroup
 
 _VALID_ROWS = 2048
 _LEAST_SAMPLE = 500
+_last_mixture: dict[str, Ppca] = {}
 
 
 class PriorKind(Component):
@@ -37,6 +39,10 @@ class PriorKind(Component):
 
     def load(self, part: Part, device: torch.device) -> Prior:
         raise NotImplementedError
+
+    def has_mixture(self, settings: Settings) -> bool:
+        """Whether its network is or holds a `Ppca`, which can be widened so that it copies less."""
+        return False
 
     def check(self, settings: Settings, survey: Survey) -> None:
         if survey.paired and not self.takes_given:
@@ -67,12 +73,18 @@ def sample_by_label(train: Shards, rows: int) -> list[Tensor]:
 
 
 def fit_low_rank_mixture(settings: Settings, data: TrainingData) -> Ppca:
-    """The mixture that is a prior of its own, and that the GAN can start from."""
-    own, transform, (train, _) = settings.of(PpcaSettings), Transform.load(data.part("transform")), data.vectors()
-    groups = [transform(group) for group in sample_by_label(train, own.sample)]
-    return Ppca.fit(
-        groups, dict(train.labels.counts) if train.labels else {}, own, derive_seed(settings.seed, "mixture")
-    )
+    """The mixture that is a prior of its own, and that the GAN can start from.
+
+    The process keeps the last one, since each rung of each of a sweep's trials would otherwise fit it again.
+    """
+    own, seed = settings.of(PpcaSettings), derive_seed(settings.seed, "mixture")
+    sources = [(str(data.folders[name]), data.summaries[name]) for name in ("vectors", "transform")]
+    if (key := digest([sources, own.in_effect(), seed])) not in _last_mixture:
+        transform, (train, _) = Transform.load(data.part("transform")), data.vectors()
+        groups = [transform(group) for group in sample_by_label(train, own.sample)]
+        _last_mixture.clear()
+        _last_mixture[key] = Ppca.fit(groups, dict(train.labels.counts) if train.labels else {}, own, seed)
+    return copy.deepcopy(_last_mixture[key])
 
 
 class PriorObjective:

@@ -17,6 +17,9 @@ from nlo_core.training.data import TrainingData
 class PpcaKind(PriorKind):
     title, settings, takes_labels = "PPCA mixture", PpcaSettings, True
 
+    def has_mixture(self, settings: Settings) -> bool:
+        return True
+
     def fit(self, settings: Settings, data: TrainingData, folder: Location) -> Summary:
         mixture = fit_low_rank_mixture(settings, data)
         save_part(folder, self.name, asdict(mixture.shape), mixture)

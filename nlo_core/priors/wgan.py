@@ -12,6 +12,7 @@ from nlo_core.events import Point
 from nlo_core.networks.conditions import Condition
 from nlo_core.networks.ppca import PpcaSettings
 from nlo_core.networks.prior import Prior, collapse_evidence
+from nlo_core.networks.sphere import Sphere
 from nlo_core.networks.wgan import GanShape, Generator
 from nlo_core.networks.wgan_step import LABEL_SETTINGS, PAIR_SETTINGS, GanSettings, WganStep
 from nlo_core.priors.kind import PriorKind, PriorObjective, fit_low_rank_mixture
@@ -25,6 +26,8 @@ from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
 
+_SPHERE_ROWS = 1024
+
 
 class WganObjective(PriorObjective):
     validate_steps = 250
@@ -36,8 +39,13 @@ class WganObjective(PriorObjective):
         sizes = self._transform.width, self._transform.width if mixture else own.noise_size, own.hidden, own.layers
         embedding = own.label_embedding if self._labels else 0
         conditions = list(self._labels), embedding, bool(self._train.pairs), own.codes or 0
-        generator = Generator(GanShape(*sizes, *conditions, asdict(mixture.shape) if mixture else None))
-        generator.mixture = mixture
+        shape, sphere = GanShape(*sizes, *conditions), None
+        if mixture:
+            if own.sphere:
+                sphere = Sphere.fit(self._train.sample(_SPHERE_ROWS, _SPHERE_ROWS)[0].vectors, self._host_transform)
+            shape = replace(shape, mixture=asdict(mixture.shape), correction=own.correction, sphere=sphere is not None)
+        generator = Generator(shape)
+        generator.mixture, generator.sphere = mixture, sphere
         self._fit_conditions(generator)
         self.networks = self.gan = WganStep(generator, own, workers)
         self.optimisers, self.average = self.gan.optimisers, self.gan.average
@@ -82,6 +90,9 @@ class Wgan(PriorKind):
     def ignored(self, settings: Settings, survey: Survey) -> Set[str]:
         return (set() if survey.labelled else LABEL_SETTINGS) | (set() if survey.paired else PAIR_SETTINGS)
 
+    def has_mixture(self, settings: Settings) -> bool:
+        return settings.of(GanSettings).mixture
+
     def key(self, settings: Settings, survey: Survey) -> Key:
         fixed, late = super().key(settings, survey)
         return Key(
@@ -91,7 +102,8 @@ class Wgan(PriorKind):
     def cost(self, settings: Settings, sizes: Sizes) -> Cost:
         own = settings.of(GanSettings)
         hidden = [own.hidden] * (own.layers - 1)
-        generator, critic = linear(own.noise_size, *hidden, sizes.width), linear(sizes.width, *hidden, 1)
+        inputs = sizes.width if own.mixture else own.noise_size
+        generator, critic = linear(inputs, *hidden, sizes.width), linear(sizes.width, *hidden, 1)
         # An update of the critic trains on real, generated and mixed vectors. Its vectors cost a forward pass.
         trained = critic.repeated(3 * own.critic_steps + 1) + generator.repeated(1 + own.critic_steps / 3)
         updated = replace(

@@ -115,6 +115,8 @@ class SamplingSettings(Section):
     """With a width, a sample for which no decoding is asked comes from beam search, at `beam_noise`."""
     beam_noise: NonNegative = 1.5
     """In multiples of `decoder.noise`."""
+    max_copies: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """A prior's mixture is widened until at most this share of its greedy samples are training sentences."""
     real_words: bool = True
     no_loops: bool = True
 

@@ -107,7 +107,7 @@ def journal(header: Json, file: Location) -> Json:
     if version_of(header, file) < 4:
         header = _journal_3(header, file.parent.parent)
     if version_of(header, file) < 5:
-        header = header | {"start": _with_every_key_4(header["start"]), "protocol": 2}
+        header = header | {"start": _with_every_key_4(header["start"]), "protocol": 2, "replicates": 0}
     return header | {"start": without_removed_settings(header["start"]), "version": FORMAT_VERSION}
 
 
@@ -165,7 +165,9 @@ def _with_every_key_4(values: Flat) -> Flat:
     plain = {"lean": False, "muon": False, "bfloat16": False, "ngrams": 1}
     transformers = {f"{section}.{key}": value for section in sections for key, value in plain.items()}
     epsilon = {"decoder.epsilon": 1e-8} if "decoder.epochs" in values else {}
-    return seed | transformers | epsilon | {"evaluation.noises": [], "evaluation.openings": []} | values
+    later: Flat = {"evaluation.noises": [], "evaluation.openings": [], "sampling.max_copies": None}
+    later |= {"gan.sphere": False, "gan.correction": 1}
+    return seed | transformers | epsilon | later | values
 
 
 def _journal_3(header: Json, run: Location) -> Json:

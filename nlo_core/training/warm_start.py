@@ -10,7 +10,7 @@ from nlo_core.storage.parts import Part
 
 _BY_LABEL = ("embedding.weight", "shortcut")
 """The weights of a prior that have a row for each label."""
-_OF_THE_CORPUS = ("label_counts", "givens.")
+_OF_THE_CORPUS = ("label_counts", "givens.", "mixture.", "sphere.")
 """What a prior has counted or fitted on the new corpus, and keeps."""
 
 
@@ -32,6 +32,7 @@ def start_prior_from(prior: nn.Module, earlier: Part, labels: Sequence[str], sec
             for row, label in enumerate(labels):
                 if label in known:
                     weights[name][row] = table[known.index(label)]
+    weights = {name: value for name, value in weights.items() if not name.startswith(_OF_THE_CORPUS)}
     weights |= {name: value for name, value in prior.state_dict().items() if name.startswith(_OF_THE_CORPUS)}
     _load(prior, weights, section)
 

@@ -12,6 +12,7 @@ from nlo_core.errors import NloError, RunFailedError, explain
 from nlo_core.kernels.memory import collect_garbage_less_often
 from ray_jobs.cli import (
     audit,
+    compare,
     decode,
     encode,
     explore,
@@ -42,6 +43,7 @@ for command in (
     train.train,
     sweep.sweep,
     status.status,
+    compare.compare,
     generate.sample,
     synthesize.synthesize,
     rewrite.reconstruct,

@@ -3,16 +3,17 @@
 import json
 import shlex
 
-from nlo_core.evaluation.report.comparison import POINTS
+from nlo_core.evaluation.report.figures import Metrics, row_name
 from nlo_core.evaluation.report.page import figure, percent
-from nlo_core.evaluation.report.run import Metrics, system_name
+from nlo_core.evaluation.report.points import POINTS
+from nlo_core.evaluation.report.run import system_name
 from nlo_core.pipeline.driver import Job
-from nlo_core.settings.flat import Flat
 from ray_jobs.cli.tables import print_table
 from ray_jobs.tracking.job import Logged
 from ray_jobs.trials.state import describe
 from tune_spaces import ranking
 from tune_spaces.journal import Journal
+from tune_spaces.verdict import verdict as sweep_verdict
 
 
 def print_json(metrics: Metrics, job: Job, logged: Logged | None, **more: object) -> None:
@@ -57,13 +58,28 @@ def print_results(metrics: Metrics, job: Job, logged: Logged | None) -> None:
     for row in metrics["decoding"]:
         table.append([row["method"], figure(row["bleu"]), "n/a" if row["cosine"] is None else f"{row['cosine']:.3f}"])
     print_table(table, text_columns=1)
+    if "replicates" in metrics:
+        _print_replicates(metrics)
     print(f"\nModel:  {folder.model}")
     print(f"Report: {job.report / 'report.html'}")
     print(f"Try it: nlo explore {run}")
     if logged:
         print(f"MLflow: run {logged.run_id} in {logged.uri} (see it with `nlo ui {run}`)")
+    if logged and logged.link:
+        print(f"Table:  {logged.link}")
     if logged and logged.model:
         print(f"Logged: {logged.registered or logged.model}")
+
+
+def _print_replicates(metrics: Metrics) -> None:
+    seeds, figures = metrics["replicates"]["seeds"], metrics["replicates"]["figures"]
+    print(f"\nAll that is of seed {seeds[0]}. These are the means over {len(seeds)} seeds, with their 95% intervals.")
+    table = [["system", "decoding", "FPPL", "RPPL"]]
+    for row in metrics["rows"]:
+        means = (figures[f"{row_name(row)}/{key}"] for key in ("fppl", "rppl"))
+        cells = (f"{each['mean']:.1f} ± {each['margin']:.1f}" for each in means)
+        table.append([system_name(metrics, row["system"]), row["decoding"], *cells])
+    print_table(table, text_columns=2)
 
 
 def _with_sound(row: Metrics, point: str) -> str:
@@ -89,6 +105,9 @@ def _print_studies(metrics: Metrics) -> None:
             print(f"At {POINTS[point].title}, {ours} has {lead}, the best language model.")
             if found["unmeasured"]:
                 print(f"  That leaves out those whose curves do not reach it: {', '.join(found['unmeasured'])}.")
+    if "vectors" in metrics:
+        accuracies = ", ".join(f"{row['system']} {row['accuracy']:.1%}" for row in metrics["vectors"]["rows"])
+        print(f"\nA new classifier tells a prior's vectors from held-out ones this often (50% is ideal): {accuracies}.")
     titles = {
         "labels": "How often a TF-IDF classifier finds the label that was asked for, beside its accuracy on real text.",
         "pairs": "Sentences written for held-out given ones, with their accuracy under evaluation.judge.",
@@ -110,17 +129,20 @@ def _print_studies(metrics: Metrics) -> None:
         print(f"\nThe text shows its code in {codes['accuracy']:.1%} of samples ({codes['chance']:.0%} by chance).")
 
 
-def print_leaderboard(journal: Journal, start: Flat) -> None:
-    print(f"\nVerdict: {ranking.verdict(journal, start)}")
-    objective, entries = journal.objective, ranking.leaderboard(journal)
+def print_leaderboard(journal: Journal) -> None:
+    print(f"\nVerdict: {sweep_verdict(journal)}")
+    objective, entries = journal.scored_by, ranking.leaderboard(journal)
     print(
         f"\nLeaderboard: validation {objective.metric} of {objective.samples:,} samples {objective.described}. "
-        f"Gaps under {ranking.spread(journal):.2g} are ties (=), and BLEU must be {journal.min_bleu:.1f} or more."
+        f"BLEU must be {journal.min_bleu:.1f} or more."
     )
+    if has_means := any(entry.mean is not None for entry in entries):
+        print(f"The mean is over the new seeds, and gaps in it under {ranking.spread(journal):.2g} are ties (=).")
     for notice in journal.outside_data_notices:
         print(notice)
     keys = list(entries[0].settings)
-    columns = {"steps": "d", "RPPL": ".2f", "FPPL": ".1f", "Frechet": ".3f", "BLEU": ".1f"}
+    columns = {"mean": ".3f" if objective.mauve else ".2f"} if has_means else {}
+    columns |= {"steps": "d", "RPPL": ".2f", "FPPL": ".1f", "Frechet": ".3f", "classifier": ".1%", "BLEU": ".1f"}
     columns |= {"MAUVE": ".3f"} if objective.mauve else {}
     columns |= {} if objective.max_copies is None else {"copies": ".1%"}
     table = [["rank", "trial", "state", *columns, *map(_short, keys)]]

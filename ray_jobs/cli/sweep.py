@@ -26,6 +26,9 @@ def sweep(
         float | None,
         Option(metavar="B", help="The winner's least BLEU. Default: 80% of the starting settings'."),
     ] = None,
+    replicates: Annotated[
+        int | None, Option(metavar="N", help="Train the best trials again under N new seeds. Default: 3; 0 for none.")
+    ] = None,
 ) -> None:
     """Search for the settings with the best RPPL, and keep their model.
 
@@ -35,8 +38,9 @@ def sweep(
     from ray_jobs.cli.request import read_options
     from ray_jobs.trials.state import SweepRequest, SweepState, describe
     from tune_spaces.reading import read_space
+    from tune_spaces.selection import FINALISTS
 
-    limits = trials, min_bleu, concurrent, gpus_per_trial, time_budget
+    limits = trials, min_bleu, concurrent, gpus_per_trial, time_budget, replicates
     asked, terminal = SweepRequest(PurePosixPath(space).name, read_space(space), *limits), Terminal()
     request, destination = read_options(training, reading)
     state = SweepState.of(request, asked, terminal)
@@ -57,6 +61,7 @@ def sweep(
             print(f"# decoder {describe(settings)}: {'finished' if each.decoder.finished() else 'would run'}")
         when = f"at steps {state.rungs}" if state.target.has_rungs else "once"
         print(f"# trials: {ended} of {state.wanted} have ended; scored {when}")
+        print(f"# replicates: up to {FINALISTS + 1} trials are trained again under the seeds {state.replicate_seeds()}")
         return
     from ray_jobs.cli.summary import print_json, print_leaderboard, print_results
     from ray_jobs.tracking.job import require_registered
@@ -67,7 +72,7 @@ def sweep(
         board = (job.folder.sweep / "leaderboard.json").read_json()
         print_json(metrics, job, logged, leaderboard=board, best=str(job.folder.best))
     else:
-        print_leaderboard(state.journal, state.start)
+        print_leaderboard(state.journal)
         print_results(metrics, job, logged)
         print(f"Sweep:  {job.folder.sweep / 'leaderboard.html'}")
         print(f"Best:   {job.folder.best} (settings, for --config)")

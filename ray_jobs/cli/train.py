@@ -1,5 +1,6 @@
 """`nlo train` and `nlo evaluate`."""
 
+import re
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Annotated
@@ -15,6 +16,9 @@ def train(
     training: options.Training,
     reading: options.Reading,
     no_ray: Annotated[bool, Option("--no-ray", help="Train in this process. A small run starts sooner.")] = False,
+    seeds: Annotated[
+        str | None, Option(metavar="A,B", help="Train a replicate under each seed, and report means and intervals.")
+    ] = None,
     sentences: Annotated[
         int | None, Option(metavar="N", help="With --dry-run: plan for N sentences, like those of any CORPUS.")
     ] = None,
@@ -40,6 +44,7 @@ def train(
     terminal = Terminal()
     has_text = bool(training.corpus or training.vectors or sentences is None)
     request, destination = read_options(training if has_text else replace(training, corpus=[DEMO]), reading)
+    request = replace(request, seeds=_parse_seeds(seeds))
     for key, count in request.assignments.items():
         if no_ray and key.startswith("compute.") and key.endswith("workers") and count not in (None, 1):
             raise NloError(f"--no-ray trains in this one process. Leave out {key}, or --no-ray.")
@@ -55,6 +60,12 @@ def train(
     metrics, logged = run_training(job, destination, terminal, training.register, use_ray=not no_ray)
     (print_json if training.as_json else print_results)(metrics, job, logged)
     require_registered(training.register, logged)
+
+
+def _parse_seeds(text: str | None) -> list[int]:
+    if text is not None and not re.fullmatch(r"\s*[0-9]{1,10}([\s,]+[0-9]{1,10})*[\s,]*", text):
+        raise NloError(f"--seeds takes whole numbers with commas between them, such as 0,1,2; got {text!r}.")
+    return [int(seed) for seed in re.findall("[0-9]+", text or "")]
 
 
 def evaluate(
@@ -73,8 +84,9 @@ def evaluate(
     """
     from nlo_core.events import Notice
     from nlo_core.kernels.devices import gpu_count, pick_device
-    from nlo_core.pipeline.driver import Job, drive
+    from nlo_core.pipeline.driver import drive
     from nlo_core.pipeline.reference_job import ReferenceJob
+    from nlo_core.pipeline.replicated_job import job_for
     from nlo_core.pipeline.run_folder import RunFolder
     from nlo_core.pipeline.runner import LocalRunner
     from nlo_core.pipeline.unused import refuse_unused
@@ -90,19 +102,20 @@ def evaluate(
         if not key.startswith(("evaluation.", "compute.")):
             raise NloError(f"{key} is a training setting. Change it with `nlo train`.")
     refuse_unused(overrides, plan, plan.used_settings(), folder)
-    if folder.replaced_parts(plan) or not all(stage.finished() for stage in plan.training_stages()):
+    job = job_for(plan, folder, None, False, [] if reference else folder.stored_seeds())
+    if folder.replaced_parts(plan) or not all(stage.finished() for stage in job.stages()):
         raise NloError(f"{folder.root} lacks finished stages for its settings. Repeat its `nlo train` command.")
     uri = store_uri(tracking_uri, tracking.uri if tracking else None)
-    job = ReferenceJob(plan, folder, reading.source(reference)) if reference else Job(plan, folder)
+    job = ReferenceJob(plan, folder, reading.source(reference)) if reference else job
     from ray_jobs.cli.summary import print_json, print_results
-    from ray_jobs.tracking.training import TrainingTracker
+    from ray_jobs.tracking.replicates import tracker_for
 
     with Terminal() as terminal:
         if plan.settings.compute.device == "cuda" and not gpu_count() and not job.finished():
             advice = "To score on a cluster's GPUs, repeat the run's `nlo train` command with the new settings."
             terminal(Notice(f"compute.device is cuda, but this machine has no GPU, so its CPU scores. {advice}", True))
         device = pick_device("cpu" if plan.settings.compute.device == "cpu" else "auto")
-        tracker = TrainingTracker(uri, job, terminal)
+        tracker = tracker_for(uri, job, terminal)
         metrics = drive(job, lambda _, listener: nullcontext(LocalRunner(device, listener)), terminal, tracker)
     (print_json if as_json else print_results)(metrics, job, tracker.logged_run())
     if tracker.logged_run() is None:

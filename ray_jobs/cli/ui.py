@@ -28,29 +28,26 @@ def ui(
     """Serve MLflow's UI on this machine's loopback address, until Ctrl-C."""
     from nlo_core.pipeline.run_folder import RunFolder
     from nlo_core.storage.location import Location
-    from ray_jobs.tracking import store
+    from ray_jobs.tracking import links, store
 
     tracking = RunFolder(Location.parse(run)).record().tracking if run else None
     if run and tracking is None and tracking_uri is None:
         raise NloError(f"{run} has not been logged to MLflow. Log it with `nlo evaluate {shlex.quote(run)}`.")
     uri = store.store_uri(tracking_uri or (tracking.uri if tracking else None))
-    if uri.startswith(("http://", "https://")):
-        print(f"The store is a server with a UI of its own: {store.without_password(uri)}")
-        return
     if (file := store.sqlite_file(uri)) and not file.is_file():
         raise NloError(f"There is no MLflow store at {file} yet. `nlo train` makes it.")
 
     try:
         client = store.open_store(uri)
-        experiment = store.experiment_id(client, uri)
+        page = links.runs_page(client, store.experiment_id(client, uri), tracking.run_id if tracking else None)
     except Exception as error:  # each database driver has errors of its own
         failure = store.describe_failure(error, uri)
         raise NloError(f"Cannot open {failure}. Give the store's whole address with --tracking-uri.") from error
-    page = f"#/experiments/{experiment}/runs"
-    if tracking and client.search_runs([experiment], f"attributes.run_id = '{tracking.run_id}'"):
-        page += f"/{tracking.run_id}"
+    if store.is_server(uri):
+        print(f"The store is a server with a UI of its own: {store.without_password(uri).rstrip('/')}/{page}")
+        return
     port = free_port([port] if port else list(_PORTS))
-    print(f"MLflow's UI is starting at http://{LOOPBACK}:{port}/{page}?workflowType=machine_learning", flush=True)
+    print(f"MLflow's UI is starting at http://{LOOPBACK}:{port}/{page}", flush=True)
     server = ["server", "--host", LOOPBACK, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     # The store goes in the environment, since a command line would show its password to other users.
     environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

@@ -1,7 +1,8 @@
 """From an MLflow address, `runs:/ID` or `models:/...`, to a folder that nlo can open."""
 
 import tempfile
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,10 +27,10 @@ def resolve(address: str, uri: str, *, whole_run: bool = False) -> str:
 
     With `whole_run`, it is the run's folder whatever that holds now, as a job that has not ended has logged no model.
     """
-    try:
+    with _finding(address, uri):
         client = store.open_store(uri)
         if address.startswith("runs:/"):
-            tags = client.get_run(address.removeprefix("runs:/").partition("/")[0]).data.tags
+            tags = client.get_run(_run_id(address)).data.tags
             if whole_run:
                 return _run_folder(address, tags)
             if MODEL not in tags:
@@ -44,11 +45,36 @@ def resolve(address: str, uri: str, *, whole_run: bool = False) -> str:
             if model_digest(ModelFolder.open(Location.parse(logged.tags[FOLDER]))) == logged.tags[DIGEST]:
                 return str(logged.tags[FOLDER])
         return _downloaded(logged.model_id, logged.artifact_location, uri)
+
+
+def download_run_files(address: str, uri: str, names: Collection[str], folder: str) -> str:
+    """Fetch those of the named files that the run has, or that the run has which logged the model. Returns its name."""
+    with _finding(address, uri):
+        client = store.open_store(uri)
+        if address.startswith("runs:/"):
+            run_id = _run_id(address)
+        else:
+            run_id = str(client.get_logged_model(_model_id(client, address)).source_run_id)
+        name = str(client.get_run(run_id).info.run_name)
+        for artifact in client.list_artifacts(run_id):
+            if artifact.path in names:
+                client.download_artifacts(run_id, artifact.path, folder)
+        return name
+
+
+@contextmanager
+def _finding(address: str, uri: str) -> Iterator[None]:
+    try:
+        yield
     except NloError:
         raise
     except Exception as error:  # MLflow lets the errors of databases, HTTP and artifact stores through
         failure = store.describe_failure(error, uri)
         raise NloError(f"Cannot find {address} in {failure}. MLFLOW_TRACKING_URI names another store.") from error
+
+
+def _run_id(address: str) -> str:
+    return address.removeprefix("runs:/").partition("/")[0]
 
 
 def _run_folder(address: str, tags: dict[str, str]) -> str:

@@ -1,34 +1,23 @@
 """What training jobs and sweeps both log to MLflow: where they came from, their results and their model."""
 
 import shlex
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nlo_core.corpus.reading.source import Source
 from nlo_core.errors import RunFailedError
 from nlo_core.evaluation.report import REPORT_FILES
-from nlo_core.evaluation.report.comparison import POINTS
-from nlo_core.evaluation.report.run import Metrics
+from nlo_core.evaluation.report.figures import Metrics, figures_of
 from nlo_core.events import Event, Listener, Notice
 from nlo_core.pipeline.driver import Job, Tracker
 from nlo_core.pipeline.plan import Plan
 from nlo_core.settings.key import digest
 from nlo_core.storage.lease import LeaseLostError
 from nlo_core.storage.model_folder import ModelFolder
-from ray_jobs.tracking import logged_model, provenance, store
+from ray_jobs.tracking import links, logged_model, provenance, store
 from ray_jobs.tracking.mlflow_run import MlflowRun, RunLogger
 
 PARTS = "nlo.parts"
 """The tag of a finished run that has a hash of its model's stages' keys."""
-_HEADLINE = ("fppl", "rppl", "copy_rate")
-_STUDIES = {
-    "labels": ("accuracy", "fppl"),
-    "pairs": ("accuracy", "fppl"),
-    "interpolation": ("arrives", "fppl"),
-    "neighbours": ("median",),
-    "perplexity": ("perplexity",),
-    "comparison": tuple(POINTS),
-}
 
 
 class Logged(NamedTuple):
@@ -39,6 +28,8 @@ class Logged(NamedTuple):
     model: str | None
     registered: str | None
     """The model's address in the registry, if it was asked to be registered and that worked."""
+    link: str | None
+    """The address of the run's table in the store's UI, if the store is a server."""
 
 
 def require_registered(name: str | None, logged: Logged | None) -> None:
@@ -54,6 +45,7 @@ class JobTracker(RunLogger, Tracker):
         self._job, self._register = job, register
         self._model: str | None = None
         self._registered: str | None = None
+        self._link: str | None = None
 
     def __call__(self, event: Event) -> None:
         self.heartbeat(event)
@@ -62,14 +54,14 @@ class JobTracker(RunLogger, Tracker):
         """`None` if the results were not logged."""
         if self.run is None:
             return None
-        return Logged(store.without_password(self.uri), self.run.id, self._model, self._registered)
+        return Logged(store.without_password(self.uri), self.run.id, self._model, self._registered, self._link)
 
     def _origin_tags(self) -> dict[str, str]:
         plan = self._job.plan
         return provenance.code_tags() | {
             logged_model.FOLDER: str(self._job.folder.root),
             "nlo.corpus": ", ".join(plan.survey.names)[:1000],
-            "nlo.corpus_digest": provenance.corpus_digest(plan),
+            links.CORPUS_DIGEST: provenance.corpus_digest(plan),
         }
 
     def _log_corpus(self, run: MlflowRun) -> None:
@@ -89,14 +81,21 @@ class JobTracker(RunLogger, Tracker):
             "nlo.outside_data": ", ".join(outside) or None,
         }
         run.log_settings({}, tags)
-        model_id = self._model and self._model.removeprefix("models:/")
-        run.log_scores(_scores(metrics), step, model_id, reference.dataset)
+        scores, model_id = self._scores(metrics)
+        run.log_scores(scores, step, model_id, reference.dataset)
         run.log_curve([{"step": step} | {f"seconds/{name}": took for name, took in metrics["seconds"].items()}])
         run.log_table("scores.json", metrics["rows"])
         run.log_table("samples.json", metrics["samples"])
         for name in REPORT_FILES:
             run.log_file(self._job.report / name)
         run.client.log_text(run.id, plan.settings.to_yaml(), self._job.folder.config.name)
+        if store.is_server(self.uri):
+            page = links.runs_page(run.client, run.client.get_run(run.id).info.experiment_id, run.id)
+            self._link = f"{store.without_password(self.uri).rstrip('/')}/{page}"
+
+    def _scores(self, metrics: Metrics) -> tuple[dict[str, float], str | None]:
+        """The scores to log, and the id of the logged model that they are about."""
+        return figures_of(metrics), self._model and self._model.removeprefix("models:/")
 
     def _reference_source(self) -> Source | None:
         if (corpus := self._job.corpus) is None:
@@ -123,32 +122,3 @@ class JobTracker(RunLogger, Tracker):
 
 def parts_digest(plan: Plan) -> str:
     return digest({name: stage.key for name, stage in plan.parts().items()})
-
-
-def _scores(metrics: Metrics) -> dict[str, float]:
-    scores = {"reconstruction_bleu": metrics["reconstruction_bleu"]}
-    for row in metrics["rows"]:
-        name = _row_name(row)
-        scores |= {f"{name}/{key}": row[key] for key in _HEADLINE}
-        if name == "outlines/T_1.0":
-            scores |= {key: row[key] for key in _HEADLINE}
-        scores |= {f"{name}/{key}": row[key] for key in ("frechet", "mauve") if row.get(key) is not None}
-    scores |= {f"against/{point}": found["ratio"] for point, found in metrics["comparison"]["against"].items()}
-    return scores | dict(_study_scores(metrics))
-
-
-def _study_scores(metrics: Metrics) -> Iterator[tuple[str, float]]:
-    for study, keys in _STUDIES.items():
-        for row in metrics[study]["rows"] if study in metrics else []:
-            yield from ((f"{study}/{_row_name(row)}/{key}", row[key]) for key in keys if row.get(key) is not None)
-    for row in metrics["shifts"]["rows"] if "shifts" in metrics else []:
-        yield from ((f"shifts/{row['shift']}/{key}", row[key]) for key in ("flips", "words_kept"))
-    if "candidates" in metrics:
-        yield "candidates/bleu", metrics["candidates"]["bleu"]
-    if "codes" in metrics:
-        yield "codes/accuracy", metrics["codes"]["accuracy"]
-
-
-def _row_name(row: Mapping[str, Any]) -> str:
-    names = [row[key] for key in ("system", "method", "decoding") if row.get(key, "none") != "none"]
-    return "/".join(names).replace("=", "_").replace(" ", "_")

@@ -45,6 +45,11 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(SQLITE)).expanduser().absolute() if uri.startswith(SQLITE) else None
 
 
+def is_server(uri: str) -> bool:
+    """Whether the store has a UI of its own."""
+    return uri.startswith(("http://", "https://"))
+
+
 def without_password(uri: str) -> str:
     """A store's address as it is shown and recorded, which is without its password."""
     return re.sub(r"(://[^:/@]*):[^@]*@", r"\1@", uri, count=1)

@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
-from nlo_core.evaluation.report.run import Metrics
+from nlo_core.evaluation.report.figures import Metrics
 from nlo_core.events import Event, Finished, Listener, Measured, Validated
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.plan import Plan
@@ -29,9 +29,9 @@ class TrainingTracker(JobTracker):
 
     def __init__(self, uri: str, job: Job, listener: Listener, register: str | None = None) -> None:
         super().__init__(uri, job, listener, register)
-        self._has_work = not job.plan.finished()
-        self._trains = not all(stage.finished() for stage in job.plan.parts().values())
-        self._identity = digest([job.plan.evaluation.key, job.plan.settings.flat("compute")])
+        self._has_work = not job.finished()
+        self._trains = not all(stage.finished() for plan in job.plans() for stage in plan.parts().values())
+        self._identity = digest([job.plan.evaluation.key, job.plan.settings.flat("compute"), *job.seeds])
         self._parent: str | None = None
 
     def __call__(self, event: Event) -> None:
@@ -54,9 +54,12 @@ class TrainingTracker(JobTracker):
         )
         with self.surviving_failure(f"The results are safe; log them later with {later}."), self.ending():
             run = self.run or self.open()
-            for stage in [] if self._parent else plan.training_stages():
-                run.log_curve(stage.curve(), f"{stage.name}/")
+            self._log_training(run, plan)
             self._log_results(run, plan, metrics, self._parent or run.id)
+
+    def _log_training(self, run: MlflowRun, plan: Plan) -> None:
+        for stage in [] if self._parent else plan.training_stages():
+            run.log_curve(stage.curve(), f"{stage.name}/")
 
     def open(self) -> MlflowRun:
         job, client = self._job, store.open_store(self.uri)

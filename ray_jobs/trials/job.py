@@ -15,15 +15,20 @@ from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.schedule import Layout
 from nlo_core.pipeline.stage import Stage
 from ray_jobs.destination import Destination
-from ray_jobs.trials.measuring import conclude, measure_real, measure_variants
+from ray_jobs.session import laying_out
+from ray_jobs.trials.measuring import measure_real, measure_variants
+from ray_jobs.trials.replicates import Replicates
 from ray_jobs.trials.state import SweepState, describe, trial_event
 from tune_spaces import ranking
-from tune_spaces.journal import Variant
+from tune_spaces.journal import Journal, Score, Variant
 from tune_spaces.leaderboard import write_leaderboard
 
 if TYPE_CHECKING:  # these import Ray, which a finished sweep does not need
     from ray_jobs.capacity import Capacity
     from ray_jobs.runner import RayRunner
+
+_FPPL_HEADROOM = 1.15
+"""How far above the lowest FPPL a raised goal lies, so that a prior a little worse than the Gaussian still meets it."""
 
 
 class SweepJob(Job):
@@ -47,7 +52,7 @@ class SweepJob(Job):
         return [plan for _, plan in self.sweep.decoders]
 
     def stages(self) -> list[Stage]:
-        shared = (stage for plan in self.plans() for stage in _shared_stages(self.sweep, plan))
+        shared = (stage for plan in self.plans() for stage in self.sweep.target.shared_stages(plan))
         return list({stage.key: stage for stage in shared}.values())
 
     def begin(self) -> None:
@@ -67,7 +72,7 @@ class SweepJob(Job):
             self._destination.check_shared(self.plan)  # the trials may have brought new nodes
             (_prepare_tokens if sweep.target.is_baseline else _prepare_decoders)(sweep, builder)
             self._run_trials(capacity, layout, concurrent, builder.listener)
-        return _finish_best(sweep, builder)
+        return _finish_best(Replicates(sweep, builder, partial(laying_out, self, builder.runner)))
 
     def _run_trials(self, capacity: "Capacity", layout: Layout, concurrent: int, show: Listener) -> None:
         from ray_jobs.trials.recorder import Recorder
@@ -84,16 +89,9 @@ class SweepJob(Job):
             show(Notice("Some trials have not ended. The same command goes on with them."))
 
 
-def _shared_stages(sweep: SweepState, plan: Plan) -> list[Stage]:
-    """The stages that are built before the trials. A baseline's trials need only the text."""
-    if sweep.target.is_baseline:
-        return [stage for name, stage in plan.stages.items() if name in ("corpus", "tokens", "constraints")]
-    return [stage for stage in plan.training_stages() if stage not in [*plan.priors.values(), *plan.baselines.values()]]
-
-
 def _prepare_tokens(sweep: SweepState, builder: Builder) -> None:
     """Build all that a baseline's trials share. Outlines are trained once, afterwards, to stand beside the winner."""
-    builder.build(_shared_stages(sweep, sweep.plan))
+    builder.build(sweep.target.shared_stages(sweep.plan))
     sweep.journal.real = sweep.journal.real or measure_real(sweep.plan, sweep.journal.objective, builder.runner)
     sweep.save()
 
@@ -103,11 +101,11 @@ def _prepare_decoders(sweep: SweepState, builder: Builder) -> None:
     journal, show, new = sweep.journal, builder.listener, []
     failed = [variant.settings for variant in journal.variants if variant.failure]
     decoders = [(settings, plan) for settings, plan in sweep.decoders if settings not in failed]
-    builder.build((stage for _, plan in decoders for stage in _shared_stages(sweep, plan)), past_divergence=True)
+    builder.build((stage for _, plan in decoders for stage in sweep.target.shared_stages(plan)), past_divergence=True)
     for settings, plan in decoders:
         variant = journal.variant_of(settings)
         try:
-            builder.build(_shared_stages(sweep, plan))
+            builder.build(sweep.target.shared_stages(plan))
         except DivergedError as error:
             if plan is sweep.decoders[0][1] and sweep.request.min_bleu is None:  # the floor is measured on this one
                 raise
@@ -118,7 +116,10 @@ def _prepare_decoders(sweep: SweepState, builder: Builder) -> None:
             new.append((settings, plan))
     if new:
         show(Started("Score the controls"))
-        journal.real, variants = measure_variants(new, journal.objective, builder.runner)
+        journal.real, variants = measure_variants(new, journal.scored_by, builder.runner)
+        if not journal.trials and (control := variants[0].gaussian) and control.misses_fppl:
+            _raise_fppl(journal, control, show)
+            journal.real, variants = measure_variants(new, journal.scored_by, builder.runner)
         journal.variants += variants
     journal.min_bleu = sweep.bleu_floor(journal)
     listed = sweep.space.decoders()
@@ -132,23 +133,37 @@ def _prepare_decoders(sweep: SweepState, builder: Builder) -> None:
         )
 
 
-def _finish_best(sweep: SweepState, builder: Builder) -> Plan:
-    """Finish the winner's stages, write the leaderboard and the best settings, and return the winner's plan."""
-    journal, folder = sweep.journal, sweep.folder
-    write = partial(write_leaderboard, journal, sweep.start, folder.sweep, folder.root.name)
-    if (best := ranking.best(journal)) is None:
+def _raise_fppl(journal: Journal, control: Score, show: Listener) -> None:
+    """Have the trials match an FPPL that the first decoder can reach. Its `control` has missed the goal."""
+    asked = journal.scored_by.fppl
+    assert asked is not None
+    assert control.fppl_goal is not None
+    journal.raised_fppl = float(f"{_FPPL_HEADROOM * asked * control.fppl / control.fppl_goal:.2g}")
+    show(
+        Notice(
+            f"The starting decoder cannot get down to {asked:g} times real text's FPPL, so trials are scored at "
+            f"{journal.raised_fppl:g} times it."
+        )
+    )
+
+
+def _finish_best(replicates: Replicates) -> Plan:
+    """Choose the winner and finish its stages, write the leaderboard and the best settings, and return its plan."""
+    sweep, journal, folder = replicates.sweep, replicates.sweep.journal, replicates.sweep.folder
+    write = partial(write_leaderboard, journal, folder.sweep, folder.root.name)
+    if ranking.best(journal) is None:
         write()
         first = ranking.ranked(journal)[0]
         raise RunFailedError(
             f"No trial ran to its end. The first in {folder.sweep / 'leaderboard.html'} is trial {first.number}: "
             f"{first.reason or first.state}."
         )
-    plan = sweep.plan_of(best)
-    builder.build(plan.training_stages())
-    if journal.conclusion is None:
-        builder.listener(Started("Score the winner"))
-        journal.conclusion = conclude(sweep, best, builder.runner)
+    if journal.conclusion is None or not sweep.is_concluded():
+        journal.conclusion = None
+        journal.conclusion = replicates.conclude()
         sweep.save()
+    plan = sweep.plan_of(journal.trials[journal.conclusion.best])
+    replicates.builder.build(plan.training_stages())
     write()
     folder.best.write_bytes(plan.settings.to_yaml("compute").encode())
     return plan

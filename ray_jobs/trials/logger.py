@@ -1,7 +1,8 @@
 """A sweep in MLflow: a parent run with the winner's results and model, and a child for each trial."""
 
-from nlo_core.evaluation.report.run import Metrics
+from nlo_core.evaluation.report.figures import Metrics
 from nlo_core.events import Event, Listener, Measured, Point, TrialChanged, Validated
+from nlo_core.metrics.intervals import mean_of
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import Tracking
@@ -9,18 +10,21 @@ from nlo_core.settings.flat import flatten
 from ray_jobs.tracking import provenance, store
 from ray_jobs.tracking.job import JobTracker
 from ray_jobs.tracking.mlflow_run import PARENT, MlflowRun
-from ray_jobs.trials.state import SweepState
+from ray_jobs.trials.state import SweepState, describe
 from tune_spaces import ranking
 from tune_spaces.journal import Journal, Rung, State, Trial
 from tune_spaces.leaderboard import FILES
+from tune_spaces.selection import Finalists
+from tune_spaces.verdict import changes, figures, verdict
 
+_LONGEST_NAME = 250  # characters, which every store takes
 _STATUS: dict[State, str] = {"unfinished": "RUNNING", "collapsed": "FAILED", "diverged": "FAILED", "failed": "FAILED"}
 
 
 class SweepTracker(JobTracker):
     """Runs are found again by their tags, so a resumed sweep adds no second copy of any.
 
-    Only a trial that could win has `valid_rppl`, so the child with the lowest is the winner.
+    Only a trial that could win has `valid_rppl`. The child whose `place` is 1 is the winner.
     """
 
     def __init__(self, uri: str, job: Job, sweep: SweepState, listener: Listener, register: str | None = None) -> None:
@@ -58,17 +62,29 @@ class SweepTracker(JobTracker):
             parent = self.run or self.open()
             # A longer sweep logs again, and MLflow shows the value with the highest step.
             step = sum(len(trial.rungs) + (trial.state != "unfinished") for trial in journal.trials)
+            step += len(journal.conclusion.seeds) if journal.conclusion else 0
             ranked = ranking.ranked(journal)
             for place, trial in enumerate(ranked, 1):
-                self._log_trial(parent, trial).log_curve([{"step": step, "place": place}])
+                self._log_trial(parent, trial).log_curve([{"step": step, "place": place} | self._mean(trial)])
+            winner = self._children[ranked[0].number]
+            winner.log_table("samples.json", metrics["samples"])
+            winner.log_file(folder.report / "report.html")
             # These are tags, since a longer sweep may have another winner, and a parameter cannot change.
             best = {f"best.{key}": str(value) for key, value in ranked[0].settings.items()}
-            parent.log_settings({}, {"nlo.best_trial": ranked[0].number, **best})
-            parent.log_curve([{"step": step, "best_valid_rppl": ranked[0].rungs[-1].rppl}])
+            parent.log_settings({}, {"nlo.best_trial": ranked[0].number, "nlo.verdict": verdict(journal), **best})
+            parent.log_curve([{"step": step, "best_valid_rppl": ranked[0].rungs[-1].rppl} | figures(journal)])
             parent.log_table("leaderboard_table.json", ranking.as_table(journal))
             for file in [*(folder.sweep / name for name in FILES), folder.best]:
                 parent.log_file(file)
             self._log_results(parent, plan, metrics, parent.id, step)
+
+    def _mean(self, trial: Trial) -> Point:
+        """The mean of the trial's objective over its replicates and the ends of its interval, if it has any."""
+        finalists, name = Finalists.concluded(self._journal), f"mean_{self._journal.objective.metric.lower()}"
+        if not finalists or trial.number not in finalists.scores:
+            return {}
+        mean, margin = mean_of([score.value for score in finalists.scores[trial.number]])
+        return {name: mean, f"low/{name}": mean - (margin or 0), f"high/{name}": mean + (margin or 0)}
 
     def open(self) -> MlflowRun:
         sweep, journal = self._sweep, self._journal
@@ -104,7 +120,7 @@ class SweepTracker(JobTracker):
         client = parent.client
         if trial.number not in self._children:
             tags = {PARENT: parent.id, "nlo.sweep": self._journal.id, "nlo.trial": str(trial.number)}
-            created = client.create_run(self._experiment, run_name=f"trial {trial.number}", tags=tags)
+            created = client.create_run(self._experiment, run_name=_name(self._journal, trial), tags=tags)
             self._children[trial.number] = MlflowRun(client, created.info.run_id)
         self._running.add(trial.number)
         child, bleu = self._children[trial.number], self._journal.bleu_of(trial)
@@ -123,6 +139,11 @@ class SweepTracker(JobTracker):
         if status != "RUNNING":
             self._running.discard(trial.number)
         return child
+
+
+def _name(journal: Journal, trial: Trial) -> str:
+    differences = describe(changes(journal, trial)) or "the starting settings"
+    return f"trial {trial.number}: {differences}"[:_LONGEST_NAME]
 
 
 def _point(rung: Rung) -> Point:

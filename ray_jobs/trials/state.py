@@ -20,7 +20,7 @@ from nlo_core.pipeline.settings import change_settings, settings_from
 from nlo_core.pipeline.spec import RunSpec
 from nlo_core.pipeline.unused import why_unused
 from nlo_core.settings.flat import Flat
-from nlo_core.settings.run import Settings
+from nlo_core.settings.run import MAX_SEED, Settings
 from nlo_core.storage.location import Location
 from tune_spaces import ranking
 from tune_spaces.journal import Journal, Point, Trial
@@ -38,6 +38,7 @@ _LIMITS = {
     "gpus_per_trial": (0, math.inf),
     "time_budget": (0, math.inf),
     "min_bleu": (0, 100),
+    "replicates": (0, 100),
 }
 
 
@@ -53,6 +54,8 @@ class SweepRequest:
     gpus_per_trial: float | None = None
     time_budget: float | None = None
     """The minutes from this request's making after which no trial starts or goes on."""
+    replicates: int | None = None
+    """Under how many new seeds the best trials are trained again. With `None`, a stored sweep keeps its number."""
     search_alg: Any = None
     scheduler: Any = None
     """This and `search_alg` are objects of Tune's, or `None` for the defaults."""
@@ -65,6 +68,8 @@ class SweepRequest:
             if (value := getattr(self, name)) is not None and not (math.isfinite(value) and least <= value <= most):
                 bounds = f"from {least} to {most:,}" if most < math.inf else f"of {least} or more"
                 raise NloError(f"--{name.replace('_', '-')} must be a number {bounds}; got {value}.")
+        if self.replicates == 1:
+            raise NloError("One replicate cannot show the noise between seeds. Give --replicates 2 or more, or 0.")
 
 
 _SCORING = (
@@ -149,6 +154,8 @@ class SweepState:
             )
             if stored and not stored.trials:  # it was stopped before its first trial, and keeps its MLflow run
                 self.journal.id = stored.id
+        if self.request.replicates is not None:
+            self.journal.replicates = self.request.replicates
 
     def _restate(self, start: Flat) -> None:
         """Make the journal describe these starting settings, which may differ from its own where no trial's score does.
@@ -193,7 +200,7 @@ class SweepState:
             earlier, now = settings_of(trial, earlier_start).flat(), plan.settings.flat()
             if any(earlier[key] != now[key] for key in _SCORING):
                 return False
-            scored = plan.stages.keys() & {"decoder", "noise", self.target.section}
+            scored = plan.stages.keys() & {"decoder", "noise", self.target.stage(plan).name}
             if trial.stages and any(plan.stages[name].stored() != trial.stages.get(name) for name in scored):
                 return False
         return True
@@ -260,7 +267,8 @@ class SweepState:
         """The settings that some trial uses. A searched one that none does is refused."""
         points = [{key: value} for key, values in self.space.choices.items() for value in values]
         points += [{key: span.high} for key, span in self.space.spans.items()]
-        used = set[str]().union(*(self.plan_at(point).used_settings() for point in [*points, *self.space.decoders()]))
+        points += [{"prior": name} | point for name in self.space.choices.get("prior", ()) for point in points]
+        used = {"prior"}.union(*(self.plan_at(point).used_settings() for point in [*points, *self.space.decoders()]))
         for key in self.space.keys:
             if key not in used:
                 reason = why_unused(key, self.plan)
@@ -273,6 +281,24 @@ class SweepState:
 
     def plan_of(self, trial: Trial) -> Plan:
         return self.plan_at(trial.settings)
+
+    def replicate_seeds(self) -> list[int]:
+        """The seeds that follow the search's own."""
+        return [(self.plan.settings.seed + step) % (MAX_SEED + 1) for step in range(1, self.journal.replicates + 1)]
+
+    def replicate(self, point: Flat, seed: int) -> Plan:
+        """The plan that trains a point again under another seed.
+
+        It keeps the networks that every trial shares, such as the decoder in a sweep of the GAN. Their luck is the same
+        for all trials, so it cannot decide between them.
+        """
+        plan = self.plan_at(point)
+        in_all = set.intersection(*({stage.key for stage in each.stages.values()} for _, each in self.decoders))
+        return plan.with_seed(seed, [stage for stage in self.target.shared_stages(plan) if stage.key in in_all])
+
+    def is_concluded(self) -> bool:
+        conclusion = self.journal.conclusion
+        return conclusion is not None and conclusion.seeds == self.replicate_seeds()
 
     def to_resume(self) -> list[Trial]:
         return [trial for trial in self.journal.trials if trial.state in ("unfinished", "failed")]
@@ -293,7 +319,7 @@ class SweepState:
         if self.has_trials_left() or self.request.needs_results:
             return False
         best = ranking.best(self.journal)
-        return best is None or (self.journal.conclusion is not None and self.plan_of(best).finished())
+        return best is None or (self.is_concluded() and self.plan_of(best).finished())
 
     def trial_for(self, config: Mapping[str, Any]) -> Trial:
         """The journal's trial of the settings that a searcher has proposed. It is added if it is new."""

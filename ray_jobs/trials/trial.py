@@ -96,11 +96,12 @@ class TrialActor(tune.Trainable):
         rung = Rung(steps=last["step"], **self._score(plan, stage).model_dump(), seconds=time.monotonic() - began)
         if evidence := collapse_evidence(last):
             return report("collapsed", rung, evidence)
-        progress: State = "complete" if self.iteration == len(shared.rungs) - 1 else "unfinished"
-        return report(shared.journal.disqualification(settings, rung) or progress, rung)
+        is_last = self.iteration == len(shared.rungs) - 1
+        progress: State = "complete" if is_last else "unfinished"
+        return report(shared.journal.disqualification(settings, rung, is_last) or progress, rung)
 
     def _score(self, plan: Plan, stage: Stage) -> Score:
-        objective, layout = self._shared.journal.objective, self._shared.layout
+        objective, layout = self._shared.journal.scored_by, self._shared.layout
         if layout.workers > 1 and layout.gpus:  # this process has no GPU, and the workers have just released theirs
             task = ray.remote(_score_in_task).options(num_gpus=layout.gpus, scheduling_strategy="DEFAULT")
             try:

@@ -76,7 +76,7 @@ def tune_environment() -> Iterator[None]:
 
 
 def results(folder: RunFolder) -> tune.ResultGrid:
-    """The experiment that `run_trials` has left. Its best result is the sweep's winner."""
+    """The experiment that `run_trials` has left. Its best result is the search's best trial."""
     root = folder.root
     return tune.ResultGrid(
         tune.ExperimentAnalysis(

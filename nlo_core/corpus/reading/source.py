@@ -67,7 +67,8 @@ class Source:
 
     @property
     def names(self) -> list[str]:
-        return [PurePosixPath(address).name or address for address in self.addresses]
+        """What reports call the addresses. A pattern keeps its folder, as in `books/*.txt`."""
+        return [_short_name(address) for address in self.addresses]
 
     @property
     def dropped(self) -> Counter[str]:
@@ -247,3 +248,10 @@ _DEMO_FILE = File(Location.parse(DEMO), DEMO, 0)
 
 def describe_dropped(counts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,} {DROPPED[reason]}" for reason, count in counts if count) or "nothing"
+
+
+def _short_name(address: str) -> str:
+    parts = PurePosixPath(address).parts
+    first_pattern = next((at for at, part in enumerate(parts) if set(part) & set("*?[")), None)
+    kept = parts[-1:] if first_pattern is None else parts[max(0, first_pattern - 1) :]
+    return str(PurePosixPath(*kept)) if kept else address

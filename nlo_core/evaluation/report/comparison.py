@@ -2,29 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
+from nlo_core.evaluation.report.points import POINTS
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.metrics.curves import rppl_at
 from nlo_core.priors import PRIORS
 
 Row = Mapping[str, Any]
-
-
-class Fluency(NamedTuple):
-    """A point at which systems are compared."""
-
-    share: float
-    """Its FPPL, as a share of real text's."""
-    title: str
-
-
-POINTS = {
-    "rppl_at_real_fppl": Fluency(1, "real text's FPPL"),
-    "rppl_at_half_fppl": Fluency(0.5, "half of real text's FPPL"),
-    "rppl_at_tenth_fppl": Fluency(0.1, "a tenth of real text's FPPL"),
-}
-
 
 _LENGTH_TOLERANCE, _SHARE_TOLERANCE = 0.25, 0.01
 """How far a sound row's mean length may be from real text's, and by how much it may copy or repeat more."""

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nlo_core.corpus.personal.output_filter import NO_FILTER
 from nlo_core.corpus.personal.values import describe_replaced
 from nlo_core.corpus.reading.source import describe_dropped
 from nlo_core.evaluation.report import REPORT_FILES, plots, verdict
 from nlo_core.evaluation.report.advice import Adviser, RunPaths
-from nlo_core.evaluation.report.comparison import POINTS, compare_systems
+from nlo_core.evaluation.report.comparison import compare_systems
+from nlo_core.evaluation.report.figures import Metrics, row_name
 from nlo_core.evaluation.report.page import embed, render
+from nlo_core.evaluation.report.points import POINTS
 from nlo_core.evaluation.scores import default_row
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Point, Summary
@@ -20,8 +22,6 @@ from nlo_core.storage.location import Location
 from nlo_core.training.component import Component, Panel
 
 METRICS_VERSION = 1
-
-Metrics = dict[str, Any]
 
 
 class StageResult(NamedTuple):
@@ -98,8 +98,13 @@ def _verdict(run: TrainedRun, paths: RunPaths, metrics: Metrics, decoder_curve: 
     }
 
 
-def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, paths: RunPaths) -> Metrics:
+def write_report(
+    run: TrainedRun, stages: Mapping[str, StageResult], folder: Location, paths: RunPaths, replicates: Summary | None
+) -> Metrics:
+    """`replicates` has the figures over several seeds, if the run was trained under several."""
     metrics, panels = collect_metrics(run, stages), []
+    if replicates:
+        metrics["replicates"] = replicates
     metrics["verdict"] = _verdict(run, paths, metrics, stages["decoder"].curve)
     for _, curve, kind in stages.values():
         if curve and kind:
@@ -113,6 +118,7 @@ def write_report(run: TrainedRun, stages: Mapping[str, StageResult], folder: Loc
         title=paths.root.name,
         metrics=metrics,
         named=partial(system_name, metrics),
+        row_name=row_name,
         about=about,
         points=POINTS,
         has_language_model=bool(run.language_models),

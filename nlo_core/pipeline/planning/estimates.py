@@ -169,6 +169,8 @@ class Estimator:
                 return [(self.cost(earlier["draft"]), written), (self.cost(earlier["encoder"]), written)]
             case "noise":
                 return [(self.cost(earlier["decoder"]), 5 * min(stage.spec.decoder.valid_rows, sizes.reference))]
+            case name if name.endswith("_widening"):  # twice if it is within its limit, and else five times as often
+                return [(self.cost(earlier["decoder"]), 4 * min(5000, sizes.sentences))]
             case "evaluation":
                 return self._evaluated(stage, sizes)
         return []

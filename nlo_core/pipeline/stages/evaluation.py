@@ -24,6 +24,7 @@ from nlo_core.evaluation.studies.neighbours import describe_neighbours, encode_q
 from nlo_core.evaluation.studies.pairs import pair_systems, study_pairs
 from nlo_core.evaluation.studies.perplexity import study_perplexity
 from nlo_core.evaluation.studies.shifts import study_shifts
+from nlo_core.evaluation.studies.vectors import study_vectors
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Summary
 from nlo_core.metrics.overlap import copy_rates, union
@@ -151,6 +152,7 @@ def _studies(run: TrainedRun, count: int) -> dict[str, Task]:
         "shifts": (labelled and encodes and settings.evaluation.shifts, study_shifts),
         "candidates": (encodes and settings.evaluation.candidates > 1, study_candidates),
         "codes": (True, study_codes),
+        "vectors": (True, study_vectors),
         "interpolation": (encodes and settings.evaluation.interpolations, study_interpolation),
         "queries": (encodes and settings.evaluation.neighbours, partial(encode_queries, run.generators)),
         "reconstruction": (True, partial(_reconstruction, count)),

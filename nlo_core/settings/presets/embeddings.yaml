@@ -25,10 +25,9 @@ augmentation:  # which helps synthetic rows from a few examples, and adds little
   draft_steps: 750
 sampling:
   noise: 0
+  max_copies: 0.05
 gan:
-  mixture: true
   steps: 1000
-  generator_learning_rate: 0.0001
 flow:
   steps: 1500
 evaluation:

@@ -96,6 +96,7 @@ mlm:
   heads: 8
   mask_share: 0.15
 gan:
+  mixture: false
   layers: 5
   hidden: 1024
   noise_size: 128

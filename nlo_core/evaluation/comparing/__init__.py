@@ -1,0 +1,1 @@
+"""`nlo compare`: finished runs side by side, as tables that can go into a paper."""
