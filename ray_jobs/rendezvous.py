@@ -4,12 +4,12 @@
   a disk, so they meet through a file instead, and open no port to the network.
 - Gloo listens on the address that the host's name resolves to, which on Debian and Ubuntu is 127.0.1.1.
 - A group on GPUs needs Gloo too, for the stages whose tensors are on the CPU.
+
+Ray Train's controller imports this module for each network. It imports no torch, which would cost it over a second.
 """
 
 import os
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -17,29 +17,22 @@ from typing import Any
 
 import psutil
 import ray
-import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig
-
-from nlo_core.kernels.devices import gpu_count
+from ray.train.backend import Backend, BackendConfig
 
 _TIMEOUT = timedelta(minutes=30)  # the other workers wait while the leader validates and saves
 
 
 @dataclass
-class Rendezvous(TorchConfig):
-    backend: str | None = "chosen by the workers' devices"
+class Rendezvous(BackendConfig):
+    """It stands for a `TorchConfig`. Each worker chooses its own device, once it knows that torch can use it."""
+
+    backend: str = "chosen by the workers' devices"
     folder: str | None = None
     """Where the workers meet through a file. With none, they meet at a port of the leader's."""
 
     @property
     def backend_cls(self) -> type[Backend]:
         return _Backend
-
-    @property
-    def train_func_context(self) -> Callable[[], AbstractContextManager[None]]:
-        """Each worker chooses its own device, once it knows that PyTorch can use it."""
-        return nullcontext
 
 
 class _Backend(Backend):
@@ -57,11 +50,17 @@ class _Backend(Backend):
 
 
 def _has_gpu() -> bool:
-    return bool(gpu_count()) and ray.train.torch.get_device().type == "cuda"
+    from ray.train.torch import get_device
+
+    from nlo_core.kernels.devices import gpu_count
+
+    return bool(gpu_count()) and get_device().type == "cuda"
 
 
 @cache
 def _leaders_store() -> Any:
+    import torch.distributed as dist
+
     return dist.TCPStore(ray.util.get_node_ip_address(), 0, is_master=True, wait_for_workers=False)
 
 
@@ -70,6 +69,8 @@ def _listen() -> tuple[str, int]:
 
 
 def _join(place: str | tuple[str, int], backend: str, rank: int, size: int) -> None:
+    import torch.distributed as dist
+
     own = ray.util.get_node_ip_address()  # the other nodes reach this one there
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == own for address in addresses):

@@ -17,8 +17,7 @@ import ray.train.torch
 import torch
 from ray.train import Checkpoint, CheckpointUploadMode
 
-from nlo_core.errors import last_line
-from nlo_core.events import Listener, Notice, Point, ignore
+from nlo_core.events import Listener, Point, ignore
 from nlo_core.kernels.devices import assigned_device
 from nlo_core.kernels.memory import collect_garbage_less_often
 from nlo_core.pipeline.runner import TrainingWork
@@ -29,8 +28,9 @@ from nlo_core.training.checkpoints import CheckpointWriter, Snapshot
 from nlo_core.training.workers import WorkerGroup
 from ray_jobs.capacity import RETRIES
 from ray_jobs.private import LOOPBACK
-from ray_jobs.relay import USERS_ERRORS, Relay, relayed_to
+from ray_jobs.relay import Relay, relayed_to
 from ray_jobs.rendezvous import Rendezvous
+from ray_jobs.worker_failures import ReportFailures
 
 _RETENTION = "retention"
 """The metric by which Ray keeps checkpoints: the step, or more for the one that a longer run would carry on from."""
@@ -46,9 +46,10 @@ def fit(stage: str, work: TrainingWork, layout: Layout, checkpoints: Location, l
         os.environ.setdefault(variable, value)
     name = f"{stage}-{time.strftime('%Y-%m-%d_%H-%M-%S')}"
     with scratch_folder() as scratch, relayed_to(listener) as relay:
+        rendezvous = Rendezvous(folder=scratch if ray.util.get_node_ip_address() == LOOPBACK else None)
         _Trainer(
             lambda: _on_worker(work, layout, checkpoints, relay),
-            torch_config=Rendezvous(folder=scratch if ray.util.get_node_ip_address() == LOOPBACK else None),
+            torch_config=rendezvous,  # type: ignore[arg-type]
             scaling_config=ray.train.ScalingConfig(
                 num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=layout.bundle
             ),
@@ -60,7 +61,7 @@ def fit(stage: str, work: TrainingWork, layout: Layout, checkpoints: Location, l
                 failure_config=ray.train.FailureConfig(  # type: ignore[call-arg]
                     max_failures=RETRIES, controller_failure_limit=0
                 ),
-                callbacks=[_ReportFailures(relay)],  # type: ignore[list-item]
+                callbacks=[ReportFailures(relay)],  # type: ignore[list-item]
             ),
         ).fit()
 
@@ -128,20 +129,6 @@ class _ReportingWriter(CheckpointWriter):
 
 def _checkpoint(folder: Location) -> Checkpoint:
     return Checkpoint(folder.path, folder.filesystem)
-
-
-class _ReportFailures(ray.train.UserCallback):
-    """Tells the user when Ray Train starts the workers again. A callback that raises ends the run instead."""
-
-    def __init__(self, relay: Relay) -> None:
-        self._relay = relay
-
-    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
-        for error in worker_exceptions.values():
-            if isinstance(error, USERS_ERRORS):
-                raise error
-        reason = last_line(next(iter(worker_exceptions.values())))
-        self._relay(Notice(f"A worker failed ({reason}). Going on from the last checkpoint.", warning=True))
 
 
 class _Trainer(ray.train.torch.TorchTrainer):

@@ -161,6 +161,17 @@ def everything(pairs, once):
     return once("everything", lambda folder: train_here(pairs, folder / "run", EVERYTHING)) / "run"
 
 
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=[*quiet, "--enable-unsafe-swiftshader"])
+
+
 @pytest.fixture
 def run(trained, tmp_path):
     """A copy of it that a test may change."""

@@ -128,11 +128,12 @@ def demo(work: Workspace) -> Run:
 def noise_sweep(work: Workspace) -> Run:
     """It shares its encoder and its GAN with `snli`. As in the paper, every decoder has one fixed radius."""
     changes = [*_PAPERS_SPLIT, *BRIEF_EVALUATION, "decoder.epochs=2", "decoder.keep_bleu=null"]
-    return work.sweep("noise", work.corpus(SNLI), "--preset=cpu", "--space=noise", "--min-bleu=0", changes=changes)
+    options = "--preset=cpu", "--space=noise", "--min-bleu=0", "--replicates=0"
+    return work.sweep("noise", work.corpus(SNLI), *options, changes=changes)
 
 
 def encoder_sweep(work: Workspace) -> Run:
-    options = "--limit=8000", "--preset=cpu", "--space=encoder", "--min-bleu=0", "--concurrent=1"
+    options = "--limit=8000", "--preset=cpu", "--space=encoder", "--min-bleu=0", "--concurrent=1", "--replicates=0"
     changes = [*_UNSCORED_UNLABELLED, *_NO_STUDIES, "evaluation.reconstructions=500", "gan.steps=1000"]
     return work.sweep("encoders", work.corpus(SNLI), *options, changes=changes)
 

@@ -31,7 +31,7 @@ class GanSettings(Section):
     critic_learning_rate: Positive = 1e-3
     betas: tuple[Share, Share] = (0.5, 0.9)
     batch_size: Count = 128
-    steps: Count = 5000
+    steps: Count = 2000
     average: Share = 0.995
     label_embedding: Count = 128
     regression: NonNegative = 3

@@ -155,6 +155,7 @@ def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site):
     }
     Location.parse("s3://bucket/space.yaml").write_bytes(yaml.safe_dump(space).encode())
     options = ["--space", "s3://bucket/space.yaml", "--gpus-per-trial", 2, "--cache", "s3://bucket/cache"]
+    options += ["--replicates", 2]
     follows_its_vector = {"encoder.steps": 300, "decoder.steps": 500, "decoder.noise": 0.2, "gan.steps": 400}
     tiny = flags(BRIEF | follows_its_vector | {"compute.workers": "null"})
     outcome = submit(site, "sweep", "s3://bucket/sweep", *tiny, *options).ok()

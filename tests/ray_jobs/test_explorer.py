@@ -4,7 +4,6 @@ import http.client
 import io
 import json
 import re
-import shutil
 import socket
 import threading
 from contextlib import ExitStack, contextmanager
@@ -13,7 +12,7 @@ import pytest
 import torch
 import uvicorn
 from harness import MARKUP, verdicts
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from processes import watched_nlo
 
 from nlo_core.corpus.shards import sample_rows
@@ -23,7 +22,6 @@ from nlo_core.storage.location import Location
 from ray_jobs.explorer.server import build_app
 from ray_jobs.explorer.session import Session
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 WIDE, NARROW = {"width": 1200, "height": 800}, {"width": 400, "height": 700}
 SENTENCE, OTHER = "two red cats sang here well", "six old cows hid twice badly"
 ON_THE_MAP = 100
@@ -54,14 +52,6 @@ def address(labelled):
         # Every second point counts as missed, since this generator may miss none.
         patch.setattr("ray_jobs.explorer.session.missed", lambda real, _: torch.arange(len(real)).numpy() % 2 == 0)
         yield found
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[*QUIET, "--enable-unsafe-swiftshader"])
 
 
 @contextmanager

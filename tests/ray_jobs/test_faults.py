@@ -283,7 +283,7 @@ def test_a_stopped_sweep_ends_as_an_unbroken_one_does(corpus, trained, tmp_path,
         cache = tmp_path / f"{name}-cache"
         if not cache.exists():
             shutil.copytree(trained / "stages", cache)
-        options = ["--space", space, "--trials", 7, "--concurrent", 1, "--cache", cache]
+        options = ["--space", space, "--trials", 7, "--concurrent", 1, "--replicates", 2, "--cache", cache]
         return ["sweep", corpus, "--out", tmp_path / name, *flags({"gan.steps": 400}), *options]
 
     def trials(name):
@@ -322,7 +322,7 @@ def test_a_trial_has_four_attempts_whenever_its_process_dies(corpus, trained, tm
     space.write_text("{search: grid, objective: {samples: 200}, settings: {gan.penalty: [1, 2, 3, 4]}}")
     cache = shutil.copytree(trained / "stages", tmp_path / "cache")
     program = [sys.executable, Path(__file__).with_name("failing_trials.py"), deaths]
-    options = ["--out", run, "--space", space, "--cache", cache, "--concurrent", 2, *flags({})]
+    options = ["--out", run, "--space", space, "--cache", cache, "--concurrent", 2, "--replicates", 0, *flags({})]
     subprocess.run(list(map(str, [*program, "sweep", corpus, *options])), check=True, timeout=600)
     *others, last = json.loads((run / "sweep/journal.json").read_text())["trials"]
     assert {trial["state"] for trial in others} <= {"complete", "stopped"}

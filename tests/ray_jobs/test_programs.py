@@ -99,7 +99,7 @@ from ray.tune.search import BasicVariantGenerator
 from ray_jobs import sweep
 space = {{"gan.penalty": tune.loguniform(0.1, 10)}}
 common = dict(space=space, trials=3, objective={{"samples": 100}}, min_bleu=0, preset="demo", cache="cache")
-common |= dict(config={str(TINY_FILE)!r})
+common |= dict(replicates=0, config={str(TINY_FILE)!r})
 sweep({str(corpus)!r}, out="band", scheduler=HyperBandScheduler(max_t=3, reduction_factor=3), **common)
 mutations = PopulationBasedTraining("training_iteration", perturbation_interval=1, hyperparam_mutations=space)
 sweep({str(corpus)!r}, out="population", scheduler=mutations, search_alg=BasicVariantGenerator(), **common)

@@ -1,5 +1,7 @@
 """One real sweep on a private Ray, and what can be done with its folder afterwards."""
 
+import csv
+import io
 import json
 import re
 import shutil
@@ -36,7 +38,7 @@ def swept(corpus, trained, tmp_path_factory):
     space.write_text(SPACE)
     cache = shutil.copytree(trained / "stages", folder / "cache")
     command = ["sweep", corpus, "--out", run, "--space", space, "--cache", cache, "--tracking-uri", uri]
-    command += flags({"compute.actors": 1})
+    command += [*flags({"compute.actors": 1}), "--replicates", 2]
     outcome = run_nlo(*command, "--min-bleu", 0).ok()
     board = json.loads((run / "sweep/leaderboard.json").read_text())
     return SimpleNamespace(run=run, cache=cache, uri=uri, command=[*command, "--min-bleu", 0], outcome=outcome, **board)
@@ -48,7 +50,9 @@ def test_diverged_trials_rank_last_and_the_controls_follow(swept):
     assert states[4:] == ["diverged"] * 4 + ["control"] * 3
     assert [row["name"] for row in swept.rows[8:]] == ["gaussian", "gaussian", "real"]
     assert all(row[key] is not None for row in swept.rows[:4] for key in ("rppl", "fppl", "frechet", "bleu"))
-    assert swept.spread > 0
+    assert swept.spread > swept.figures["seed_noise"] > 0
+    assert swept.seeds == [1, 2]
+    assert [row["mean"] is not None for row in swept.rows] == [state == "complete" for state in states]
     assert not [line for line in swept.outcome.err.splitlines() if any(mark in line for mark in ("INFO", "WARN"))]
 
 
@@ -56,8 +60,9 @@ def test_trials_share_decoders_and_gans(swept):
     def finished(stage):
         return len(list(swept.cache.glob(f"{stage}-*/stage.json")))
 
-    assert (finished("corpus"), finished("vectors"), finished("decoder")) == (1, 1, 2)
-    assert finished("gan") <= 4  # two widths at two rungs, for four trials
+    radii = {row["settings"]["decoder.noise"] for row in swept.rows if row["mean"]}
+    assert (finished("corpus"), finished("vectors"), finished("decoder")) == (1, 1, 2 + 2 * len(radii))
+    assert finished("gan") <= 8  # two widths at two rungs, and under two more seeds, for four trials
     first, second = (decoder["decodings"] for decoder in swept.decoders)
     assert len(first) == len(second) == 4
 
@@ -103,6 +108,8 @@ def test_the_manuals_query_gives_the_winner_whose_values_and_model_the_parent_ha
     logged = store.open_store(swept.uri).get_run(parent)
     assert {f"best.{key}": str(value) for key, value in rows[0]["settings"].items()}.items() <= logged.data.tags.items()
     assert logged.data.metrics["best_valid_rppl"] == rows[0]["rppl"]
+    assert swept.figures.items() <= logged.data.metrics.items()
+    assert {"gain", "control/gaussian/rppl", "control/real/rppl"} <= swept.figures.keys()
     assert "encoder/loss" in logged.data.metrics
     assert len(logged.outputs.model_outputs) == 1
 
@@ -117,6 +124,16 @@ def test_a_stop_ends_a_trial_that_mlflow_has_not_heard_the_end_of(nlo, swept, tm
     assert nlo(*swept.command, "--out", copy, "--tracking-uri", uri).status == 130
     client = store.open_store(uri)
     assert [run.info.status for run in client.search_runs([store.experiment_id(client, uri)])] == ["FINISHED", "KILLED"]
+
+
+def test_compare_writes_the_trials_and_the_papers_table_1(nlo, swept):
+    def table(*options):
+        return list(csv.DictReader(io.StringIO(nlo("compare", swept.run, "--format", "csv", *options).ok().out)))
+
+    assert [row["trial"] for row in table()] == [row["name"] for row in swept.rows]
+    assert float(table()[0]["RPPL over new seeds"]) == swept.rows[0]["mean"]
+    expected = {(decoder["settings"]["decoder.noise"], decoder["bleu"]) for decoder in swept.decoders}
+    assert [(float(row["noise"]), float(row["BLEU-4"])) for row in table("--table", 1)] == sorted(expected)
 
 
 def test_json_has_the_leaderboard(nlo, swept):
@@ -138,6 +155,7 @@ def test_a_sweep_over_encoders_ends_in_one_table(nlo, corpus, trained, tmp_path)
     )
     run = tmp_path / "run"
     options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--workers", 1, "--concurrent", 1]
+    options += ["--replicates", 0]
     run_nlo("sweep", corpus, "--out", run, *flags(), "--space", space, "--min-bleu", 0, *options).ok()
     command = ["probe", run, "--every-encoder", "--glue", write_glue(tmp_path / "glue"), "--tasks", "SST-2"]
     board = json.loads((run / "sweep/leaderboard.json").read_text())["rows"][:2]
@@ -153,7 +171,7 @@ def test_a_sweep_of_another_subject_at_a_matched_fppl(corpus, trained, tmp_path,
         f"{{search: grid, objective: {{samples: 200, fppl: 3}}, settings: {{{subject}.{key}: [0.01, 0.03]}}}}"
     )
     run = tmp_path / "run"
-    options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--concurrent", 1]
+    options = ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache"), "--concurrent", 1, "--replicates", 2]
     run_nlo("sweep", corpus, "--out", run, *flags(), "--space", space, *options).ok()
     first, second, *_, real = json.loads((run / "sweep/leaderboard.json").read_text())["rows"]
     assert (first["state"], second["state"]) == ("complete", "complete")
@@ -170,6 +188,7 @@ def test_a_pretrained_decoder_is_swept_on_two_workers(corpus, trained, tmp_path)
     )
     own = {"decoder.lexical": True, "decoder.keep_bleu": 0.65, "decoder.steps": 20, "compute.decoder_workers": 2}
     options = ["--decoder", save_tiny(tmp_path / "gpt2", "gpt2"), "--space", space, "--min-bleu", 0]
+    options += ["--replicates", 0]
     options += ["--cache", shutil.copytree(trained / "stages", tmp_path / "cache")]
     run_nlo("sweep", corpus, "--out", run := tmp_path / "run", *flags(own), *options).ok()
     first, second, *_ = json.loads((run / "sweep/leaderboard.json").read_text())["rows"]

@@ -65,7 +65,7 @@ def training_facts(corpus, common):
 def sweep_facts(corpus, common):
     """A sweep on a searcher and a scheduler of the user's, which is then extended with the defaults."""
     common |= {"space": {"gan.penalty": tune.loguniform(0.1, 10)}, "objective": {"samples": 100}, "concurrent": 1}
-    common |= {"halving": {"rungs": 2}, "min_bleu": 0, "out": "sweep"}
+    common |= {"halving": {"rungs": 2}, "min_bleu": 0, "replicates": 0, "out": "sweep"}
     scheduler = MedianStoppingRule("training_iteration", grace_period=1, min_samples_required=1)
     first = sweep(corpus, trials=2, search_alg=OptunaSearch(seed=0), scheduler=scheduler, **common)
     results = sweep(corpus, trials=3, **common)

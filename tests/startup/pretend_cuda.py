@@ -29,13 +29,17 @@ def _tensors(value):
     return [each for part in value for each in _tensors(part)] if isinstance(value, list | tuple) else []
 
 
+def _storage(tensor):
+    return (tensor._values() if tensor.is_sparse else tensor).untyped_storage()
+
+
 def _on_gpu(tensor):
-    return hasattr(tensor.untyped_storage(), "on_gpu")
+    return hasattr(_storage(tensor), "on_gpu")
 
 
 def _marked(result):
     for tensor in _tensors(result):
-        tensor.untyped_storage().on_gpu = True
+        _storage(tensor).on_gpu = True
     return result
 
 
