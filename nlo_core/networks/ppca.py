@@ -14,6 +14,7 @@ from typing import Annotated, Self
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from nlo_core.networks.conditions import UNCONDITIONAL, Condition, Controls, draw_labels
 from nlo_core.networks.prior import line
@@ -25,6 +26,7 @@ _LEAST_ROWS = 10
 """A smaller cluster joins another. The mean of a label with under half as many gets noise, as it is close to each."""
 _MOST_COMPONENTS = 1024
 _ROWS_AT_ONCE = 1024
+_ITERATIONS = 30
 
 
 class PpcaSettings(Section):
@@ -37,6 +39,11 @@ class PpcaSettings(Section):
     residual: NonNegative = 0.83
     scale: Positive = 0.95
     sample: Count = 100_000
+
+    def fitting_products(self, sentences: int, width: int) -> float:
+        """The work of a fit, in multiplications. It takes about three times as long as those of k-means would."""
+        rows = min(sentences, self.sample)
+        return 3 * _ITERATIONS * rows * min(rows / self.rows, _MOST_COMPONENTS) * width
 
 
 @dataclass(frozen=True)
@@ -97,8 +104,9 @@ class Ppca(nn.Module):
         """(..., width), from normal `noise` (..., noise_size) and from `uniform` (...), which picks the component."""
         chosen = torch.searchsorted(self.ends, uniform.double() + (0 if labels is None else labels), right=True)
         chosen, (own, shared) = chosen.flatten(), noise.flatten(0, -2).split([self.shape.rank, self.shape.width], 1)
-        pieces = zip(own.split(_ROWS_AT_ONCE), chosen.split(_ROWS_AT_ONCE), strict=True)
-        along = torch.cat([torch.einsum("nr,nrw->nw", weights, self.axes[rows]) for weights, rows in pieces])
+        # A weighted bag sums each component's axes where they lie. Gathering them first takes eight times as long.
+        rows = chosen[:, None] * self.shape.rank + torch.arange(self.shape.rank, device=chosen.device)
+        along = F.embedding_bag(rows, self.axes.flatten(0, 1), per_sample_weights=own.contiguous(), mode="sum")
         return (self.means[chosen] + along + shared @ self.shared).view(*uniform.shape, self.shape.width)
 
     def sample(self, count: int, generator: torch.Generator, condition: Condition = UNCONDITIONAL) -> Tensor:
@@ -131,7 +139,9 @@ def _clusters(vectors: Tensor, count: int, seed: int) -> list[Tensor]:
     if count < 2:
         return [vectors]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct vectors than clusters
-        fitted = KMeans(count, init="random", n_init=1, max_iter=30, random_state=seed % 2**32).fit(vectors.numpy())
+        fitted = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed % 2**32).fit(
+            vectors.numpy()
+        )
     sizes = torch.from_numpy(fitted.labels_).bincount(minlength=count)
     centres = torch.from_numpy(fitted.cluster_centers_)[sizes >= min(_LEAST_ROWS, int(sizes.max()))]
     nearest = torch.cat([torch.cdist(rows, centres).argmin(1) for rows in vectors.split(8 * _ROWS_AT_ONCE)])

@@ -21,7 +21,7 @@ from nlo_core.settings.run import Settings
 from nlo_core.storage.parts import Part
 from nlo_core.training.batching import Batch
 from nlo_core.training.component import Panel
-from nlo_core.training.cost import Cost, Sizes, linear
+from nlo_core.training.cost import Cost, Layers, Sizes, linear
 from nlo_core.training.data import TrainingData
 from nlo_core.training.loop import Objective
 from nlo_core.training.workers import Draws, WorkerGroup
@@ -109,7 +109,13 @@ class Wgan(PriorKind):
         updated = replace(
             trained, weights=own.critic_steps * critic.weights + generator.weights, calls=trained.calls / 2
         )
-        return Cost(generator, updated, own.steps, own.batch_size)
+        if not own.mixture:
+            return Cost(generator, updated, own.steps, own.batch_size)
+        mixture = settings.of(PpcaSettings)
+        axes = min(mixture.rank, sizes.width) * sizes.width  # which are read for each vector that is drawn
+        draws = Layers(0, axes + sizes.width**2, axes / 4, 2).repeated((own.critic_steps + 1) / 3)
+        fitting = mixture.fitting_products(sizes.sentences, sizes.width)
+        return Cost(generator, updated + draws, own.steps, own.batch_size, preparation=fitting)
 
     def objective(self, settings: Settings, data: TrainingData, workers: WorkerGroup) -> Objective:
         return WganObjective(settings, data, workers)

@@ -72,6 +72,8 @@ class Cost:
     """The width of an encoder's vectors."""
     sparse_row: int = 0
     """How many of the sparse weights one token changes."""
+    preparation: float = 0
+    """The multiplications that one core does before the first step, such as those of k-means."""
 
     @classmethod
     def of(cls, settings: Optimisation, sizes: Sizes, kept: Layers, others: Layers | None = None) -> Self:

@@ -1,9 +1,10 @@
 """Links to MLflow's table of runs. Left to itself, that table shows neither a score nor a setting."""
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
-from urllib.parse import quote, urlencode
 
+from nlo_core.settings.key import digest
 from ray_jobs.tracking.mlflow_run import PARENT
 
 if TYPE_CHECKING:
@@ -12,14 +13,14 @@ if TYPE_CHECKING:
 
 CORPUS_DIGEST = "nlo.corpus_digest"
 _OF_RUNS = "rppl", "fppl", "copy_rate", "reconstruction_bleu"
-_OF_TRIALS = "valid_rppl", "place", "mean_rppl", "valid_fppl", "valid_mauve", "valid_classifier", "reconstruction_bleu"
+_OF_TRIALS = "valid_rppl", "place", "mean_rppl", "valid_fppl", "valid_mauve", "reconstruction_bleu"
 _MOST_SETTINGS, _MOST_RUNS = 12, 100
 
 
 def runs_page(client: "MlflowClient", experiment: str, run_id: str | None) -> str:
-    """The part of the address that follows the server's. The page is ordered by RPPL.
+    """Store a view of the runs, ordered by RPPL, and return the part of its address that follows the server's.
 
-    It lists the run's trials or replicates; or, if it has none, the runs on its corpus; or, with no run, all runs.
+    Its chart view has the settings against RPPL. It lists the run's trials or replicates; or, if it has none, the runs on its corpus; or, with no run, all runs.
     """
 
     def search(query: str) -> "list[Run]":
@@ -34,15 +35,24 @@ def runs_page(client: "MlflowClient", experiment: str, run_id: str | None) -> st
             query = f"tags.`{CORPUS_DIGEST}` = '{tags[CORPUS_DIGEST]}'"
     runs = search(query)
     columns = [f"metrics.`{name}`" for name in scores if any(name in run.data.metrics for run in runs)]
-    columns += [f"params.`{name}`" for name in _differing(runs)[:_MOST_SETTINGS]]
+    settings = _differing(runs)[:_MOST_SETTINGS]
+    columns += [f"params.`{name}`" for name in settings]
+    chart = {"uuid": "settings", "type": "PARALLEL", "selectedParams": settings, "selectedMetrics": scores[:1]}
     view = {
-        "workflowType": "machine_learning",
         "searchFilter": query,
         "orderByKey": f"metrics.`{scores[0]}`",
-        "orderByAsc": "true",
-        "selectedColumns": ",".join(columns),
+        "orderByAsc": True,
+        "selectedColumns": columns,
+        "columnOrder": ["attributes.`Run Name`", "attributes.`Created`", *columns],
+        "runsHiddenMode": "SHOW_ALL",
+        "isAccordionReordered": True,  # or the sections are sorted by name, and this one comes last
+        "compareRunSections": [{"uuid": "nlo", "name": "Settings against RPPL", "display": True}],
+        "compareRunCharts": [chart | {"metricSectionId": "nlo", "showAllRuns": True}],
     }
-    return f"#/experiments/{experiment}/runs?{urlencode(view, quote_via=quote)}"
+    # An address cannot name columns. The UI's own Share button stores a view in such a tag.
+    key = f"nlo-{digest(query)}"
+    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{key}", json.dumps(view))
+    return f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={key}"
 
 
 def _differing(runs: "Sequence[Run]") -> list[str]:

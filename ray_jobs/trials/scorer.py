@@ -31,7 +31,7 @@ from tune_spaces.journal import Objective, Score
 
 _FRECHET_ROWS = 4096
 _DECODED = 4
-_REAL_ROWS, _FEW = 10_000, 2000
+_REAL_ROWS, _FEW = 10_000, 1000
 """Sample sizes for FPPL alone. Unlike RPPL, it does not depend on the number of sentences."""
 _TEMPERATURE_STEP = 0.1
 _DIVERGED_FRECHET = 10

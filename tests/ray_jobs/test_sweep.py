@@ -11,6 +11,9 @@ from types import SimpleNamespace
 import pytest
 from glue import write_glue
 from harness import flags, run_nlo
+from playwright.sync_api import expect
+from processes import watched_nlo
+from servers import fetch
 from tiny_models import save_tiny
 
 from nlo_core import OutlineModel
@@ -19,6 +22,7 @@ from nlo_core.storage.location import Location
 from ray_jobs.tracking import store
 
 pytestmark = pytest.mark.ray
+expect.set_options(timeout=60_000)
 
 SPACE = """
 search: grid
@@ -146,6 +150,47 @@ def test_a_finished_sweep_can_be_logged_to_another_store(nlo, swept, tmp_path):
     nlo(*swept.command, "--out", copy, "--tracking-uri", uri).ok()
     client = store.open_store(uri)
     assert len(client.search_runs([store.experiment_id(client, uri)])) == 9
+
+
+def cells(page, column):
+    """The texts of one column of MLflow's table, from the top down."""
+    rows = page.locator(f'.ag-cell[col-id*="{column}"]')
+    expect(rows.first).to_be_visible()
+    found = rows.evaluate_all(
+        "cells => cells.map(cell => [+cell.parentElement.getAttribute('row-index'), cell.innerText])"
+    )
+    return [text.splitlines()[-1] for _, text in sorted(found)]
+
+
+def test_mlflows_page_opens_on_the_trials_or_the_replicates(nlo, swept, replicated, browser, tmp_path):
+    copy = shutil.copytree(replicated, tmp_path / "run")
+    nlo("evaluate", copy, "--tracking-uri", swept.uri).ok()  # so that one server has both
+    page = browser.new_page(viewport={"width": 2600, "height": 1000})
+    page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
+    with watched_nlo(tmp_path, "ui", swept.run) as running:
+        ((link, server),) = running.until(lambda: re.findall(r"((http://127.0.0.1:\d+)/#\S+)", running.out))
+        running.until(lambda: fetch(f"{server}/health"), timeout=180)
+        page.goto(link)
+        complete = sorted((row for row in swept.rows if row["state"] == "complete"), key=lambda row: row["rppl"])
+        assert list(map(float, cells(page, "valid_rppl")[: len(complete)])) == [row["rppl"] for row in complete]
+        assert cells(page, "gan.hidden")[0] == str(complete[0]["settings"]["gan.hidden"])
+        assert "trial 3: gan.critic_learning_rate=1e+30 gan.hidden=32" in cells(page, "Run Name")
+        page.locator("label:has(input[value=CHART])").click()
+        for axis in ("gan.hidden", "decoder.noise", "valid_rppl"):
+            expect(page.locator(".parcoords")).to_contain_text(axis)
+        page.get_by_text(f"trial {swept.rows[0]['name']}:").first.click()
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("report.html").first.click()
+        expect(page.frame_locator("iframe").get_by_text("Fluency against coverage")).to_be_visible()
+        page.get_by_text("samples.json").first.click()
+        first_sample = json.loads((swept.run / "report/metrics.json").read_text())["samples"][0]["text"]
+        expect(page.get_by_text(first_sample).first).to_be_visible()
+
+        page.goto("about:blank")
+        page.goto(re.search(r"http\S+", nlo("ui", copy, "--tracking-uri", server).ok().out)[0])
+        scores = list(map(float, cells(page, "rppl")))
+        assert (len(scores), scores) == (2, sorted(scores))
+        assert cells(page, "Run Name") == [f"run, seed={seed}" for seed in cells(page, "seed")]
 
 
 @pytest.mark.slow

@@ -146,7 +146,8 @@ class Estimator:
         assert stage.kind.component is not None
         settings = stage.settings.of(stage.kind.component.settings)
         local_steps = settings.local_steps if isinstance(settings, Optimisation) and settings.replicas > 1 else 1
-        start = self._start(_WORKER_START_SECONDS)
+        preparing = self._slowness * 2 * cost.preparation / (_CPU.share_of_peak * CORE.float32)
+        start = self._start(_WORKER_START_SECONDS) + preparing
         seconds = start + cost.steps * self.step_seconds(cost, layout, local_steps)
         layers = cost.trained
         # A weight has its gradient, Adam's two moments and its best copy. A checkpoint is a copy of all but the first.
