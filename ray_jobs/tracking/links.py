@@ -20,7 +20,8 @@ _MOST_SETTINGS, _MOST_RUNS = 12, 100
 def runs_page(client: "MlflowClient", experiment: str, run_id: str | None) -> str:
     """Store a view of the runs, ordered by RPPL, and return the part of its address that follows the server's.
 
-    Its chart view has the settings against RPPL. It lists the run's trials or replicates; or, if it has none, the runs on its corpus; or, with no run, all runs.
+    It lists the run's trials or replicates; or, if it has none, the runs on its corpus; or, with no run, all runs.
+    Its first chart has their settings against RPPL.
     """
 
     def search(query: str) -> "list[Run]":

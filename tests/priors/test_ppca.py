@@ -2,12 +2,20 @@
 
 import json
 
+import pytest
 import torch
-from harness import objective_of, train_here
+from harness import objective_of, request_for, train_here, verdicts, write_lines
 
 from nlo_core import OutlineModel
+from nlo_core.corpus.shards import sample_texts
+from nlo_core.corpus.text import identity
+from nlo_core.events import ignore
+from nlo_core.metrics.moments import Moments
+from nlo_core.metrics.two_sample import classifier_accuracy
 from nlo_core.networks.conditions import Condition
 from nlo_core.networks.ppca import Ppca, PpcaSettings
+from nlo_core.networks.sphere import Sphere
+from nlo_core.networks.transform import Transform
 from nlo_core.training.workers import WorkerGroup
 
 
@@ -56,11 +64,69 @@ def test_the_gan_starts_as_the_mixture_and_the_report_has_the_control(corpus, tm
     plan = train_here(corpus, tmp_path / "run", {"gan.mixture": True, "other_priors": "ppca"})
     start, mixture = objective_of(plan, "gan", WorkerGroup()).average, OutlineModel.load(tmp_path / "run", prior="ppca")
     noise, condition = start.draw(5, torch.Generator().manual_seed(0), Condition())
-    torch.testing.assert_close(start(noise, condition), noise)
+    torch.testing.assert_close(start(noise, condition), start.sphere(noise))
     trained = OutlineModel.load(tmp_path / "run")._outlines.prior.prior
     torch.testing.assert_close(trained.mixture.axes, mixture._outlines.prior.prior.axes)
-    assert not torch.allclose(trained(noise, condition), noise)
+    assert not torch.allclose(trained(noise, condition), start.sphere(noise))
     assert len(OutlineModel.load(tmp_path / "run").interpolate(steps=3, seed=0)) == 3
     rows = json.loads((tmp_path / "run/report/metrics.json").read_text())["rows"]
     copies = {row["system"]: row["copy_rate"] for row in rows if row["decoding"] == "greedy"}
     assert abs(copies["noisy_vectors"] - copies["outlines"]) < 0.15
+
+
+@pytest.mark.parametrize("whiten", [0, 0.5])
+def test_the_sphere_gives_any_vector_the_encoders_length_and_leaves_real_ones_alone(whiten):
+    generator = torch.Generator().manual_seed(0)
+    raw = torch.randn(500, 6, generator=generator) * torch.arange(1, 7) + 2
+    real = 3 * torch.nn.functional.normalize(raw, dim=1)
+    transform = Transform.fit(Moments.of([real]), whiten)
+    sphere = Sphere.fit(real, transform)
+    torch.testing.assert_close(sphere(transform(real)), transform(real), atol=1e-4, rtol=0)
+    lengths = transform.undo(sphere(torch.randn(4, 5, 6, generator=generator))).norm(dim=-1)
+    torch.testing.assert_close(lengths, torch.full((4, 5), 3.0))
+    assert Sphere.fit(raw, transform) is None
+
+
+def test_the_classifier_sees_a_difference_that_the_mean_and_the_covariance_lack():
+    generator = torch.Generator().manual_seed(0)
+    real, more = torch.randn(2, 4000, 4, generator=generator).sign()
+    assert classifier_accuracy(real[:3000], real[3000:], more) == pytest.approx(0.5, abs=0.04)
+    assert classifier_accuracy(real[:3000], real[3000:], torch.randn(4000, 4, generator=generator)) > 0.8
+
+
+@pytest.mark.parametrize("prior", ["ppca", "wgan"])
+def test_a_mixture_that_copies_is_widened_until_it_is_within_the_limit(tmp_path, prior):
+    few = write_lines(tmp_path / "few.txt", sorted(set(verdicts(60))) * 12 + verdicts(200, seed=1))
+    changes = {"prior": prior, "tokeniser.kind": "word", "ppca.scale": 0.5, "decoder.noise": 0.1}
+    changes |= {
+        "encoder.steps": 300,
+        "decoder.steps": 200,
+        "encoder.learning_rate": 0.02,
+        "decoder.learning_rate": 0.02,
+    }
+    changes |= {"gan.mixture": True, "gan.sphere": False, "gan.steps": 2} if prior == "wgan" else {}
+
+    def copies(limit):
+        plan = train_here(
+            few, tmp_path / str(limit), changes | {"sampling.max_copies": limit}, cache=tmp_path / "cache"
+        )
+        known = set(map(identity, sample_texts(plan.corpus.folder, "train", 1000)))
+        samples = OutlineModel.load(tmp_path / str(limit)).sample(1000, temperature=0, seed=0)
+        return sum(identity(sample) in known for sample in samples) / len(samples)
+
+    free = copies(None)
+    assert free > 0.3
+    assert 0.1 * free < copies(limit := round(0.7 * free, 2)) < limit
+    assert "takes copies from" in (tmp_path / f"{limit}/report/report.html").read_text()
+    assert copies(0.999) == free
+
+
+def test_pairs_and_codes_start_from_noise_unless_the_mixture_is_asked_for(corpus, pairs, tmp_path):
+    def has_mixture(text, changes):
+        return request_for(text, tmp_path, changes, base={}).plan(ignore).settings.gan.mixture
+
+    assert has_mixture(corpus, {})
+    assert has_mixture(pairs, {"gan.mixture": True})
+    assert not any(
+        [has_mixture(pairs, {}), *(has_mixture(corpus, {key: 4}) for key in ("gan.codes", "gan.noise_size"))]
+    )

@@ -91,6 +91,8 @@ NEEDS = {
     "sampling.beam_noise": {"sampling.beam": 2},
     "evaluation.noises": {"evaluation.beam": 2},
     "evaluation.openings": {"evaluation.beam": 2, "systems": "ngram"},
+    "gan.correction": {"gan.mixture": True},
+    "gan.sphere": {"gan.mixture": True},
     "gan.code_weight": {"gan.codes": 3},
     "gan.code_noise": {"gan.codes": 3},
     "evaluation.perplexity_sentences": {"systems": "ngram"},
@@ -105,6 +107,7 @@ NEED_LABELS = {"gan.label_embedding", "encoder.label_weight", "evaluation.shifts
 NEED_LABELS |= {"gmm.sample", "ppca.sample"}  # with no labels, a sample is whole windows of many rows
 ELSEWHERE = {"preset", "checksums", "systems", "prior", "other_priors", "decoder.keep_bleu", "evaluation.judge"}
 ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus", "init.model", "encoder.prompt_name", "minutes"}
+ELSEWHERE |= {"sampling.max_copies"}
 ELSEWHERE |= {f"{section}.{key}" for section in TRAINED for key in ("replicas", "local_steps")}
 """These choose the stages or need a trained model, and have tests of their own. So has the section `compute`."""
 
