@@ -66,4 +66,6 @@ head_start_ray_commands:
 
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; NLO_CACHE_GB=80 ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076
+  - >-
+    ulimit -n 65536; NLO_CACHE_GB=80 RAY_idle_worker_killing_time_threshold_ms=30000
+    ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

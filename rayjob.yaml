@@ -111,6 +111,7 @@ spec:
                 env:
                   - {name: NLO_CACHE_DIR, value: /cache}
                   - {name: NLO_CACHE_GB, value: "80"}
+                  - {name: RAY_idle_worker_killing_time_threshold_ms, value: "30000"}
                 volumeMounts:
                   - {name: cache, mountPath: /cache}
                 resources:

@@ -29,8 +29,6 @@ _LEAN = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_event_stats": "0",
     "RAY_enable_worker_prestart": "0",  # such workers lack the job's environment, so they are never used
-    # While actors hold every core, Ray ends a worker that is idle for a second. Each shard would start two new ones.
-    "RAY_idle_worker_killing_time_threshold_ms": "30000",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",

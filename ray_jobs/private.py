@@ -27,6 +27,8 @@ def private_environment(scratch: Path) -> dict[str, str]:
         # In the environment, because workers get the real HOME back and would not find a token file.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # While actors hold every core, Ray ends a worker that is idle for a second. Each shard would start new ones.
+        "RAY_idle_worker_killing_time_threshold_ms": "30000",
         "GLOO_SOCKET_IFNAME": interface,
         "NCCL_SOCKET_IFNAME": interface,
     }

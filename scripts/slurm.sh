@@ -12,6 +12,7 @@
 set -euo pipefail
 
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN NLO_HEAD_IP NLO_HEAD_PORT NLO_CLIENT_PORT
+export RAY_idle_worker_killing_time_threshold_ms=30000  # or each shard that is encoded would start new processes
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 NLO_HEAD_IP=${NLO_HEAD_IP:-$(hostname --all-ip-addresses | cut -d ' ' -f 1)}
 # Other users' jobs may share this node, so the system chooses the head's two ports.

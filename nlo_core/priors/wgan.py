@@ -74,10 +74,7 @@ class WganObjective(PriorObjective):
     def warning(self, point: Point) -> str | None:
         if not (evidence := collapse_evidence(point)):
             return None
-        return (
-            f"The GAN may be collapsing: {evidence}. Lower gan.generator_learning_rate, or raise gan.critic_steps "
-            "or gan.noise_size."
-        )
+        return f"The GAN may be collapsing: {evidence}. Lower gan.generator_learning_rate, or raise gan.critic_steps."
 
 
 class Wgan(PriorKind):

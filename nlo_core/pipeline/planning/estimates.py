@@ -47,7 +47,7 @@ _RAY_START_SECONDS, _DRIVER_SECONDS = 7.0, 12.0
 """The second is for the driver's imports, and for writing the report and logging to MLflow."""
 _SECONDS_A_MEGABYTE = {"corpus": 0.25, "tokens": 0.25, "constraints": 0.2, "vectors": 0.15, "evaluation": 5.0}
 """The time that one core spends on a megabyte of text in these stages, apart from any network."""
-_RAYS_CORES, _RAY_DATAS_CORES = 0.85, 1.0
+_RAYS_CORES, _RAY_DATAS_CORES = 0.85, 0.2
 """The cores that Ray's processes and the driver cost a job, and the more that they cost it while Ray Data runs."""
 _ACTORS_A_GPU = 4
 _PROCESS_BYTES = 0.7e9
