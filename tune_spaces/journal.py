@@ -120,7 +120,7 @@ class Conclusion(BaseModel):
     gaussian: list[Score] = []
     """The Gaussian's score in the place of the best trial's prior, under each of `seeds`."""
     with_starting_prior: list[Score] = []
-    """The same for the starting settings' prior, if the best trial changes both the prior and something else."""
+    """The scores of the best trial other than the start, with the starting prior in the place of its own."""
     decodings: list[list[str] | None]
     """For each variant, the best prior's first vectors decoded greedily; `None` if it has another encoder."""
 

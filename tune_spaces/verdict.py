@@ -78,8 +78,8 @@ def _confirmed(journal: Journal, best: Trial, finalists: Finalists) -> str:
     )
     if best.number == finalists.start:
         return (
-            f"The sweep keeps the starting settings, as none of its other {count - 1} trials beat them beyond the noise "
-            f"between seeds. The best other, trial {finalists.challenger}, has {evidence}."
+            f"The sweep keeps the starting settings, as none of its other {count - 1} trials beat them beyond the "
+            f"noise between seeds. The best other, trial {finalists.challenger}, has {evidence}."
         )
     text = f"Trial {best.number} beat the starting settings, with {evidence}. It has {_listed(journal, best)}."
     if gain.of_noise is not None:

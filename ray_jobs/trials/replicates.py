@@ -11,7 +11,6 @@ from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.runner import LocalRunner, Runner
 from nlo_core.pipeline.stage import Stage
-from nlo_core.settings.flat import Flat
 from ray_jobs.trials.measuring import measure
 from ray_jobs.trials.scorer import TrialScorer
 from ray_jobs.trials.state import SweepState
@@ -48,7 +47,18 @@ class Replicates:
         self.builder.build(sweep.plan_of(best).training_stages())
         if not sweep.target.is_baseline:
             self._measure_controls(conclusion, best, seeds if finalists else [])
+        if finalists and finalists.challenger is not None:
+            conclusion.with_starting_prior = self._with_starting_prior(journal.trials[finalists.challenger], seeds)
         return conclusion
+
+    def _with_starting_prior(self, trial: Trial, seeds: list[int]) -> list[Score]:
+        """The trial's scores without its changes to the prior, if it has both those and others."""
+        sweep = self.sweep
+        point = trial.settings | of_the_prior(sweep.start)
+        if point in (trial.settings, sweep.start):
+            return []
+        scores = self._scores([sweep.replicate(point, seed) for seed in seeds])
+        return [score for score in scores if score] if all(scores) else []
 
     def _measure_controls(self, conclusion: Conclusion, best: Trial, seeds: list[int]) -> None:
         sweep, plan = self.sweep, self.sweep.plan_of(best)
@@ -61,10 +71,6 @@ class Replicates:
         self.builder.listener(Started("Score the winner's controls"))
         results = measure(plan, sweep.journal.scored_by, self.builder.runner, tasks)
         conclusion.gaussian, conclusion.decodings = results[: len(seeds)], results[len(seeds) :]
-        with_starting_prior: Flat = best.settings | of_the_prior(sweep.start)
-        if seeds and with_starting_prior not in (best.settings, sweep.start):
-            scores = self._scores([sweep.replicate(with_starting_prior, seed) for seed in seeds])
-            conclusion.with_starting_prior = [score for score in scores if score] if all(scores) else []
 
     def _scores(self, plans: list[Plan]) -> list[Score | None]:
         """Each plan's score, or `None` if it fails. Decoders train on Ray Train, and priors where they are scored."""

@@ -231,6 +231,17 @@ def test_finalists_rank_by_their_replicates_and_tie_within_the_noise(open_sweep)
         assert figures(journal)["control/gaussian/rppl"] == gaussian
 
 
+def test_the_gain_of_the_noise_is_told_apart_from_the_gans(open_sweep):
+    def objective(own):
+        return 100 - 10 * own["sampling.noise"] - 5 * (own["gan.penalty"] - 1)
+
+    sweep, tuning = open_sweep(SpaceFile(search="grid", settings={"sampling.noise": [0, 1], "gan.penalty": [1, 2]}))
+    while sweep.has_trials_left():
+        tuning.run(objective)
+    found = figures(conclude(sweep, objective))
+    assert (found["gain"], found["gain_of_noise"]) == pytest.approx((0.15, 0.1))
+
+
 def test_a_trial_that_diverges_under_another_seed_cannot_win(open_sweep):
     def objective(own):
         return {4: None if own["seed"] == 2 else 1}.get(own["gan.penalty"], 50 + own["seed"])
