@@ -1,7 +1,7 @@
-# The noise radius and the GAN together, at a temperature where both show.
+# The noise radius and the GAN together, at a tenth of real text's FPPL, which is where the paper's result lies.
 version: 1
 search: optuna
-objective: {samples: 10000, temperature: 0.85}
+objective: {samples: 10000, fppl: 0.1}
 halving: {rungs: 3, factor: 2}
 settings:
   decoder.noise: {values: [0.75, 1, 1.25], relative: true}

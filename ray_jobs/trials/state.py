@@ -22,9 +22,10 @@ from nlo_core.pipeline.unused import why_unused
 from nlo_core.settings.flat import Flat
 from nlo_core.settings.run import MAX_SEED, Settings
 from nlo_core.storage.location import Location
-from tune_spaces import ranking
+from tune_spaces import SPACES, ranking
 from tune_spaces.journal import Journal, Point, Trial
 from tune_spaces.leaderboard import FILES
+from tune_spaces.reading import read_space
 from tune_spaces.space import SpaceFile, changes_for, of_the_decoder
 
 DEFAULT_TRIALS = 12
@@ -140,7 +141,10 @@ class SweepState:
     def read_journal(self) -> None:
         """Take up the folder's journal if it is this sweep's, and otherwise begin a new one in memory."""
         self._stored = stored = Journal.read(journal_file(self.folder))
-        plan = self.plan
+        plan, name = self.plan, self.request.name
+        if stored and stored.space == name and name in SPACES and self.request.space == read_space(name):
+            # A built-in space's objective is a default, and a sweep that has begun keeps its own.
+            self.space = self.space.model_copy(update={"objective": stored.objective})
         if stored and self._keeps_stages:
             self.plan = plan = Plan(plan.spec, plan.cache, plan.stored_keys | journal_keys(stored, plan.cache))
         self.decoders = [(settings, self.plan_at(settings)) for settings in self._decoder_settings()]

@@ -57,7 +57,9 @@ def test_counts_on_a_worked_example(score, tmp_path):
 @pytest.mark.parametrize("options", [[], ["--tokenized"]])
 def test_reserved_marks_are_ordinary_words(score, options):
     marked = score(["a <s> a </s> <UNK>", "a <unk>"], ["<unk> a <s> a", "a </s> a"], *options)
-    assert marked == score(["a p a q r", "a r"], ["r a p a", "a q a"], *options)
+    plain = score(["a p a q r", "a r"], ["r a p a", "a q a"], *options)
+    assert marked["protocol"].pop("reference_digest") != plain["protocol"].pop("reference_digest")
+    assert marked == plain
 
 
 def test_samples_takes_a_seeded_number(score, nlo, tmp_path):

@@ -330,6 +330,21 @@ def test_the_trial_of_the_starting_settings_is_what_train_gives(corpus, tmp_path
     assert other.settings.decoder.keep_bleu is None
 
 
+def test_a_sweep_of_a_built_in_space_keeps_the_objective_that_it_began_with(corpus, tmp_path):
+    plan, folder = builder_for(corpus, tmp_path / "stages").plan, RunFolder(Location.parse(tmp_path))
+
+    def opened(**objective):
+        space = spaces.from_python("joint", {"objective": objective} if objective else {})
+        return SweepState(plan, SweepRequest("joint", space), folder)
+
+    assert opened().journal.objective.fppl == 0.1
+    earlier = opened(temperature=0.85)
+    earlier.trial_for(earlier.start)
+    earlier.save()
+    assert (opened().journal.id, opened().space.objective.fppl) == (earlier.journal.id, None)
+    assert opened(temperature=1).journal.id != earlier.journal.id
+
+
 def test_another_share_of_bleu_to_keep_is_another_sweep(corpus, tmp_path):
     _, sweep = fitted_sweep(corpus, tmp_path, 0.65)
     sweep.trial_for(next(sweep.space.grid()))
