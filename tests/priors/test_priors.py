@@ -40,7 +40,7 @@ def objective_on(vectors, folder, prior, changes):
 
 
 def gan_on_the_mixture(folder, **changes):
-    sizes = {"layers": 4, "hidden": 48, "noise_size": 4, "penalty": 0.1, "batch_size": 128}
+    sizes = {"mixture": False, "layers": 4, "hidden": 48, "noise_size": 4, "penalty": 0.1, "batch_size": 128}
     rates = {"generator_learning_rate": 2e-3, "critic_learning_rate": 2e-3}
     return objective_on(MIXTURE, folder, "wgan", sizes | rates | changes)
 
