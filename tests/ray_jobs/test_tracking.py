@@ -41,7 +41,7 @@ def test_a_run_has_its_origin_and_a_registered_model_that_every_address_finds(nl
     assert json.loads(nlo(*command).ok().out) == printed
     (logged,), (model,) = site.runs(), site.client.search_logged_models([site.id])
     where = {"uri": site.uri, "run_id": logged.info.run_id, "model": model.model_uri, "registered": "models:/writer/1"}
-    assert printed["mlflow"] == where
+    assert printed["mlflow"] == where | {"link": None}
     tags, params, scores = logged.data.tags, logged.data.params, logged.data.metrics
     assert tags[provenance.COMMIT] == "abc123"
     assert not {"nlo.stage", "nlo.error"} & tags.keys()
