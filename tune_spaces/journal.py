@@ -110,8 +110,8 @@ class Variant(Point):
     failure: str | None = None
 
 
-class Conclusion(BaseModel):
-    """What is measured once the trials have ended."""
+class Conclusion(BaseModel, extra="allow"):
+    """What is measured once the trials have ended. Any other measurement that a stored one has is kept."""
 
     best: int
     seeds: list[int] = []

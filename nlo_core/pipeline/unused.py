@@ -52,7 +52,7 @@ def why_unused(key: str, plan: Plan) -> str:
     if section == "decoder":
         return f"the {settings.decoder.name} decoder has no use for it over the {settings.encoder.name} encoder"
     if key == "sampling.max_copies":
-        return "only a `ppca` prior, or a GAN with gan.mixture, can be widened"
+        return "no prior of this run is a low-rank mixture, or starts from one"
     if section == "evaluation":
         return "this run lacks the labels, pairs, encoder or baseline that its study needs"
     if section == plan.prior.name or name in ("label_weight", "task_weight"):

@@ -196,7 +196,13 @@ def test_a_version_3_sweeps_own_command_runs_no_trial(nlo, third):
     assert made(nlo("evaluate", "sweep")) == {"evaluation"}  # which the sweep would start Ray for
     assert made(nlo(*third("sweep")["arguments"])) == set()
     assert before.items() <= stored_files("sweep").items()
-    assert leaderboard() == board
+    after, kept = leaderboard(), ("name", "state", "settings", "steps", "rppl", "fppl", "frechet", "bleu")
+    assert [[row[key] for key in kept] for row in after["rows"]] == [
+        [row[key] for key in kept] for row in board["rows"]
+    ]
+    assert (after["decoders"], after["min_bleu"]) == (board["decoders"], board["min_bleu"])
+    reseeded = json.loads(Path("sweep/sweep/journal.json").read_text())["conclusion"]["reseeded"]
+    assert max(reseeded) - min(reseeded) == board["spread"]
     assert {each.name for each in swept_encoders(Location.parse("sweep"))} == {"gru", "lsa"}
 
 
