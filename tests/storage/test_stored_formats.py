@@ -196,10 +196,9 @@ def test_a_version_3_sweeps_own_command_runs_no_trial(nlo, third):
     assert made(nlo("evaluate", "sweep")) == {"evaluation"}  # which the sweep would start Ray for
     assert made(nlo(*third("sweep")["arguments"])) == set()
     assert before.items() <= stored_files("sweep").items()
-    after, kept = leaderboard(), ("name", "state", "settings", "steps", "rppl", "fppl", "frechet", "bleu")
-    assert [[row[key] for key in kept] for row in after["rows"]] == [
-        [row[key] for key in kept] for row in board["rows"]
-    ]
+    after = leaderboard()
+    for now, then in zip(after["rows"], board["rows"], strict=True):
+        assert now | {"rank": 0, "tied": False} == then | {"rank": 0, "tied": False}  # ties now need replicates
     assert (after["decoders"], after["min_bleu"]) == (board["decoders"], board["min_bleu"])
     reseeded = json.loads(Path("sweep/sweep/journal.json").read_text())["conclusion"]["reseeded"]
     assert max(reseeded) - min(reseeded) == board["spread"]
