@@ -22,7 +22,7 @@ def copy_rate(corpus: Location, samples: Sequence[list[str]]) -> float:
     """The share of the samples, each given as its words, that are training sentences. It is found in this process."""
     hashes = Hashes.of(samples)
     copied = find_copies(corpus, hashes.copyable(), lambda work, groups: list(map(work, groups)))
-    return float(copy_rates(hashes, copied)["copy_rate"])
+    return copy_rates(hashes, copied)["copy_rate"] or 0.0
 
 
 def _copied_bits(corpus: Location, wanted: np.ndarray, names: Sequence[str]) -> np.ndarray:
