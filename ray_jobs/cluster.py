@@ -118,6 +118,8 @@ def _private() -> Iterator[None]:
 
         # Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER into this when it is imported, which a script may have done.
         ray_constants.ENABLE_RAY_CLUSTER = False
+        # Ray 2.53 reads RAY_AUTH_MODE then too. This has it read its environment again.
+        ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
         try:
             ray.init(
                 "local",
