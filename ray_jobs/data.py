@@ -5,8 +5,6 @@ and appends, whereas a shard here keeps its name, and is on disk either whole or
 number of its shard, and Ray is told not to cut blocks up. This module imports no torch, so its tasks start quickly.
 """
 
-import atexit
-import signal
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,9 +22,9 @@ from nlo_core.settings.outside import AllowedComponents
 from ray_jobs.capacity import RETRIES, total
 from ray_jobs.pool import ModelActor
 from ray_jobs.relay import Relay
+from ray_jobs.worker_exit import limit_exit_time
 
 _SHARD, _SHARD_ROWS = "__shard", "__shard_rows"
-_EXIT_SECONDS = 30
 _GPU_BATCH_ROWS = 1024
 """Ray wants a size for a GPU's batches. On a CPU a batch is a shard, so its rounding is that of a single process."""
 
@@ -126,9 +124,7 @@ class _BatchActor:
 
     def __init__(self, set_up: Callable[..., Any], layout: Layout, relay: Relay, allowed: AllowedComponents) -> None:
         self._model, self._relay = ModelActor(set_up, layout, [], allowed), relay
-        # Ray Data lets its actors exit by themselves. One can then hang in Ray's C++ destructors, after its node has
-        # stopped watching it, and keep its memory for good. The alarm's default action ends it.
-        atexit.register(signal.alarm, _EXIT_SECONDS)
+        limit_exit_time()
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         with self._relay.working():

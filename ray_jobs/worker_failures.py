@@ -7,6 +7,7 @@ import ray.train
 from nlo_core.errors import last_line
 from nlo_core.events import Notice
 from ray_jobs.relay import USERS_ERRORS, Relay
+from ray_jobs.worker_exit import limit_exit_time
 
 
 class ReportFailures(ray.train.UserCallback):
@@ -14,6 +15,10 @@ class ReportFailures(ray.train.UserCallback):
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
+
+    def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+        """This is the controller's process, which nlo has no earlier hook in."""
+        limit_exit_time()
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         for error in worker_exceptions.values():
