@@ -24,6 +24,8 @@ from nlo_core.storage.remote import BlockReader, Item, Result, concurrently, ret
 from nlo_core.storage.scratch import scratch_folder
 
 _ADDRESS = re.compile(r"(?P<store>.*?://[^/?]*)(?P<path>.*?)(?P<options>\?\w+=.*)?", re.DOTALL)
+_SECRET = re.compile(r"\w+://[^/:@]+:(?!\d+/)[^@]*@")
+"""An address that begins with `NAME:SECRET@`. A secret may have a slash in it, but `HOST:PORT/` is none."""
 _UPLOAD_BYTES = 2**25
 """How much of an upload is in memory at once. A larger file waits on the local disk."""
 _reached: set[str] = set()
@@ -48,6 +50,11 @@ class Location:
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text)))
         match = _ADDRESS.fullmatch(text)
         assert match is not None
+        if _SECRET.match(text):  # it would be pickled with the file system, and Ray Tune keeps its pickles in the run
+            raise NloError(
+                "An address may not hold a secret key, as Ray would store it in the run's folder. Leave out the part "
+                "before the @, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
+            )
         # Arrow takes a URI, where users type a key as it is. Escapes and options such as ?region= are still taken.
         escaped = quote(re.sub(r"%(?![0-9a-fA-F]{2})", "%25", match["path"]), safe="/%")
         try:

@@ -53,6 +53,19 @@ def test_a_large_upload_goes_in_pieces_and_arrives_whole(bucket, monkeypatch):
         assert copy.read() == content
 
 
+@pytest.mark.parametrize("secret", ["hidden", "hid/den+1"])
+def test_an_address_with_a_secret_key_is_refused_without_showing_it(network, secret):
+    with pytest.raises(NloError, match="AWS_SECRET_ACCESS_KEY") as refusal:
+        Location.parse(f"s3://me:{secret}@bucket/run")
+    assert secret not in str(refusal.value)
+    assert Location.parse("s3://bucket/at 10:30/me@home").name == "me@home"
+
+
+def test_a_pickled_location_has_no_credentials(bucket):
+    options = bucket.filesystem.__reduce__()[1][0]
+    assert not any(options[name] for name in ("access_key", "secret_key", "session_token"))
+
+
 def packed(name, lines):
     text, stream = "\n".join(lines).encode(), io.BytesIO()
     if name.endswith(".parquet"):
