@@ -10,7 +10,6 @@ import nlo_core
 from nlo_core.baselines import BASELINES
 from nlo_core.decoders import loading as decoders
 from nlo_core.encoders.loading import stored_kind
-from nlo_core.generation.strategy import DEFAULT_TEMPERATURE
 from nlo_core.pipeline.earlier_model import settings_file
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.priors import PRIORS
@@ -117,7 +116,7 @@ def _signature() -> "ModelSignature":
         Schema([ColSpec("long", "row"), ColSpec("string", "text")]),
         ParamSchema(
             [
-                ParamSpec("temperature", "double", DEFAULT_TEMPERATURE),
+                ParamSpec("temperature", "double", -1.0),
                 ParamSpec("seed", "long", -1),
                 ParamSpec("system", "string", "outlines"),
             ]

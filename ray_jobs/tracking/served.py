@@ -11,6 +11,8 @@ from nlo_core import NloError, OutlineModel
 
 MAX_SENTENCES = 10_000
 """The most sentences that one call may ask for."""
+_UNSET = -1
+"""The default of `temperature` and of `seed`, since a parameter of MLflow's cannot default to `None`."""
 
 
 class Sampler(PythonModel):
@@ -23,7 +25,9 @@ class Sampler(PythonModel):
         if model_input["n"].clip(0, MAX_SENTENCES + 1).sum() > MAX_SENTENCES:
             raise MlflowException.invalid_parameter_value(f"A call writes at most {MAX_SENTENCES:,} sentences.")
         settings = dict(params or {})
-        seed, rows = settings.pop("seed", -1), []
+        if settings.get("temperature") == _UNSET:
+            del settings["temperature"]
+        seed, rows = settings.pop("seed", _UNSET), []
         for number, request in enumerate(model_input.to_dict("records")):
             steering = {name: request[name] for name in ("label", "given") if pd.notna(request.get(name))}
             try:

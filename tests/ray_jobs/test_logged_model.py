@@ -8,7 +8,9 @@ import sys
 import urllib.error
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from harness import run_nlo, train_here
 from processes import watched
@@ -17,7 +19,8 @@ from tiny_models import save_tiny
 
 from nlo_core import OutlineModel
 from ray_jobs.private import LOOPBACK
-from ray_jobs.tracking.logged_model import NEEDED
+from ray_jobs.tracking.logged_model import NEEDED, _signature
+from ray_jobs.tracking.served import Sampler
 
 pytestmark = pytest.mark.ray
 
@@ -60,6 +63,16 @@ def test_pyfunc_gives_the_models_own_samples_from_its_own_code(logged, labelled)
     assert written == [[0, first[0]], [0, first[1]], [1, second[0]]]
     assert inputs == ["n", "label", "given"]
     assert code.endswith("code/nlo_core/__init__.py")
+
+
+def test_a_model_whose_default_is_beam_search_is_served_with_it(corpus, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    train_here(corpus, run, {"sampling.beam": 2, "evaluation.interpolations": 0})
+    (sampler := Sampler()).load_context(SimpleNamespace(artifacts={"model": run}))
+    defaults = {spec.name: spec.default for spec in _signature().params}
+    served = sampler.predict(None, pd.DataFrame({"n": [8]}), defaults | {"seed": 1})["text"].tolist()
+    model = OutlineModel.load(run)
+    assert served == model.sample(8, seed=1) != model.sample(8, seed=1, temperature=0.7)
 
 
 @pytest.mark.slow
