@@ -52,11 +52,12 @@ def scores(bleu=30, lookup=20, gaussian=(60, 50), labels=(0.9, 0.95), real_fppl=
         ({"fppl": 100}, {"fluent": "No"}, "not good yet: its samples are garbled.", "2.50 times"),
         ({"fppl": 10}, {"fluent": "Partly"}, "usable, but its samples are rather bland.", "stock phrases"),
         ({"fppl": 4}, {"fluent": "No"}, "not good yet: its samples are very bland.", "0.10 times"),
-        ({"grammatical": 0.6}, {"fluent": "Partly"}, "usable", "accepts 60%"),
+        ({"grammatical": 0.6}, {"fluent": "Partly"}, "usable", "accepts 60.0%"),
+        ({"grammatical": 0.998, "distinct_sentences": 0.9999}, {}, "is good:", "99.8% of them. >99.9% are distinct"),
         ({"references": 46}, {"fluent": "Partly"}, "cannot vouch", "only 46 sentences"),
         ({"words": 25}, {"fluent": "Partly"}, "cannot vouch", "this text is hard"),
         ({"real_fppl": 150, "fppl": 100}, {"fluent": "Partly"}, "cannot vouch", "this text is hard"),
-        ({"distinct_sentences": 0.1}, {"varied": "No"}, "not good yet: its samples vary", "10% are distinct"),
+        ({"distinct_sentences": 0.1}, {"varied": "No"}, "not good yet: its samples vary", "10.0% are distinct"),
         ({"rppl": 80}, {"varied": "Partly"}, "usable", "2.00 times"),
         ({"copy_rate": 0.1}, {"new": "Partly"}, "usable, but some samples are copies.", "10.0% are copies"),
         ({"bleu": 9.9, "lookup": 14.4}, {"vectors": "No"}, "not good yet", "does better, with 14.4"),
@@ -65,8 +66,8 @@ def scores(bleu=30, lookup=20, gaussian=(60, 50), labels=(0.9, 0.95), real_fppl=
         ({"bleu": 26, "lookup": 25}, {"vectors": "Partly"}, "only loosely", "gives 25.0"),
         ({"bleu": 9, "lookup": 6}, {"vectors": "Partly"}, "only loosely", "gives 6.0"),
         ({"bleu": 3, "lookup": 1}, {"vectors": "No"}, "not good yet", "BLEU of 3.0"),
-        ({"labels": (0.78, 0.95)}, {"labels": "Partly"}, "often misses the label", "78% of them"),
-        ({"labels": (0.52, 0.95)}, {"labels": "No"}, "mostly misses the label", "Chance is 50%"),
+        ({"labels": (0.78, 0.95)}, {"labels": "Partly"}, "often misses the label", "78.0% of them"),
+        ({"labels": (0.52, 0.95)}, {"labels": "No"}, "mostly misses the label", "Chance is 50.0%"),
         ({"labels": (0.5, 0.5)}, {"labels": "Partly"}, "cannot vouch", "cannot tell these labels apart"),
         ({"gaussian": (50, 44)}, {}, "is good:", "50.0 and 44.0"),
         ({"gaussian": (50, 40)}, {"Gaussian": "No"}, "a plain Gaussian beats its prior.", "50.0 and 40.0"),
@@ -86,6 +87,28 @@ def test_the_verdict_follows_from_the_figures(figures, wrong, opening, reason):
     assert answers == dict.fromkeys(["fluent", "varied", "new", "vectors", "labels", "Gaussian"], "Yes") | wrong
     assert opening in summary(found)
     assert reason in " ".join(each.reason for each in found)
+
+
+@pytest.mark.parametrize(
+    ("control", "fppl", "rppl", "answer", "opening", "reason"),
+    [
+        ("gaussian", 20, 44, "Yes", "is good:", "against 20.0 and 44.0: the gap in RPPL is small"),
+        ("gaussian", 20, 41.5, "Partly", "a plain Gaussian covers the text better", "its RPPL is 8% worse"),
+        ("noisy_vectors", 20, 50, "Yes", "is good:", "its RPPL is 10% better"),
+        ("noisy_vectors", 20, 40, "No", "training vectors with noise beat its prior", "its RPPL is 12% worse"),
+        ("noisy_vectors", 25, 40, "Partly", "training vectors with noise cover", "against 25.0 and 40.0"),
+    ],
+)
+def test_a_prior_is_judged_on_every_row_of_each_control(control, fppl, rppl, answer, opening, reason):
+    metrics = scores()
+    metrics["rows"] += [
+        {"system": "outlines", "decoding": "greedy", "fppl": 20, "rppl": 45},
+        {"system": control, "decoding": "greedy", "fppl": fppl, "rppl": rppl},
+    ]
+    (finding,) = (each for each in findings(metrics) if each.fault == control)
+    assert finding.answer == answer
+    assert reason in finding.reason
+    assert opening in summary(findings(metrics))
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nlo_core.corpus.arguments import shard_arguments
 from nlo_core.decoders.loading import decoder_kind
 from nlo_core.encoders.kind import PretrainedKind
-from nlo_core.evaluation.report.verdict import Fault, Row, faults, findings, sampled_row, temperature_of
+from nlo_core.evaluation.report.verdict import CONTROLS, Fault, Row, faults, findings, sampled_row, temperature_of
 from nlo_core.evaluation.trained_run import TrainedRun
 from nlo_core.events import Point
 from nlo_core.priors import PRIORS
@@ -59,7 +59,7 @@ class Adviser:
         if fault in ("bland", "narrow", "copies"):
             warmer = f"{temperature_of(sampled_row(self.metrics)) + _WARMER * (not run.settings.sampling.beam):g}"
             return self._sample("A higher temperature gives more variety and fewer copies.", "--temperature", warmer)
-        if fault == "prior":
+        if fault in CONTROLS:
             return self._other_prior()
         if fault == "labels" and decoder.noise:
             why = "The decoder's noise washes the label out of a vector, so train with less."

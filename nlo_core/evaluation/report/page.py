@@ -16,7 +16,11 @@ def render(template: str, **values: object) -> bytes:
 
 
 def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.1%}"
+    """A share with one decimal. Only all is shown as 100.0%, and only none as 0.0%."""
+    if share is None:
+        return "n/a"
+    shown = f"{share:.1%}"
+    return {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(shown, shown) if 0 < share < 1 else shown
 
 
 def figure(value: float | None) -> str:

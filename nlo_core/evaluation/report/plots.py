@@ -28,7 +28,6 @@ _CONTROLS = {
     REMEMBERING: ("decoder on training vectors with noise", PINK, "v", 6),
 }
 _COLOURS, _MARKERS = ("black", GREY, PINK, GREEN, ORANGE, YELLOW), "+x<>Dphv8dXP"
-_PANELS_ACROSS = 4
 _NEAR = {"fppl": 0.25, "rppl": 0.04}
 
 
@@ -90,21 +89,20 @@ def _far_apart(rows: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     return kept
 
 
-def training_curves(panels: Sequence[tuple[Panel, Sequence[Point]]]) -> bytes:
-    across, down = min(len(panels), _PANELS_ACROSS), -(-len(panels) // _PANELS_ACROSS)
-    figure = Figure(figsize=(3.4 * across, 3 * down))
+def training_curve(panel: Panel, curve: Sequence[Point]) -> bytes:
+    """One small plot. Each is an image of its own, so that a narrow page stacks them and does not shrink them."""
+    figure = Figure(figsize=(3.4, 3))
     # Fixed margins: a layout engine would measure every label, which takes longer than a small run's training.
-    figure.subplots_adjust(0.22 / across, 0.17 / down, 1 - 0.05 / across, 1 - 0.11 / down, wspace=0.37, hspace=0.42)
-    for number, ((title, unit, names), curve) in enumerate(panels, 1):
-        axes = figure.add_subplot(down, across, number)
-        for name, colour in zip(names, (BLUE, ORANGE), strict=False):
-            points = [(point["step"], point[name]) for point in curve if name in point]
-            style = ".-" if len(points) < 25 else "-"
-            axes.plot(*zip(*points, strict=True), style, color=colour, label=name.replace("_", " "))
-        axes.set(xlabel="step", ylabel=unit)
-        axes.set_title(title[0].upper() + title[1:], size="medium", y=1)
-        tidy(axes)
-        axes.legend(frameon=False, loc="upper right")
+    figure.subplots_adjust(0.22, 0.17, 0.95, 0.89)
+    axes, (title, unit, names) = figure.subplots(), panel
+    for name, colour in zip(names, (BLUE, ORANGE), strict=False):
+        points = [(point["step"], point[name]) for point in curve if name in point]
+        style = ".-" if len(points) < 25 else "-"
+        axes.plot(*zip(*points, strict=True), style, color=colour, label=name.replace("_", " "))
+    axes.set(xlabel="step", ylabel=unit)
+    axes.set_title(title[0].upper() + title[1:], size="medium", y=1)
+    tidy(axes)
+    axes.legend(frameon=False, loc="upper right")
     return to_png(figure)
 
 

@@ -124,10 +124,12 @@ def write_report(
         has_language_model=bool(run.language_models),
         dropped=describe_dropped(metrics["corpus"]["dropped"].items()),
         replaced=describe_replaced(metrics["personal"]["replaced"]),
+        findings={finding.fault: finding for finding in verdict.findings(metrics)},
+        tie=verdict.TIE,
         usual_row=verdict.usual_row(metrics),
         settings=run.settings.to_yaml(),
         trade_off=embed(trade_off),
-        training=embed(plots.training_curves(panels)),
+        training=[(panel.title, embed(plots.training_curve(panel, curve))) for panel, curve in panels],
     )
     plot_file, page_file, metrics_file = (folder / name for name in REPORT_FILES)
     plot_file.write_bytes(trade_off)

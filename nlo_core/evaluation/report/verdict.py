@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from nlo_core.evaluation.report.page import percent
 from nlo_core.generation.strategy import DEFAULT_TEMPERATURE, Strategy
 
 _HARD_TEXT = 100
@@ -15,7 +16,7 @@ _BLAND, _VERY_BLAND = 0.3, 0.15
 """Shares of real text's FPPL. A sound model at the default temperature has a half or more."""
 _CLEAR_LEAD = 1.1
 """The factor by which a decoder's BLEU has to beat that of looking up the nearest training sentence."""
-_TIE = 1.05
+TIE = 1.05
 """Two perplexities within this factor count as level."""
 _LEAST_SIGNAL = 0.1
 """A classifier whose accuracy on real text is less than this above chance cannot judge samples."""
@@ -24,7 +25,7 @@ Row = Mapping[str, Any]
 Answer = Literal["Yes", "Partly", "No"]
 ANSWERS: tuple[Answer, ...] = ("Yes", "Partly", "No")
 """From the best to the worst."""
-Fault = Literal["garbled", "bland", "unproven", "narrow", "copies", "vector", "labels", "prior"]
+Fault = Literal["garbled", "bland", "unproven", "narrow", "copies", "vector", "labels", "gaussian", "noisy_vectors"]
 
 _FAULTS: dict[Fault, tuple[str, str]] = {
     "garbled": ("some samples are garbled", "its samples are garbled"),
@@ -34,9 +35,15 @@ _FAULTS: dict[Fault, tuple[str, str]] = {
     "copies": ("some samples are copies", "many samples are copies"),
     "vector": ("it follows its vectors only loosely", "it does not follow its vectors well enough"),
     "labels": ("it often misses the label asked for", "it mostly misses the label asked for"),
-    "prior": ("a plain Gaussian covers the text better than its prior", "a plain Gaussian beats its prior"),
+    "gaussian": ("a plain Gaussian covers the text better than its prior", "a plain Gaussian beats its prior"),
+    "noisy_vectors": (
+        "training vectors with noise cover the text better than its prior",
+        "training vectors with noise beat its prior",
+    ),
 }
 """How the opening sentence puts each fault, for the answers Partly and No."""
+CONTROLS: dict[Fault, str] = {"gaussian": "a Gaussian", "noisy_vectors": "training vectors with noise"}
+"""The systems that a prior is judged against. Losing to one is the fault of the same name."""
 
 
 class Finding(NamedTuple):
@@ -73,7 +80,7 @@ def findings(metrics: Row) -> list[Finding]:
         _new(usual),
         _follows(metrics),
         _labelled(metrics),
-        _against_gaussian(metrics, real),
+        *(_against_control(metrics, real, control) for control in CONTROLS),
     ]
     return [finding for finding in found if finding]
 
@@ -108,7 +115,7 @@ def _fluent(usual: Row, real: Row, references: int) -> Finding:
         answer: Answer = "No" if ratio < _VERY_BLAND else "Partly"
         return Finding(question, answer, f"{reason} Text that is so predictable is made of stock phrases.", "bland")
     if "grammatical" in usual:
-        reason = f"The demo grammar's parser accepts {usual['grammatical']:.0%} of them."
+        reason = f"The demo grammar's parser accepts {percent(usual['grammatical'])} of them."
         return Finding(question, _graded(1 - usual["grammatical"], 0.15, 0.5), reason, "garbled")
     if (answer := _graded(ratio, 1.15, 2)) != "Yes":
         return Finding(question, answer, f"{reason} They surprise a model of real text.", "garbled")
@@ -125,13 +132,14 @@ def _varied(usual: Row, real: Row) -> Finding:
     ratio, distinct = usual["rppl"] / real["rppl"], usual["distinct_sentences"]
     repeating = 1 - distinct / real["distinct_sentences"]
     answer = max(_graded(ratio, 1.5, 2.5), _graded(repeating, 0.15, 0.5), key=ANSWERS.index)
-    how = "worse than" if ratio > _TIE else "better than" if ratio < 1 / _TIE else "as well as"
-    reason = f"{distinct:.0%} are distinct. They cover held-out text {how} real text does: {ratio:.2f} times its RPPL."
+    how = "worse than" if ratio > TIE else "better than" if ratio < 1 / TIE else "as well as"
+    reason = f"{percent(distinct)} are distinct."
+    reason += f" They cover held-out text {how} real text does: {ratio:.2f} times its RPPL."
     return Finding("Are they varied?", answer, reason, "narrow")
 
 
 def _new(usual: Row) -> Finding:
-    reason = f"{usual['copy_rate']:.1%} are copies of a training sentence."
+    reason = f"{percent(usual['copy_rate'])} are copies of a training sentence."
     return Finding("Are they new?", _graded(usual["copy_rate"], 0.05, 0.25), reason, "copies")
 
 
@@ -154,29 +162,40 @@ def _labelled(metrics: Row) -> Finding | None:
         return None
     question, chance = "Do they follow their labels?", 1 / len(usual["labels"])
     found, real = usual["accuracy"], rows["none"]["accuracy"]
-    reason = f"A classifier finds the label in {found:.0%} of them, and in {real:.0%} of real text."
-    reason += f" Chance is {chance:.0%}."
+    reason = f"A classifier finds the label in {percent(found)} of them, and in {percent(real)} of real text."
+    reason += f" Chance is {percent(chance)}."
     if real - chance < _LEAST_SIGNAL:
         return Finding(question, "Partly", f"{reason} So it cannot tell these labels apart.", "unproven")
     return Finding(question, _graded((real - found) / (real - chance), 0.2, 0.5), reason, "labels")
 
 
-def _against_gaussian(metrics: Row, real: Row) -> Finding | None:
-    """Noisier vectors can lower RPPL too, so the Gaussian wins outright only if it is no less fluent."""
-    rows = {(row["system"], row["decoding"]): row for row in metrics["rows"]}
-    decodings = (Strategy(1.0).label, Strategy().label)
-    if not (shared := [how for how in decodings if ("outlines", how) in rows and ("gaussian", how) in rows]):
+def _against_control(metrics: Row, real: Row, control: Fault) -> Finding | None:
+    """It compares every decoding that both have. The answer is Yes or No only if all of them give that answer."""
+    ours = {row["decoding"]: row for row in metrics["rows"] if row["system"] == "outlines"}
+    theirs = (row for row in metrics["rows"] if row["system"] == control)
+    if not (pairs := [(ours[row["decoding"]], row) for row in theirs if row["decoding"] in ours]):
         return None
-    ours, theirs = rows["outlines", shared[0]], rows["gaussian", shared[0]]
-    # An FPPL below real text's is no better than real text's.
-    our_fppl, their_fppl = (max(row["fppl"], real["fppl"]) for row in (ours, theirs))
-    answer: Answer = "Yes"
-    if ours["rppl"] > _TIE * theirs["rppl"]:
-        answer = "Partly" if their_fppl > _TIE * our_fppl else "No"
-    elif our_fppl > _TIE * their_fppl and theirs["rppl"] <= _TIE * ours["rppl"]:
-        answer = "No"
-    reason = (
-        f"Its FPPL and RPPL ({shared[0]}) are {ours['fppl']:.1f} and {ours['rppl']:.1f}, and a fitted Gaussian's are "
-        f"{theirs['fppl']:.1f} and {theirs['rppl']:.1f}. Gaps under {_TIE - 1:.0%} count as level."
+    answers = {_compared(prior, other, real["fppl"]) for prior, other in pairs}
+    reason = " ".join(
+        f"With {prior['decoding']} decoding, the prior's FPPL and RPPL are {prior['fppl']:.1f} and "
+        f"{prior['rppl']:.1f}, against {other['fppl']:.1f} and {other['rppl']:.1f}: {_gap(prior, other)}."
+        for prior, other in pairs
     )
-    return Finding("Is the prior as good as a Gaussian?", answer, reason, "prior")
+    answer: Answer = answers.pop() if len(answers) == 1 else "Partly"
+    return Finding(f"Is the prior as good as {CONTROLS[control]}?", answer, reason, control)
+
+
+def _compared(prior: Row, control: Row, real_fppl: float) -> Answer:
+    """Noisier vectors can lower RPPL too, so a control wins outright only if it is no less fluent."""
+    if prior["rppl"] > TIE * control["rppl"]:
+        return "Partly" if control["fppl"] > TIE * prior["fppl"] else "No"
+    # An FPPL below real text's is no better than real text's.
+    is_less_fluent = prior["fppl"] > TIE * max(control["fppl"], real_fppl)
+    return "No" if is_less_fluent and control["rppl"] <= TIE * prior["rppl"] else "Yes"
+
+
+def _gap(prior: Row, control: Row) -> str:
+    ratio = prior["rppl"] / control["rppl"]
+    if 1 / TIE <= ratio <= TIE:
+        return "the gap in RPPL is small, and counts as level"
+    return f"its RPPL is {abs(ratio - 1):.0%} {'worse' if ratio > 1 else 'better'}"
