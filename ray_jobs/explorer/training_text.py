@@ -1,11 +1,13 @@
 """Searching all of a run's training sentences. Shards are read one at a time, so the corpus may exceed memory."""
 
+import re
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import regex
 import torch
 from torch import Tensor
 
@@ -15,19 +17,25 @@ from nlo_core.storage.location import Location
 
 COLUMNS = pa.schema([(name, pa.string()) for name in ("text", "label", "given")])
 
+_WORD_CHARACTER = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])[\pL\pM\pN]")
+"""A character that a word may go on from. Scripts that put no spaces between words have no such boundaries."""
+
 Row = dict[str, Any]
 
 
 class Filter(NamedTuple):
-    """What the page's search box asks for: some text to look for, and perhaps a label."""
+    """What the page's search box asks for: some words to look for, and perhaps a label."""
 
     query: str
     label: str | None
 
     def rows(self, table: pa.Table) -> np.ndarray:
-        """The numbers of the rows that have the label, and have the query in any column, whatever its case."""
-        matches = (pc.match_substring(column.fill_null(""), self.query, ignore_case=True) for column in table.columns)
-        mask = reduce(pc.or_, matches)
+        """The numbers of the rows that have the label, and have the query's words in a column, in any case."""
+        before = r"(^|[^\pL\pM\pN])" if _WORD_CHARACTER.match(self.query[:1]) else ""
+        after = r"($|[^\pL\pM\pN])" if _WORD_CHARACTER.match(self.query[-1:]) else ""
+        pattern = before + re.escape(self.query) + after
+        columns = (column.fill_null("") for column in table.columns)
+        mask = reduce(pc.or_, (pc.match_substring_regex(column, pattern, ignore_case=True) for column in columns))
         if self.label:
             mask = pc.and_(mask, pc.equal(table["label"].fill_null(""), self.label))
         return np.flatnonzero(mask.to_numpy())

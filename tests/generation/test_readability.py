@@ -39,6 +39,11 @@ def test_new_text_like_the_corpus_gets_no_warning(trained):
     assert readability(trained).warning([text for text in demo_lines(300, seed=9) if len(text) < 50]) is None
 
 
+def test_capitals_are_named_as_the_cause_only_if_the_model_misreads_them(trained, labelled):
+    assert "is in capitals" in readability(trained).problem(ENGLISH.upper())
+    assert readability(labelled).problem("TWO RED CATS SANG HERE WELL") is None  # its tokeniser drops case
+
+
 def test_a_script_without_spaces_is_judged_by_the_subwords(trained, tmp_path):
     class Parts:
         def has(self, name):

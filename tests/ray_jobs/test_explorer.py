@@ -8,6 +8,7 @@ import socket
 import threading
 from contextlib import ExitStack, contextmanager
 
+import pyarrow as pa
 import pytest
 import torch
 import uvicorn
@@ -21,6 +22,7 @@ from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.storage.location import Location
 from ray_jobs.explorer.server import build_app
 from ray_jobs.explorer.session import Session
+from ray_jobs.explorer.training_text import Filter
 
 WIDE, NARROW = {"width": 1200, "height": 800}, {"width": 400, "height": 700}
 SENTENCE, OTHER = "two red cats sang here well", "six old cows hid twice badly"
@@ -173,10 +175,38 @@ def test_search_counts_all_training_sentences_under_the_ticks_and_the_label(page
     )
     page.mouse.move(x, y, steps=3)
     expect(page.locator("#tooltip")).to_contain_text("owls")
+    page.mouse.down()
+    page.mouse.move(WIDE["width"] - 5, y, steps=5)
+    page.mouse.up()
+    expect(page.locator("#tooltip")).to_be_hidden(timeout=2000)
     page.uncheck("[name=training]")
     page.check("[name=generated]")
     page.fill("[name=query]", "badly")
     expect(found.locator("li")).to_have_text([re.compile("generated, badly")] * 5)
+
+
+@pytest.mark.parametrize(
+    ("query", "rows"),
+    [("hat", [0, 2]), ("HAT.", [0]), ("a hat", [0]), ("caf", []), ("café", [3]), ("(é", [3]), ("猫", [4]), (".*", [])],
+)
+def test_the_search_finds_whole_words(query, rows):
+    texts = ["It is a hat.", "That hatter chats.", "hat_size", "Un café (é)", "庭で猫が寝る"]
+    assert Filter(query, None).rows(pa.table({"text": texts})).tolist() == rows
+
+
+def test_refused_input_leaves_nothing_of_the_last_answer_on_the_map(page):
+    def drawn():
+        return page.evaluate("(plot => [plot.data[1].x.length, plot.layout.shapes?.length ?? 0])(window.map)")
+
+    page.fill("[name=query]", "owls")
+    expect(page.locator("#find .result")).to_contain_text("match")
+    submit(page, "read", sentence=SENTENCE)
+    expect(page.locator("#read .result")).to_contain_text("similarity of")
+    assert all(drawn())
+    page.fill("[name=query]", "owls " * 300)
+    submit(page, "read", sentence=" ")
+    expect(page.locator("#find .error, #read .error")).to_have_count(2)
+    assert drawn() == [0, 0]
 
 
 def test_the_rings_are_only_around_points_that_are_shown(page):
@@ -241,7 +271,7 @@ def test_a_sentence_is_recovered_from_its_vector_and_a_search_can_be_stopped(pag
         return [thread for thread in threading.enumerate() if thread.name == "search by edits"]
 
     page.uncheck("[name=guesses]")
-    submit(page, "recover", sentence="swam here well", budget=1000)
+    submit(page, "recover", sentence="swam here well", budget="1e3")
     expect(page.locator("#recover .result")).to_contain_text("Exact after")
     expect(page.locator("#recover .written")).to_have_text("swam here well")
     expect(page.locator("#recover li").first).to_be_visible()
@@ -250,14 +280,15 @@ def test_a_sentence_is_recovered_from_its_vector_and_a_search_can_be_stopped(pag
     submit(page, "recover", sentence=too_long, budget=100)
     expect(page.locator("#recover .result")).to_contain_text(re.compile(r"Not exact.* of 100 encoder calls"))
     submit(page, "recover", budget=100_000)
-    expect(page.locator("#recover .result")).to_contain_text("The closest so far")
+    expect(page.locator("#recover .result")).to_contain_text("The best guess so far")
     submit(page, "sample")
     expect(page.locator("#sample .result input")).to_have_count(10)
     (thread,) = searching()
     page.click("#stop")
     thread.join(10)
     assert not searching()
-    expect(page.locator("#recover .result")).to_contain_text("The closest so far")
+    expect(page.locator("#recover .status")).to_have_text("Stopped before the end.")
+    expect(page.locator("#recover .result")).to_contain_text("The best guess so far")
     submit(page, "recover", sentence=" ")
     expect(page.locator("#recover .error")).to_have_text("Type a sentence first.")
 
@@ -293,11 +324,17 @@ def test_kept_samples_outlast_the_page_and_the_server(browser, labelled):
         expect(page.locator("[name=temperature]")).to_have_value("1.2")
         expect(page.locator("#sample output")).to_have_text("1.2")
 
-        expect(page.locator("#find .result")).to_contain_text("generated")
+        page.goto(page.url.replace("token=secret", "token=of-an-earlier-server"))
+        expect(page.locator("#building")).to_contain_text("lacks the server's token")
         server.close()
         submit(page, "sample")
         expect(page.locator("#sample .error")).to_contain_text("does not answer")
         assert downloaded(page) == as_nlo_saves(rows)
+
+        page.click("#clear")
+        expect(page.locator("#kept summary")).to_have_text("0 kept")
+        page.locator("#kept input").first.check()
+        assert downloaded(page) == as_nlo_saves(rows[:1])
 
 
 def test_the_pages_csv_is_the_one_that_nlo_writes(page):
@@ -387,3 +424,7 @@ def test_the_report_opens_with_its_verdict_and_fits_the_window(browser, everythi
     page.set_viewport_size(NARROW)
     assert not overflows(page)
     assert page.locator("td, th").evaluate_all(BROKEN_WORDS) == []
+    scales = page.locator("img").evaluate_all("all => all.map(image => image.width / image.naturalWidth)")
+    assert min(scales) > 0.55  # at 130 dots an inch, text of 10 points is then 10 pixels high
+    page.locator(".wide").evaluate_all("all => all.forEach(box => box.scrollLeft = box.scrollWidth)")
+    assert page.locator(".goal td").first.bounding_box()["x"] >= 0

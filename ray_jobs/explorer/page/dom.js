@@ -34,20 +34,22 @@ export const call = async (path) => (await answers(path).next()).value;
 
 const requests = new WeakMap();
 
-// Ends the panel's request, and leaves the result that it has so far.
+// Ends the panel's request if it has one, says so, and leaves the result that it has so far.
 export function stop(panel) {
-  requests.get(panel)?.abort();
-  panel.querySelector(".status").replaceChildren();
+  if (!panel.querySelector(".status progress")) return;
+  requests.get(panel).abort();
+  panel.querySelector(".status").replaceChildren("Stopped before the end.");
 }
 
 export function clear(panel) {
-  stop(panel);
-  panel.querySelector(".result").replaceChildren();
+  requests.get(panel)?.abort();
+  for (const part of panel.querySelectorAll(".status, .result")) part.replaceChildren();
 }
 
 // Calls the server in place of the panel's earlier request. `render` gives the elements that show an answer.
 // The panel only ever holds this request's progress, result or error, and is scrolled into view for it.
-export async function ask(panel, path, body, render, { scroll = true } = {}) {
+// `onError` takes away whatever an earlier answer has put outside the panel.
+export async function ask(panel, path, body, render, { scroll = true, onError } = {}) {
   const [status, result] = [".status", ".result"].map((part) => panel.querySelector(part));
   const request = new AbortController();
   clear(panel);
@@ -64,6 +66,7 @@ export async function ask(panel, path, body, render, { scroll = true } = {}) {
     if (!request.signal.aborted) status.replaceChildren();
   } catch (error) {
     if (request.signal.aborted) return;
+    onError?.();
     result.replaceChildren();
     status.replaceChildren(element("span", { className: "error" }, error.message));
     if (scroll) status.scrollIntoView({ block: "nearest" });

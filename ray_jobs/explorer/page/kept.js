@@ -8,6 +8,8 @@ const NUMBER = /^[+-]\d+(\.\d+)?$/;
 const inert = (text) => (FORMULA.test(text) && !NUMBER.test(text) ? `'${text}` : text);
 const quoted = (cell) => (/[",\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
 
+const LATEST_KEY = "latest run";
+
 let storageKey = null;
 // Each sample is held as its JSON, so that equal samples are one.
 let kept = new Set();
@@ -20,13 +22,17 @@ export function keepable({ text, label }) {
     kept[box.checked ? "add" : "delete"](value);
     // A row that is unticked in the list itself stays there for now, so that a slip can be undone.
     show({ relist: !byId("kept").contains(box) });
-    withStorage(() => localStorage.setItem(storageKey, JSON.stringify([...kept])));
+    store();
   };
   return element("label", { dir: "auto" }, box, ` ${text}`, aside(label));
 }
 
 // Shows what was kept for this run, now and whenever another tab changes it.
+// With no folder, as when a new server refuses the old token, it is the run that this browser last had here.
 export function restoreKept(folder) {
+  if (storageKey) return;
+  withStorage(() => (folder ? localStorage.setItem(LATEST_KEY, folder) : (folder = localStorage.getItem(LATEST_KEY))));
+  if (!folder) return;
   storageKey = `kept from ${folder}`;
   const restore = () => {
     withStorage(() => (kept = new Set(JSON.parse(localStorage.getItem(storageKey)))));
@@ -35,6 +41,10 @@ export function restoreKept(folder) {
   for (const event of ["storage", "pageshow"]) addEventListener(event, restore);
   restore();
   byId("keeping").hidden = false;
+}
+
+function store() {
+  withStorage(() => localStorage.setItem(storageKey, JSON.stringify([...kept])));
 }
 
 function withStorage(use) {
@@ -50,8 +60,16 @@ function show({ relist }) {
   summary.textContent = `${kept.size} kept`;
   if (relist) list.replaceChildren(...rows().map(keepable));
   for (const box of document.querySelectorAll(".keep")) box.checked = kept.has(box.value);
-  byId("download").disabled = !kept.size;
+  for (const id of ["download", "clear"]) byId(id).disabled = !kept.size;
 }
+
+// The rows stay in the open list for now, unticked, so that this can be undone too.
+byId("clear").onclick = () => {
+  kept.clear();
+  show({ relist: false });
+  byId("kept").open = true;
+  store();
+};
 
 byId("download").onclick = () => {
   const columns = rows().some((row) => row.label) ? ["text", "label"] : ["text"];

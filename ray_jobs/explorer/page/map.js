@@ -64,6 +64,13 @@ export class SentenceMap {
     byId("zoom").hidden = false;
     plot.on("plotly_hover", ({ points: [point], event }) => this.hover(point.customdata, event));
     plot.on("plotly_unhover", () => (byId("tooltip").hidden = true));
+    // Plotly is not told that the pointer has left during a drag, and afterwards repeats its last hover.
+    for (const type of ["pointermove", "pointerdown"]) {
+      addEventListener(type, (event) => {
+        this.pointerIsOutside = !this.inView(this.placeOf(event));
+        if (this.pointerIsOutside) byId("tooltip").hidden = true;
+      }, true);
+    }
     // Plotly reports clicks on points only, and covers the page while a button is down, so the window is watched.
     plot.addEventListener("pointerdown", (down) => {
       this.pressed = down.isPrimary && down.button === 0 ? down : null;
@@ -106,7 +113,12 @@ export class SentenceMap {
     return this.ranges().map(([low, high], axis) => low + shares[axis] * (high - low));
   }
 
+  inView(place) {
+    return this.ranges().every(([low, high], axis) => low < place[axis] && place[axis] < high);
+  }
+
   hover(row, { clientX, clientY }) {
+    if (this.pointerIsOutside) return;
     const { texts, labels, real } = this.points;
     const [tooltip, box] = [byId("tooltip"), this.plot.getBoundingClientRect()];
     const about = [row < real ? "training" : "generated", labels[row]].filter(Boolean).join(", ");
@@ -140,8 +152,12 @@ export class SentenceMap {
     this.mark(place);
   }
 
+  eraseMark() {
+    Plotly.relayout(this.plot, { shapes: [] });
+  }
+
   erasePath() {
-    if (this.plot.layout.shapes?.length > 1) Plotly.relayout(this.plot, { shapes: [] });
+    if (this.plot.layout.shapes?.length > 1) this.eraseMark();
   }
 
   // Moves the cursor, and draws the line through `path`. If the cursor would be out of view, the view is centred on it.
@@ -149,10 +165,8 @@ export class SentenceMap {
     this.cursor = place;
     const ring = { type: "circle", xsizemode: "pixel", ysizemode: "pixel", xanchor: place[0], yanchor: place[1], x0: -9, x1: 9, y0: -9, y1: 9, line: { color: "#000", width: 3 } };
     const line = { type: "path", path: `M${path.join("L")}`, line: { color: "#000", width: 1.5, dash: "dot" } };
-    const ranges = this.ranges();
-    const inView = ranges.every(([low, high], axis) => low < place[axis] && place[axis] < high);
-    const [x, y] = ranges.map((range, axis) => range.map((end) => end + place[axis] - this.centre()[axis]));
-    const view = inView ? {} : { "xaxis.range": x, "yaxis.range": y };
+    const [x, y] = this.ranges().map((range, axis) => range.map((end) => end + place[axis] - this.centre()[axis]));
+    const view = this.inView(place) ? {} : { "xaxis.range": x, "yaxis.range": y };
     Plotly.relayout(this.plot, { shapes: path.length ? [ring, line] : [ring], ...view });
   }
 }

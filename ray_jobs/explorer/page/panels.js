@@ -11,7 +11,13 @@ let map = null;
 
 const written = (text) => element("p", { className: "written", dir: "auto" }, text);
 const note = (text) => element("p", { className: "note" }, text);
-const values = (panel) => Object.fromEntries(new FormData(panel.querySelector("form")));
+
+// The values of a panel's form. The browser reads a number field, as it allows forms such as 1e3.
+function values(panel) {
+  const form = panel.querySelector("form");
+  const numbers = [...form.querySelectorAll("[type=number]")].map((field) => [field.name, field.valueAsNumber]);
+  return Object.fromEntries([...new FormData(form), ...numbers]);
+}
 
 function list(title, items) {
   const rows = items.map((parts) => element("li", { dir: "auto" }, ...parts));
@@ -23,15 +29,17 @@ function nearest(rows) {
 }
 
 // `render` is given each answer and the form's values when it was asked for. Editing a sentence ends its result.
-function onSubmit(id, render) {
+function onSubmit(id, render, options) {
   const panel = byId(id);
   panel.addEventListener("input", ({ target }) => target.type === "text" && clear(panel));
   panel.addEventListener("submit", (event) => {
     event.preventDefault();
     const asked = values(panel);
-    ask(panel, id, asked, (answer) => render(answer, asked));
+    ask(panel, id, asked, (answer) => render(answer, asked), options);
   });
 }
+
+const marksTheMap = { onError: () => map?.eraseMark() };
 
 // The paraphrases of the latest sentence, by their distance.
 let paraphrased = {};
@@ -45,17 +53,19 @@ onSubmit("read", (answer, { sentence, distance }) => {
   const similarity = answer.warning ? "" : `, with a similarity of ${answer.similarity.toFixed(2)} (1 is the same vector)`;
   if (answer.place) map?.mark(answer.place);
   return [written(answer.text), note(`Its reconstruction${similarity}.`), ...lists, ...nearest(answer.nearest.slice(0, 3))];
-});
+}, marksTheMap);
 
 onSubmit("recover", (best, { budget }) => {
-  const progress = `${counted(best.calls)} of ${counted(Number(budget))} encoder calls`;
+  const progress = `${counted(best.calls)} of ${counted(budget)} encoder calls`;
   // A text that is not exact is never rounded up to 1.
   const similarity = (found) => Math.min(0.9999, found.similarity).toFixed(4);
   const outcome = best.exact
     ? `Exact after ${progress}: this text has the sentence's vector.`
-    : `${best.done ? "Not exact. The closest" : "The closest so far,"} after ${progress}, with a similarity of ${similarity(best)}.`;
+    : `${best.done ? "Not exact. The best guess" : "The best guess so far,"} after ${progress}, with a similarity of ${similarity(best)}.`;
+  const outranked = !best.exact && best.earlier.some((found) => found.similarity > best.similarity);
+  const why = outranked ? " An earlier guess has a higher similarity, but the search also weighs how natural a text is." : "";
   const earlier = best.earlier.reverse().map((found) => [found.text, aside(similarity(found), `${counted(found.calls)} calls`)]);
-  return [written(best.text), note(outcome), ...list("On the way, the latest first", earlier)];
+  return [written(best.text), note(outcome + why), ...list("On the way, the latest first", earlier)];
 });
 byId("stop").onclick = () => stop(byId("recover"));
 
@@ -69,7 +79,7 @@ onSubmit("between", ({ texts, places }) => {
   slider.oninput();
   queueMicrotask(() => slider.focus());
   return [slider, sentence];
-});
+}, marksTheMap);
 
 byId("between").addEventListener("input", ({ target }) => target.type === "text" && map?.erasePath());
 
@@ -98,7 +108,7 @@ function find(total) {
     const link = ({ text, given, kind, label, place }) =>
       element("li", {}, element("button", { dir: "auto", onclick: () => map.choose(place) }, text), aside(kind, label, given && `for "${given}"`));
     return [note(summary), element("ul", {}, ...found.listed.map(link))];
-  }, { scroll: false });
+  }, { scroll: false, onError: () => map.draw([], true, false) });
 }
 
 // After Back, the browser restores a slider's value without an input event.
@@ -142,6 +152,7 @@ async function start() {
     find(about.training);
     byId("building").hidden = true;
   } catch (error) {
+    restoreKept();
     bar.hidden = true;
     Object.assign(status, { className: "status error", textContent: error.message });
   }
