@@ -16,7 +16,7 @@ OUT ?= runs/$(shell basename "$(CORPUS)")
 
 demo: install
 	$(BIN)/nlo train "$(CORPUS)" --preset "$(PRESET)" --out "$(OUT)" --overwrite
-	@echo 'To use these commands: source .venv/bin/activate && pip install -e ".[hub,explore]"'
+	@echo 'To use these commands: source .venv/bin/activate'
 
 bench: install-all
 	$(BIN)/python -m benchmarks.speed "$(CORPUS)" $(if $(ONLY),--only $(ONLY))
@@ -52,7 +52,7 @@ lmplz: $(BIN)/lmplz
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("nlo needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PIP) --version >/dev/null 2>&1 || $(PYTHON) -m venv .venv
 	@echo "Installing into .venv; the first time takes some minutes."
-	$(INSTALL) --editable .
+	$(INSTALL) --editable ".[explore,hub]"
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
