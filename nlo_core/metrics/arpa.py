@@ -1,5 +1,6 @@
 """Writing our n-gram tables as an ARPA file, for KenLM to load."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,26 +8,39 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nlo_core.errors import naming
-from nlo_core.metrics.kneser_ney import KneserNey
+from nlo_core.metrics.kneser_ney import KneserNey, Table
 
 _TEXT = pa.large_string()
+_BLOCK_ROWS = 2**16
+"""N-grams are spelled out this many at a time, since a whole table takes ten times the memory as text."""
 
 
 def write_arpa(model: KneserNey, path: Path) -> None:
-    grams = words = pa.array(list(model.vocabulary), _TEXT)
+    words = pa.array(list(model.vocabulary), _TEXT)
     with naming(path), path.open("wb") as file:
         counts = "".join(f"ngram {order}={len(table.keys)}\n" for order, table in enumerate(model.tables, 1))
         file.write(f"\\data\\\n{counts}".encode())
         for order, table in enumerate(model.tables, 1):
-            if order > 1:
-                contexts, lasts = divmod(table.keys, len(words))
-                grams = _join(" ", grams.take(contexts), words.take(lasts))
-            backoffs = [_numbers(table.log_backoff)] if order < len(model.tables) else []
-            lines = _join("\t", _numbers(table.log_probability), grams, *backoffs)
             file.write(f"\n\\{order}-grams:\n".encode())
-            file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), _text("\n"))[0].as_buffer())
-            file.write(b"\n")
+            for start in range(0, len(table.keys), _BLOCK_ROWS):
+                rows = slice(start, start + _BLOCK_ROWS)
+                ngrams = _spelled(table.keys[rows], model.tables[: order - 1], words)
+                backoffs = [_numbers(table.log_backoff[rows])] if order < len(model.tables) else []
+                lines = _join("\t", _numbers(table.log_probability[rows]), ngrams, *backoffs)
+                block = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), _text("\n"))
+                file.write(block[0].as_buffer())
+                file.write(b"\n")
         file.write(b"\n\\end\\\n")
+
+
+def _spelled(keys: np.ndarray, lower_orders: Sequence[Table], words: pa.Array) -> pa.Array:
+    """The text of the n-grams with these keys, which is found by following their contexts down the lower orders."""
+    from_the_last = []
+    for table in reversed(lower_orders):
+        contexts, last_words = divmod(keys, len(words))
+        from_the_last.append(words.take(last_words))
+        keys = table.keys[contexts]
+    return _join(" ", words.take(keys), *reversed(from_the_last))
 
 
 def _numbers(values: np.ndarray) -> pa.Array:
