@@ -55,7 +55,8 @@ def forecast(job: Job, hardware: Hardware, on_ray: bool, has_text: bool, listene
     estimator = Estimator(sizes, hardware, on_ray)
     planner = Planner([stage for stage in _named_stages(job).values() if not stage.finished()], estimator)
     names = {stage.key: name for name, stage in _named_stages(job).items()}
-    schedule = planner.schedule() if on_ray else planner.in_one_process()
+    as_the_run = Planner(planner.stages, Estimator(sizes, hardware.at_nominal_speed(), on_ray))
+    schedule = as_the_run.schedule() if on_ray else planner.in_one_process()
     for warning in planner.warnings(schedule):
         listener(Notice(warning, warning=True))
     slots, stages = planner.play(schedule), list[dict[str, Any]]()

@@ -64,6 +64,27 @@ def test_a_network_spans_the_gpus_of_one_node_and_not_several_nodes(corpus):
         assert (workers_of(planner, planner.schedule())["decoder"] > 1) == (workers > 1)
 
 
+def test_hyperthreads_lengthen_only_the_stages_that_fill_more_than_half_of_them(corpus):
+    apart, paired = (planner_for(corpus, Hardware(replace(CORE, contention=each), (2,))) for each in (1, 1.3))
+    schedule = apart.schedule()
+    (decoder,), (gan,) = ([stage.key for stage in apart.stages if stage.name == name] for name in ("decoder", "gan"))
+    before, after = apart.play(schedule), paired.play(schedule)
+    assert after[decoder].estimate.seconds == pytest.approx(1.3 * before[decoder].estimate.seconds)
+    assert after[gan].estimate.seconds == before[gan].estimate.seconds
+
+
+def test_the_plan_has_the_runs_workers_whatever_speed_is_measured(nlo, tmp_path, monkeypatch):
+    def workers(core):
+        monkeypatch.setattr("nlo_core.pipeline.planning.hardware.measured_core", lambda: core)
+        command = ["train", "--out", tmp_path, "--dry-run", "--json", "--sentences", 10**5, "--preset", "cpu"]
+        plan = json.loads(nlo(*command, "--set", "compute.device=cpu").ok().out)["plan"]
+        return [stage["workers"] for stage in plan["stages"]], plan["seconds"]
+
+    nominal, slow = workers(CORE), workers(replace(CORE, link=1e3, contention=1.35))
+    assert nominal[0] == slow[0]
+    assert nominal[1] <= slow[1]
+
+
 def test_a_stopped_runs_layouts_are_kept(corpus):
     planner = planner_for(corpus, SLOW_LINK)
     kept = {key: replace(layout, workers=2) for key, layout in planner.schedule().layouts.items()}

@@ -47,7 +47,7 @@ _RAY_START_SECONDS, _DRIVER_SECONDS = 7.0, 12.0
 """The second is for the driver's imports, and for writing the report and logging to MLflow."""
 _SECONDS_A_MEGABYTE = {"corpus": 0.25, "tokens": 0.25, "constraints": 0.2, "vectors": 0.15, "evaluation": 5.0}
 """The time that one core spends on a megabyte of text in these stages, apart from any network."""
-_RAYS_CORES, _RAY_DATAS_CORES = 0.85, 0.2
+_RAYS_CORES, _RAY_DATAS_CORES = 0.13, 0.2
 """The cores that Ray's processes and the driver cost a job, and the more that they cost it while Ray Data runs."""
 _ACTORS_A_GPU = 4
 _PROCESS_BYTES = 0.7e9
@@ -100,11 +100,16 @@ class Estimator:
         )
 
     def among(self, stage: Stage, estimate: Estimate, busy: int) -> Estimate:
-        """The estimate, while so many of the devices are busy. Ray's own processes take their time from busy cores."""
-        if self.hardware.device.is_gpu or not self.on_ray:
+        """The estimate, while so many of the devices are busy.
+
+        Ray's own processes take their time from busy cores. Hyperthreads slow one another once more than half are busy.
+        """
+        device, devices = self.hardware.device, self.hardware.devices
+        if device.is_gpu or not self.on_ray:
             return estimate
         rays = _RAYS_CORES + (_RAY_DATAS_CORES if stage.name == "vectors" else 0)
-        factor = max(1, (busy + rays) / self.hardware.devices)
+        paired_share = max(0, 2 * busy / devices - 1)
+        factor = max(1, (busy + rays) / devices) * (1 + paired_share * (device.contention - 1))
         return estimate._replace(seconds=factor * estimate.seconds, start_seconds=factor * estimate.start_seconds)
 
     @property

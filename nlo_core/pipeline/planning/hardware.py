@@ -1,8 +1,10 @@
 """The hardware that a run is planned for: measured here, or assumed from a name such as `4xA10G`."""
 
 import re
+import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -18,6 +20,9 @@ from nlo_core.settings.table import one_of
 CLOUD_LINK = 5e9 / 8
 """The bytes a second of one connection between two nodes on AWS."""
 _MOST_NAMED = 1024
+_MOST_CONTENTION = 1.35
+"""Hyperthreads halve the speed of one large kernel, but a run also waits for memory and for Python, and loses less."""
+_CONTENTION_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Device:
     link: float
     """The bytes a second between two of these on one node."""
     is_gpu: bool = True
+    contention: float = 1
+    """How many times as long a core takes while all the others are busy, as when they are hyperthreads."""
 
 
 def _gpu(name: str, float32: float, bfloat16: float, memory_rate: float, link: float) -> Device:
@@ -78,6 +85,10 @@ class Hardware:
     @property
     def devices(self) -> int:
         return sum(self.nodes)
+
+    def at_nominal_speed(self) -> "Hardware":
+        """This hardware with the table's speeds. Workers are chosen for those, so that no run's vary by chance."""
+        return replace(self, device=CORE, is_measured=False) if self.is_measured else self
 
     def __str__(self) -> str:
         kind = f"{self.device.name} GPU" if self.device.is_gpu else "CPU core"
@@ -127,7 +138,23 @@ def measured_core() -> Device:
             bfloat16 = 2 * size**3 / _least_seconds(lambda: rounded @ rounded)
         values = logits.numel() / _least_seconds(lambda: torch.softmax(logits, 1, out=logits))
         call_seconds = _least_seconds(lambda: [few * few for _ in range(1000)]) / 1000
-    return replace(CORE, float32=float32, bfloat16=bfloat16, values=values, call_seconds=call_seconds)
+        with ThreadPoolExecutor(cpu_count()) as threads:
+            together = statistics.median(threads.map(_sustained_rate, [square] * cpu_count()))
+        contention = min(_MOST_CONTENTION, max(1, _sustained_rate(square) / together))
+    return replace(
+        CORE, float32=float32, bfloat16=bfloat16, values=values, call_seconds=call_seconds, contention=contention
+    )
+
+
+def _sustained_rate(square: torch.Tensor) -> float:
+    """The products of a matrix with itself that this thread computes in a second. Other threads run meanwhile."""
+    torch.set_num_threads(1)  # a new thread would otherwise use every core
+    product = torch.empty_like(square)  # allocating each anew would time the page faults too
+    began, timings = time.perf_counter(), []
+    while (start := time.perf_counter()) < began + _CONTENTION_SECONDS or not timings:
+        torch.mm(square, square, out=product)
+        timings.append(time.perf_counter() - start)
+    return 1 / statistics.median(timings)
 
 
 def _least_seconds(work: Callable[[], object]) -> float:
