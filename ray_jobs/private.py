@@ -1,5 +1,6 @@
 """The environment of a private Ray: one that listens on loopback only and contacts nothing outside."""
 
+import os
 import secrets
 import site
 import sys
@@ -29,6 +30,8 @@ def private_environment(scratch: Path) -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # While actors hold every core, Ray ends a worker that is idle for a second. Each shard would start new ones.
         "RAY_idle_worker_killing_time_threshold_ms": "30000",
+        # Ray warns of too many processes at four times this. Its default, the number of cores, is too low on a laptop.
+        "RAY_worker_maximum_startup_concurrency": str(max(8, os.cpu_count() or 1)),
         "GLOO_SOCKET_IFNAME": interface,
         "NCCL_SOCKET_IFNAME": interface,
     }
