@@ -32,7 +32,12 @@ def write_leaderboard(journal: Journal, folder: Location, title: str) -> None:
     plot = _objective_by_setting(entries, keys, journal.objective.metric)
     decodings = journal.conclusion.decodings if journal.conclusion else []
     decoders = [
-        {"settings": variant.settings, "bleu": variant.bleu, "decodings": decodings[at] if decodings else None}
+        {
+            "settings": variant.settings,
+            "bleu": variant.bleu,
+            "decodings": decodings[at] if decodings else None,
+            "noise_is_fitted": "noise" in variant.stages,
+        }
         for at, variant in enumerate(journal.variants)
     ]
     board = {

@@ -151,6 +151,13 @@ class TestCompare:
         assert float(rows["lstm"]["RPPL at T=1.0"]) == expected["rppl"]
         assert (rows["lstm"]["RPPL at beam=5"], bool(rows["outlines"]["RPPL at beam=5"])) == ("", True)
 
+    def test_table_1_tells_a_decoder_of_many_radii_from_one_of_a_single_radius(self, nlo, trained, other):
+        config = other() / "config.yaml"
+        assert "trained at" not in nlo("compare", trained, config.parent, "--table", 1).ok().out
+        config.write_text(config.read_text().replace("keep_bleu: null", "keep_bleu: 0.65"))
+        rows = as_rows(nlo("compare", trained, config.parent, "--table", 1, "--format", "csv"))
+        assert [row["trained at"] for row in rows] == ["all radii up to twice that", "that radius"]
+
     def test_what_is_no_finished_run_is_refused(self, nlo, trained, tmp_path, other):
         nlo("compare", tmp_path / "absent").refused("no run")
         nlo("compare", trained / "model").refused("no report")

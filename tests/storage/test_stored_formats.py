@@ -199,7 +199,8 @@ def test_a_version_3_sweeps_own_command_runs_no_trial(nlo, third):
     after = leaderboard()
     for now, then in zip(after["rows"], board["rows"], strict=True):
         assert now | {"rank": 0, "tied": False} == then | {"rank": 0, "tied": False}  # ties now need replicates
-    assert (after["decoders"], after["min_bleu"]) == (board["decoders"], board["min_bleu"])
+    assert after["min_bleu"] == board["min_bleu"]
+    assert all(old.items() <= new.items() for old, new in zip(board["decoders"], after["decoders"], strict=True))
     reseeded = json.loads(Path("sweep/sweep/journal.json").read_text())["conclusion"]["reseeded"]
     assert max(reseeded) - min(reseeded) == board["spread"]
     assert {each.name for each in swept_encoders(Location.parse("sweep"))} == {"gru", "lsa"}

@@ -1,6 +1,7 @@
 """The tables that `nlo compare` writes: runs, replicates or trials side by side, and the paper's Tables 1 and 6."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from nlo_core.errors import NloError
 from nlo_core.evaluation.comparing.results import Results, why_not_comparable
@@ -30,6 +31,15 @@ _INTERVALS = "A figure with an interval is a mean over seeds, and the interval i
 _PAPERS_TEMPERATURES = "T=0.5", "T=1.0"
 
 
+class _NoiseRow(NamedTuple):
+    """A row of Table 1."""
+
+    noise: float
+    is_fitted: bool
+    """Whether the decoder was trained at many radii, so that its samples have a fitted one in place of `noise`."""
+    cells: list[Cell]
+
+
 def side_by_side(runs: Sequence[Results], ranked: bool) -> Table:
     """Several runs; or else one sweep's trials, or one run's replicates."""
     if len(runs) == 1 and runs[0].leaderboard:
@@ -52,26 +62,32 @@ def side_by_side(runs: Sequence[Results], ranked: bool) -> Table:
 
 def noise_table(runs: Sequence[Results], ranked: bool) -> Table:
     """The paper's Table 1: what each noise radius does to reconstruction and to a sample."""
-    header, rows = ["noise", "BLEU-4", "FPPL", "RPPL", "sample"], list[tuple[float, list[Cell]]]()
+    rows = list[_NoiseRow]()
     if len(runs) == 1 and (board := runs[0].leaderboard):
         notes = [_scored_on(board), "The samples are of one generated vector, decoded greedily."]
         for decoder in (each for each in board["decoders"] if each["settings"].keys() == {"decoder.noise"}):
             trials = (row for row in board["rows"] if row["state"] != "control")
             best: Flat = next((row for row in trials if decoder["settings"].items() <= row["settings"].items()), {})
             figures = (_figure(value) for value in (decoder["bleu"], best.get("fppl"), best.get("rppl")))
-            rows.append(
-                (decoder["settings"]["decoder.noise"], [*figures, next(iter(decoder["decodings"] or []), None)])
-            )
+            cells: list[Cell] = [*figures, next(iter(decoder["decodings"] or []), None)]
+            rows.append(_NoiseRow(decoder["settings"]["decoder.noise"], decoder.get("noise_is_fitted", False), cells))
     else:
         notes = [*_notes(runs, ranked), "The perplexities are at T=1, and each sample is its run's first greedy one."]
         for run in runs:
             greedy = (each["text"] for each in run.metrics["samples"] if row_name(each) == "outlines/greedy")
             figures = (run.figure(name) for name in ("reconstruction_bleu", "fppl", "rppl"))
-            rows.append((run.settings["decoder.noise"], [*figures, next(greedy, None)]))
-    if len({noise for noise, _ in rows}) < 2:
+            is_fitted = run.settings["decoder.keep_bleu"] is not None
+            rows.append(_NoiseRow(run.settings["decoder.noise"], is_fitted, [*figures, next(greedy, None)]))
+    if len({row.noise for row in rows}) < 2:
         raise NloError("Table 1 needs a sweep of decoder.noise, such as `--space noise`, or runs that differ in it.")
-    rows.sort(key=lambda row: row[0])
-    return Table(header, [[Figure(noise, None, ".2f"), *cells] for noise, cells in rows], notes)
+    header = ["noise", "BLEU-4", "FPPL", "RPPL", "sample"]
+    if any(row.is_fitted for row in rows):
+        header.insert(1, "trained at")
+        notes.append("The paper's decoders each have one radius. Set decoder.keep_bleu=null for that.")
+        for row in rows:
+            row.cells.insert(0, "all radii up to twice that" if row.is_fitted else "that radius")
+    rows.sort(key=lambda row: row.noise)
+    return Table(header, [[Figure(row.noise, None, ".2f"), *row.cells] for row in rows], notes)
 
 
 def systems_table(runs: Sequence[Results], ranked: bool) -> Table:
