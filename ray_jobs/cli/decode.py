@@ -90,6 +90,8 @@ def decode(
         terminal(Started("Decode"))
         terminal(Advanced(0, len(vectors)))
         exact = poor = 0
+        # Guesses come a block at a time, so the time until the first says nothing of the pace of single rows.
+        at_once = 1 if request.edits else len(next(vectors.blocks()))
         for done, (row, position) in enumerate(zip(rows, _positions(vectors), strict=True), 1):
             line = json.dumps(row | position, ensure_ascii=False) if as_json else row["text"]
             if stream:
@@ -98,7 +100,8 @@ def decode(
                 terminal.output(line)
             exact += row.get("exact", False)
             poor += row.get("poor", False)
-            terminal(Advanced(done, len(vectors)))
+            if done % at_once == 0 or done == len(vectors):
+                terminal(Advanced(done, len(vectors)))
     if wants_ray(address) and not kept.children():
         kept.delete()
     if request.edits:
