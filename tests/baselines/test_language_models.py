@@ -222,6 +222,7 @@ class TestGpt:
         assert_close(stepped_loss(network, tokens.repeat(2, 1), lengths.repeat(2)), 2 * expected, rtol=1e-4, atol=0)
 
     @pytest.mark.parametrize("name", [None, pytest.param(NAME, marks=pytest.mark.slow)])
+    @pytest.mark.slow
     def test_it_is_tuned_stored_and_marked_everywhere(self, name, nlo, tmp_path):
         name = name or save_tiny(tmp_path / "gpt2", "gpt2")
         network = CausalLm(name, CausalLmShape(20), "gpt.name").requires_grad_(False)

@@ -141,6 +141,7 @@ def as_worker(rank, plans, folder):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_two_workers_give_one_workers_gradients_with_every_decoder(changes, corpus, trained, tmp_path):
     cache, plans = shutil.copytree(trained / "stages", tmp_path / "cache"), []
     for kind, size in (("lstm", 1), ("transformer", 7), ("llama", 7), ("gpt2", 1)):

@@ -95,6 +95,7 @@ def copied_in(name, folder, **options):
     [(BERT, None, None), (BERT, 2, "first"), (GPT, None, "last"), (GPT, 1, "max")],
 )
 @torch.no_grad()
+@pytest.mark.slow
 def test_a_layer_and_a_pooling_give_the_models_own_states(tmp_path, name, layer, pooling):
     tokeniser, network = from_hub(name)
     encoder = load_encoder(copied_in(name, tmp_path, layer=layer, pooling=pooling).folder, torch.device("cpu"))
@@ -113,6 +114,7 @@ def test_a_layer_that_the_model_lacks_is_refused(minilm, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "task"), [(NAME, "STS-B"), (GPT, "RTE")])
+@pytest.mark.slow
 def test_fine_tuning_learns_a_task(tmp_path, name, task):
     from_hub(name)
     part = copied_in(name, tmp_path / "encoder", layer=1)

@@ -65,6 +65,7 @@ class TestReplicates:
         scores = {child.info.run_name: child.data.metrics["reconstruction_bleu"] for child in children}
         assert scores == {"run, seed=0": values[0], "run, seed=4": values[1]}
 
+    @pytest.mark.slow
     def test_a_moved_run_keeps_its_seeds_and_adds_a_baseline_to_each(self, nlo, corpus, replicated, tmp_path):
         run, uri = shutil.copytree(replicated, tmp_path / "moved"), f"sqlite:///{tmp_path}/m.db"
         command = ["train", corpus, "--out", run, "--no-ray", "--systems", "ngram", "--tracking-uri", uri]

@@ -235,6 +235,7 @@ def test_a_writer_that_cannot_be_used_is_refused(nlo, labelled, trained, tiny_wr
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_a_small_english_corpus_is_written_by_a_language_model(nlo, tmp_path):
     rows = (json.dumps({"text": text, "label": text.split()[-1]}) for text in verdicts(300))
     source = Source(str(write_lines(tmp_path / "rows.jsonl", rows)), options=ReadOptions(label_column="label"))

@@ -42,6 +42,7 @@ def test_a_feature_is_the_last_state_of_the_text_alone(tmp_path):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_collapsed_and_shuffled_samples_fall(nlo, tmp_path):
     real, rng = demo_lines(100, seed=2), random.Random(0)
     reference = write_lines(tmp_path / "reference.txt", demo_lines(100, seed=1))

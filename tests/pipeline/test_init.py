@@ -96,6 +96,7 @@ def test_a_hub_encoder_and_decoder_go_on_with_the_lexical_term_and_augmentation(
     assert plan_of(tmp_path / "new").finished()
 
 
+@pytest.mark.slow
 def test_a_run_is_stale_once_the_model_that_it_began_from_is_retrained(nlo, corpus, run, later, tmp_path):
     train_here(later, new := tmp_path / "new", {"init.model": str(run), "decoder.steps": 25}, base={}, preset=None)
     train_here(corpus, run, {"gan.steps": 25})

@@ -16,6 +16,7 @@ def parts(run):
     return json.loads((run / "model/manifest.json").read_text())["parts"]
 
 
+@pytest.mark.slow
 def test_python_and_the_shell_write_the_same_run(nlo, corpus, trained, tmp_path, capsys):
     """`trained` has the weights of one worker: `test_faults.py` holds it equal to Ray's."""
     model = OutlineModel.train(pd.Series(demo_lines(800)), out=tmp_path / "python", preset="demo", config=TINY_FILE)
@@ -50,6 +51,7 @@ def test_no_ray_takes_no_workers(nlo, corpus, tmp_path):
     nlo("train", corpus, "--out", tmp_path, "--no-ray", "--workers", 2).refused("--no-ray")
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_and_shows_progress(tmp_path):
     notebook = nbformat.read(Path(__file__).parents[2] / "examples/quickstart.ipynb", 4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()

@@ -95,6 +95,7 @@ def test_the_classifier_sees_a_difference_that_the_mean_and_the_covariance_lack(
 
 
 @pytest.mark.parametrize("prior", ["ppca", "wgan"])
+@pytest.mark.slow
 def test_a_mixture_that_copies_is_widened_until_it_is_within_the_limit(tmp_path, prior):
     few = write_lines(tmp_path / "few.txt", sorted(set(verdicts(60))) * 12 + verdicts(200, seed=1))
     changes = {"prior": prior, "tokeniser.kind": "word", "ppca.scale": 0.5, "decoder.noise": 0.1}

@@ -98,6 +98,7 @@ def test_the_code_can_be_recovered_from_generated_vectors(weight, low, high):
     assert low <= (gan.recogniser(vectors).argmax(1) == codes).float().mean() <= high
 
 
+@pytest.mark.slow
 def test_the_code_changes_the_text(labelled, nlo):
     texts = [nlo("sample", labelled, "-n", 30, "--greedy", "--seed", 0, "--code", code).ok().lines for code in (0, 1)]
     assert sum(first != second for first, second in zip(*texts, strict=True)) >= 20

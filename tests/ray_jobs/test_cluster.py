@@ -166,6 +166,7 @@ def test_a_sweep_job_whose_trials_span_both_nodes_survives_asha(site):
     assert {group["state"] for group in site.cluster.records("placement_groups")} == {"REMOVED"}
 
 
+@pytest.mark.slow
 def test_a_job_that_would_write_into_its_own_copy_fails(site):
     outcome = submit(site, "train", "runs/lost", *flags())
     assert outcome.status == 1
@@ -174,6 +175,7 @@ def test_a_job_that_would_write_into_its_own_copy_fails(site):
 
 
 @pytest.mark.parametrize("place", ["--out", "the MLflow store"])
+@pytest.mark.slow
 def test_a_place_that_one_node_cannot_see_is_refused_before_training(site, corpus, tmp_path, place):
     if not can_mount():
         pytest.skip("needs a mount namespace")
@@ -184,6 +186,7 @@ def test_a_place_that_one_node_cannot_see_is_refused_before_training(site, corpu
     assert not (out / "run/stages").exists()
 
 
+@pytest.mark.slow
 def test_a_cluster_that_makes_no_room_is_an_error_after_the_wait(site, corpus, tmp_path):
     options = [*flags({"compute.wait_seconds": 6}), "--workers", 3, "--address", site.cluster.address]
     outcome = run_nlo("train", corpus, "--out", tmp_path, *options, env=site.cluster.environment)
@@ -211,6 +214,7 @@ def test_an_interrupted_upload_publishes_nothing(site):
     assert not file.exists()
 
 
+@pytest.mark.slow
 def test_a_workers_error_reaches_the_user_as_one_message(site, corpus, run):
     options = [*flags({"gan.critic_learning_rate": 1e30}), "--overwrite", "--address", site.cluster.address]
     outcome = run_nlo("train", corpus, "--out", run, *options, env=site.cluster.environment)

@@ -60,6 +60,7 @@ def test_the_private_ray_keeps_to_loopback_and_leaves_nothing_behind(private_run
     assert not [line for line in outcome.err.splitlines() if any(mark in line for mark in _RAYS_OWN_OUTPUT)]
 
 
+@pytest.mark.slow
 def test_nlo_ui_serves_the_runs_store_on_loopback(private_run, tmp_path):
     folder = private_run[0]
     run_id = RunFolder(Location.parse(folder / "run")).record().tracking.run_id
@@ -71,6 +72,7 @@ def test_nlo_ui_serves_the_runs_store_on_loopback(private_run, tmp_path):
         running.assert_kept_to_loopback()
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_no_finished_stage(corpus, run, tmp_path):
     model = (run / "model/manifest.json").read_bytes()
     changes = {"gan.steps": 10**6, "compute.checkpoint_seconds": 0}
@@ -87,6 +89,7 @@ def test_ctrl_c_leaves_no_process_and_no_finished_stage(corpus, run, tmp_path):
     assert store.open_store(tracking.uri).get_run(tracking.run_id).info.status == "KILLED"
 
 
+@pytest.mark.slow
 def test_more_workers_than_the_cpus_that_the_process_may_use_is_an_error(corpus, tmp_path):
     def keep_to_one_cpu():
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])

@@ -34,6 +34,7 @@ def script(corpus, trained, tmp_path_factory):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_script_that_has_imported_ray_still_gets_a_private_one_which_ends_with_it(script):
     script.running.assert_kept_to_loopback()
     assert script.running.left_behind == []
@@ -41,6 +42,7 @@ def test_a_script_that_has_imported_ray_still_gets_a_private_one_which_ends_with
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["lazy", "resumed"])
 def test_encode_adds_the_models_vector_to_each_row_once(script, corpus, trained, route):
     *rows, blank = sorted(script.encode[route], key=lambda row: row["id"])
@@ -51,6 +53,7 @@ def test_encode_adds_the_models_vector_to_each_row_once(script, corpus, trained,
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_ray_counts_the_rows_and_a_folder_resumes_but_takes_no_other_rows(script):
     assert "801 total" in script.encode["stats"].partition("MapBatches(Encoder)")[2]
     assert (script.encode["from_files"], script.encode["kept"]) == (800, True)
@@ -59,6 +62,7 @@ def test_ray_counts_the_rows_and_a_folder_resumes_but_takes_no_other_rows(script
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_data_set_trains_the_model_that_its_file_does_and_ray_train_has_its_checkpoints(script, trained):
     assert script.train["samples"] == OutlineModel.load(trained).sample(3, seed=0)
     curve = RunFolder(Location.parse(trained)).plan({}).decoder.curve()
@@ -67,6 +71,7 @@ def test_a_data_set_trains_the_model_that_its_file_does_and_ray_train_has_its_ch
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_mlflow_gets_the_speed_and_samples_at_each_validation(script):
     tracking = RunFolder(Location.parse(script.folder / "run")).record().tracking
     client = store.open_store(tracking.uri)
@@ -78,6 +83,7 @@ def test_mlflow_gets_the_speed_and_samples_at_each_validation(script):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_tunes_results_are_the_journals_trials_also_after_an_extension(script):
     journal, results = json.loads((script.folder / "sweep/sweep/journal.json").read_text()), script.sweep
     assert results["trials"] == [

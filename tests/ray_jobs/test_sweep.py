@@ -162,6 +162,7 @@ def cells(page, column):
     return [text.splitlines()[-1] for _, text in sorted(found)]
 
 
+@pytest.mark.slow
 def test_mlflows_page_opens_on_the_trials_or_the_replicates(nlo, swept, replicated, browser, tmp_path):
     copy = shutil.copytree(replicated, tmp_path / "run")
     nlo("evaluate", copy, "--tracking-uri", swept.uri).ok()  # so that one server has both

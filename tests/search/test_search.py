@@ -244,6 +244,7 @@ def test_an_audit_reports_by_length_and_does_not_call_long_texts_safe():
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_on_ray_a_stopped_decoding_resumes_and_gives_what_one_process_gives(trained, tmp_path):
     lines, shards = write_lines(tmp_path / "a.txt", demo_lines(9, seed=4)), tmp_path / "shards"
     with ray_cluster(tmp_path / "home") as cluster:

@@ -163,6 +163,7 @@ def written(builder, stage):
 
 
 @pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in ELSEWHERE and not key.startswith("compute.")])
+@pytest.mark.slow
 def test_a_setting_changes_what_some_stage_writes(site, key, monkeypatch):
     monkeypatch.setattr("nlo_core.priors.kind._LEAST_SAMPLE", 1)
     if key.endswith("bfloat16") and not has_fast_bfloat16(torch.device("cpu")):
