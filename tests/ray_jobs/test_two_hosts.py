@@ -61,6 +61,8 @@ def site(tmp_path):
 def on_head(site, tmp_path):
     """Runs a command on the first host of a cluster with one CPU on each."""
     stack, hosts, variables = site.stack, site.hosts, site.variables
+    # Each host has its own session folder, as real ones do. Ray 2.53 tells a driver its address through a file there.
+    subprocess.run(on(hosts[1], "mount", "-t", "tmpfs", "tmpfs", site.session), check=True)
     roles = [["--head", "--include-dashboard=false", f"--temp-dir={site.session}"], [f"--address={ADDRESSES[0]}:6379"]]
     for host, address, role in zip(hosts, ADDRESSES, roles, strict=True):
         command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", *role, "--num-cpus=1"]
