@@ -29,7 +29,7 @@ collect_garbage_less_often()
 torch.set_num_threads(1)
 threadpool_limits(1)  # the other cores belong to pytest's other workers
 
-_LONGEST_FILES = ["test_cluster.py"]
+_LONGEST_FILES = ["test_cluster.py", "test_stored_formats.py"]
 
 
 def pytest_collection_modifyitems(items):
