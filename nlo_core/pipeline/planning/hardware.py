@@ -150,7 +150,7 @@ def _sustained_rate(square: torch.Tensor) -> float:
     """The products of a matrix with itself that this thread computes in a second. Other threads run meanwhile."""
     torch.set_num_threads(1)  # a new thread would otherwise use every core
     product = torch.empty_like(square)  # allocating each anew would time the page faults too
-    began, timings = time.perf_counter(), []
+    began, timings = time.perf_counter(), list[float]()
     while (start := time.perf_counter()) < began + _CONTENTION_SECONDS or not timings:
         torch.mm(square, square, out=product)
         timings.append(time.perf_counter() - start)
