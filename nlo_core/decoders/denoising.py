@@ -22,6 +22,9 @@ def shrinkage(noise: Tensor | float) -> Tensor | float:
 
 
 class Denoising(Reconstruction):
+    tolerance = 0.05
+    """On a small corpus the loss levels off early, as the decoder grows too sure, while its reconstructions improve."""
+
     def __init__(
         self,
         decoder: NeuralDecoder,

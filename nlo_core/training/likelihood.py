@@ -26,9 +26,11 @@ from nlo_core.training.workers import Draws, WorkerGroup
 
 
 class Likelihood(ABC):
-    """An `Objective` that keeps a copy of the weights with the lowest validation loss."""
+    """An `Objective` that keeps the last weights whose validation loss was within `tolerance` of the lowest."""
 
     valid_rows = 2048
+    tolerance = 0.0
+    """A share of that lowest loss."""
 
     def __init__(
         self, trained: Mapping[str, nn.Module], own: Optimisation, seed: int, splits: Splits, workers: WorkerGroup
@@ -114,8 +116,8 @@ class Likelihood(ABC):
             draws = Draws(workers, len(batch.tokens), self._seed, "valid", number)
             for name, value in self.measure(batch, workers, draws).items():
                 point[name] += value / tokens
-        if point["valid_loss"] < self._best_loss:
-            self._best_loss.fill_(point["valid_loss"])
+        if point["valid_loss"] < self._best_loss * (1 + self.tolerance):
+            self._best_loss.clamp_(max=point["valid_loss"])
             self._best.load_state_dict(self._trained.state_dict())
         return dict(point)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from harness import BASELINES, EVERYTHING, NETWORKS, build_through, builder_for, first_gradients
+from harness import BASELINES, EVERYTHING, NETWORKS, build_through, builder_for, first_gradients, objective_of
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -108,6 +108,18 @@ def test_a_decoder_that_ignores_its_vector_draws_one_warning(corpus, run, monkey
     changes, events = {"decoder.noise": noise, "decoder.steps": 150, "decoder.batch_size": 15}, []
     build_through(builder_for(corpus, run / "stages", changes, listener=events.append), "decoder")
     assert sum("Lower decoder.noise" in text for text in notices(events)) == warnings
+
+
+@pytest.mark.parametrize(("name", "kept"), [("decoder", 3), ("encoder", 1)])
+def test_a_decoder_keeps_later_weights_until_its_loss_has_clearly_risen(corpus, run, monkeypatch, name, kept):
+    objective = objective_of(builder_for(corpus, run / "stages").plan, name, WorkerGroup())
+    for number, loss in enumerate([3, 2, 2.04, 2.08, 2.12, 2.5]):
+        monkeypatch.setattr(
+            objective, "measure", lambda batch, *_, loss=loss: {"valid_loss": loss * batch.lengths.sum().item()}
+        )
+        next(objective.networks["trained"].parameters()).data.fill_(number)
+        objective.validate()
+    assert next(objective.networks["best"].parameters()).unique().tolist() == [kept]
 
 
 def test_running_out_of_gpu_memory_names_the_setting_to_lower(corpus, run, monkeypatch):
