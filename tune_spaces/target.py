@@ -49,7 +49,7 @@ class Target:
     def shared_stages(self, plan: Plan) -> list[Stage]:
         """The stages that a trial needs before its own. A baseline's trials need only the text."""
         if self.is_baseline:
-            needed = {*self.stage(plan).ancestors, "constraints"}
+            needed = {*self.stage(plan).ancestors, "constraints", "copy_filter"}
             return [stage for name, stage in plan.stages.items() if name in needed]
         own = {stage.name for stage in (*plan.priors.values(), *plan.baselines.values())}
         return [stage for stage in plan.training_stages() if own.isdisjoint([stage.name, *stage.ancestors])]

@@ -39,11 +39,9 @@ def remembering_control(count: int, context: EvaluationContext) -> list[str]:
         scale: Tensor | float = 1 if fitted_noise(run) is None else shrinkage(radius)
         return outlines.sampler.write((vectors[rows] + radius * noise[rows]) * scale, Strategy(), generator)
 
-    goal, low, high = (
-        copies(outlines.sample(min(count, 2 * _TRIAL_SAMPLES), Strategy(), context.seed)),
-        0.0,
-        _LARGEST_RADIUS,
-    )
+    # The goal is the prior's own rate, before any copies are drawn again.
+    goal = copies(outlines.unfiltered(min(count, 2 * _TRIAL_SAMPLES), Strategy(), context.seed))
+    low, high = 0.0, _LARGEST_RADIUS
     for _ in range(_TRIALS):
         middle = (low + high) / 2
         low, high = (middle, high) if copies(decoded(middle, trial)) > goal else (low, middle)

@@ -1,5 +1,6 @@
 """The table of scores: each system and decoding, scored on the reference with one sample count."""
 
+import itertools
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -48,7 +49,8 @@ def table_rows(run: Settings) -> list[Row]:
     if beam := settings.beam:
         radii = sorted({round(share * run.decoder.noise, 3) for share in settings.noises})
         curves += [Row("outlines", Strategy(beam=beam), radius) for radius in radii]
-        opened = [Strategy(beam=beam, opening=tokens) for tokens in sorted(set(settings.openings))]
+        options = itertools.product(sorted(set(settings.length_rewards)), sorted(set(settings.openings)))
+        opened = [Strategy(beam=beam, opening=tokens, length_reward=reward) for reward, tokens in options]
         curves += [Row(name, how) for name in language_models for how in opened]
     if (usual := default_row(run)) and usual not in curves:
         curves.append(usual)
@@ -60,7 +62,7 @@ def table_rows(run: Settings) -> list[Row]:
 
 def score_row(row: Row, count: int, folder: Location, context: EvaluationContext) -> tuple[Scores, Hashes]:
     """Sample and score one row of the report, and save its samples in `folder`."""
-    samples, refused = _samples(row, count, context)
+    samples, refused, first_copy_rate = _samples(row, count, context)
     write_shard(
         folder / f"{row.system}-{row.decoding.replace('=', '').replace(' ', '-')}.parquet", pa.table({"text": samples})
     )
@@ -70,6 +72,8 @@ def score_row(row: Row, count: int, folder: Location, context: EvaluationContext
     scores["frechet"] = context.frechet_scorer.distance(samples)
     if context.mauve_scorer:
         scores["mauve"] = context.mauve_scorer.score(samples)
+    if first_copy_rate is not None:
+        scores["copies_redrawn"] = first_copy_rate
     if context.run.survey.synthetic:
         scores["grammatical"] = sum(demo.parse(sample) is not None for sample in samples) / len(samples)
     examples = [samples[at] for at in context.rows_to_show(samples)] if row.strategy is None else samples[:SHOWN]

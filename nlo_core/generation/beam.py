@@ -1,4 +1,4 @@
-"""Batched beam search for the most probable sentence, with no length normalisation."""
+"""Batched beam search for the most probable sentence, with no length normalisation but an optional reward."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,9 @@ from nlo_core.kernels.blocks import largest
 from nlo_core.networks.decoder import Decoder
 
 
-def beam_search(decoder: Decoder, vectors: Tensor, width: int, opening: Tensor | None = None) -> list[list[int]]:
+def beam_search(
+    decoder: Decoder, vectors: Tensor, width: int, opening: Tensor | None = None, length_reward: float = 0
+) -> list[list[int]]:
     """The best sentence found for each of `vectors`, without END.
 
     A hypothesis finishes when END is among the `width` best continuations. Scores only fall, so a row is
@@ -18,6 +20,7 @@ def beam_search(decoder: Decoder, vectors: Tensor, width: int, opening: Tensor |
     `max_tokens` tokens gives its best open hypothesis.
 
     `opening` [B, tokens] has the random numbers with which each sentence's first tokens are sampled instead.
+    `length_reward` is added to the score for each token. A score can then rise, so a row may stop before its best.
     """
     state, device, max_tokens = decoder.start(vectors), vectors.device, decoder.max_tokens
     best = torch.full((len(vectors), max_tokens), END, device=device)
@@ -33,7 +36,7 @@ def beam_search(decoder: Decoder, vectors: Tensor, width: int, opening: Tensor |
             likeliest, candidates = scores, draw(logits, Strategy(1), opening[rows, position]).unsqueeze(1)
         else:
             likeliest, candidates = largest(torch.log_softmax(logits, 1, out=logits), width)
-        scores, flat = largest((likeliest + scores.reshape(-1, 1)).view(len(rows), -1), width)
+        scores, flat = largest((likeliest + (scores.reshape(-1, 1) + length_reward)).view(len(rows), -1), width)
         parents, tokens = flat // candidates.shape[1], candidates.view(len(rows), -1).gather(1, flat)
         index = torch.arange(len(rows), device=device).unsqueeze(1)
         prefixes = torch.cat([prefixes[index, parents], tokens.unsqueeze(2)], dim=2)

@@ -21,6 +21,8 @@ class Strategy:
     beam: int | None = None
     opening: int = 0
     """How many tokens are sampled at a temperature of 1 before beam search takes over."""
+    length_reward: float = 0
+    """The nats that beam search adds to a sentence's score for each token. Without them it prefers short ones."""
 
     @classmethod
     def of(
@@ -53,5 +55,6 @@ class Strategy:
     def label(self) -> str:
         """The strategy's name in a report's `decoding` column."""
         if self.beam is not None:
-            return f"beam={self.beam}" + f" opening={self.opening}" * bool(self.opening)
+            options = {"beam": self.beam, "opening": self.opening, "reward": self.length_reward}
+            return " ".join(f"{name}={value:g}" for name, value in options.items() if value)
         return f"T={float(self.temperature)}" if self.temperature else "greedy"

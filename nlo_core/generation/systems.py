@@ -19,6 +19,8 @@ from nlo_core.encoders.kind import Encoder
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import NloError
 from nlo_core.generation.constraints import Constraints
+from nlo_core.generation.copy_filter import PART as COPY_FILTER
+from nlo_core.generation.copy_filter import CopyFilter
 from nlo_core.generation.interpolation import ascent
 from nlo_core.generation.stored_filter import stored_filter
 from nlo_core.generation.strategy import Strategy
@@ -105,10 +107,14 @@ class NoisyPrior:
 
 
 class System:
-    """Anything that writes new sentences. They all pass the model's filter for personal values."""
+    """Anything that writes new sentences. They pass the model's filters for personal values and for copies."""
 
-    def __init__(self, open_filter: Callable[[], OutputFilter]) -> None:
-        self._open_filter = open_filter
+    def __init__(self, parts: Parts, open_filter: Callable[[], OutputFilter]) -> None:
+        self._parts, self._open_filter = parts, open_filter
+
+    @cached_property
+    def _copy_filter(self) -> CopyFilter | None:
+        return CopyFilter.load(self._parts.part(COPY_FILTER)) if self._parts.has(COPY_FILTER) else None
 
     @cached_property
     def filter(self) -> OutputFilter:
@@ -120,7 +126,18 @@ class System:
         raise NotImplementedError
 
     def filtered(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> Samples:
-        """Sentences that pass the filter, with the number that it refused. Each may have its given sentence's names."""
+        """Sentences that pass both filters, with what those refused."""
+        first = self._without_personal_values(count, strategy, seed, steering)
+        if not (count and (copies := self._copy_filter)):
+            return first
+
+        def redraw(rows: Sequence[int], seed: int) -> list[str]:
+            return self._without_personal_values(len(rows), strategy, seed, steering.take(rows)).lines
+
+        return Samples(copies.redrawn(first.lines, redraw, seed), first.refused, copies.copy_rate(first.lines))
+
+    def _without_personal_values(self, count: int, strategy: Strategy, seed: int, steering: Steering) -> Samples:
+        """A sentence may have the names of its own given sentence."""
 
         def redraw(rows: list[int], attempt: int) -> list[str]:
             return self.unfiltered(len(rows), strategy, derive_seed(seed, attempt), steering.take(rows))
@@ -144,8 +161,7 @@ class Outlines(System):
         open_filter: Callable[[], OutputFilter],
         told_noise: float | None = None,
     ) -> None:
-        super().__init__(open_filter)
-        self._parts = parts
+        super().__init__(parts, open_filter)
         self.device = device
         self.transform = Transform.load(parts.part("transform"))
         self._decoder, self._constraints = open_decoder(parts, device), constraints_of(parts)
@@ -235,7 +251,7 @@ class Baseline(System):
     """A system that outlines are compared with, such as a plain language model."""
 
     def __init__(self, name: str, parts: Parts, device: torch.device, open_filter: Callable[[], OutputFilter]) -> None:
-        super().__init__(open_filter)
+        super().__init__(parts, open_filter)
         part = Part.open(parts.part(f"system/{name}"))
         self.decoder, self._source, self._encode = part.choose(BASELINES).load(
             part, load_tokeniser(parts.part("tokeniser")), device

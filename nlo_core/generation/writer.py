@@ -83,7 +83,9 @@ class Writer:
         decoder, device = self._decoder, self._decoder.device
         try:
             if strategy.beam is not None:
-                return beam_search(decoder, vectors.to(device), strategy.beam, uniform.to(device))
+                return beam_search(
+                    decoder, vectors.to(device), strategy.beam, uniform.to(device), strategy.length_reward
+                )
             return sample_tokens(decoder, vectors.to(device), strategy, uniform.to(device))
         except torch.OutOfMemoryError:
             if len(vectors) == 1:

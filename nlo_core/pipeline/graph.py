@@ -3,7 +3,7 @@
 corpus -> tokens -> encoder -> vectors -> transform -+-> decoder ---------+
    |         |                                       +-> priors, gaussian +-> evaluation
    |         +-> baselines -----------------------------------------------+
-   +-> constraints -------------------------------------------------------+
+   +-> constraints, copy_filter ------------------------------------------+
 
 Around the decoder, each only if the settings ask for it:
 
@@ -23,6 +23,7 @@ from nlo_core.pipeline.stage import Stage, StageKind, StoredStage
 from nlo_core.pipeline.stages.augmentation import AugmentationStage
 from nlo_core.pipeline.stages.components import BaselineStage, EncoderStage, PretrainedEncoderStage, PriorStage
 from nlo_core.pipeline.stages.constraints import ConstraintsStage
+from nlo_core.pipeline.stages.copy_filter import CopyFilterStage
 from nlo_core.pipeline.stages.corpus import CorpusStage
 from nlo_core.pipeline.stages.decoders import DecoderStage, DraftStage
 from nlo_core.pipeline.stages.evaluation import EvaluationStage
@@ -53,6 +54,7 @@ def stage_kinds(spec: RunSpec) -> list[StageKind]:
         (CorpusStage(), True),
         (KeptTokensStage() if init else TokensStage(), True),
         (ConstraintsStage(), settings.sampling.real_words or settings.sampling.no_loops),
+        (CopyFilterStage(), settings.sampling.no_copies),
         (KeptEncoderStage() if init else new_encoder, True),
         (VectorsStage(), True),
         (KeptTransformStage() if init else TransformStage(), True),

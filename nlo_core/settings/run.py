@@ -119,6 +119,8 @@ class SamplingSettings(Section):
     """A prior's mixture is widened until at most this share of its greedy samples are training sentences."""
     real_words: bool = True
     no_loops: bool = True
+    no_copies: bool = False
+    """A sample that copies a training sentence, or an earlier sample of the same request, is drawn again."""
 
     def overruled(self) -> dict[str, str]:
         return {} if self.beam else {"beam_noise": "sampling.beam is off"}
@@ -132,6 +134,8 @@ class EvaluationSettings(Section):
     beam: Annotated[int, Field(ge=2, le=100)] | None = 5
     noises: tuple[NonNegative, ...] = ()
     openings: tuple[Count, ...] = ()
+    length_rewards: Annotated[tuple[NonNegative, ...], Field(min_length=1)] = (0,)
+    """Every opening is searched on with each of these."""
     max_reference: Count = 50_000
     reconstructions: Count = 2000
     interpolations: Annotated[int, Field(ge=0)] = 200
@@ -146,7 +150,9 @@ class EvaluationSettings(Section):
     mauve: Annotated[str, Field(min_length=1)] | None = None
 
     def overruled(self) -> dict[str, str]:
-        return {} if self.beam else dict.fromkeys(("noises", "openings"), "evaluation.beam is off")
+        if not self.beam:
+            return dict.fromkeys(("noises", "openings", "length_rewards"), "evaluation.beam is off")
+        return {} if self.openings else {"length_rewards": "evaluation.openings is empty"}
 
 
 class InitSettings(Section):

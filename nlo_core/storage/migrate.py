@@ -166,7 +166,8 @@ def _with_every_key_4(values: Flat) -> Flat:
     transformers = {f"{section}.{key}": value for section in sections for key, value in plain.items()}
     epsilon = {"decoder.epsilon": 1e-8} if "decoder.epochs" in values else {}
     later: Flat = {"evaluation.noises": [], "evaluation.openings": [], "sampling.max_copies": None}
-    later |= {"gan.sphere": False, "gan.correction": 1}
+    later |= {"gan.sphere": False, "gan.correction": 1, "evaluation.length_rewards": [0]}
+    later |= {"sampling.beam": None, "sampling.no_copies": False}
     return seed | transformers | epsilon | later | values
 
 

@@ -49,7 +49,7 @@ class Manifest(BaseModel):
     default_beam: DefaultBeam | None = None
     parts: dict[str, Entry]
     """`tokeniser`, `encoder` (optional), `transform`, `decoder`, `prior/NAME`, and any `noise`, `constraints`,
-    `filter` and `system/NAME`."""
+    `filter`, `copy_filter` and `system/NAME`."""
 
 
 @dataclass(frozen=True)

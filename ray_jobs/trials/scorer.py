@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import torch
 
+from nlo_core.corpus.personal.output_filter import OutputFilter
 from nlo_core.corpus.shards import sample_texts
 from nlo_core.encoders.loading import load_encoder
 from nlo_core.errors import DivergedError
@@ -14,12 +15,13 @@ from nlo_core.evaluation.copies import copy_rate
 from nlo_core.evaluation.reconstruction import HeldOut
 from nlo_core.evaluation.studies.vectors import VectorJudge
 from nlo_core.generation.strategy import Strategy
-from nlo_core.generation.systems import Baseline, NoisyPrior, constraints_of, load_prior, open_decoder
+from nlo_core.generation.systems import Baseline, NoisyPrior, Parts, System, constraints_of, load_prior, open_decoder
 from nlo_core.generation.writer import Writer
 from nlo_core.metrics.curves import rppl_at, temperature_for
 from nlo_core.metrics.mauve import MauveScorer
 from nlo_core.metrics.moments import Moments, frechet_distance
 from nlo_core.metrics.scorer import Scorer
+from nlo_core.networks.conditions import UNSTEERED, Steering
 from nlo_core.networks.featuriser import Featuriser
 from nlo_core.networks.transform import Transform
 from nlo_core.pipeline.plan import Plan
@@ -38,6 +40,17 @@ _DIVERGED_FRECHET = 10
 """An untrained generator's distance is near 1."""
 
 Result = TypeVar("Result")
+
+
+class _TrialOutlines(System):
+    """A trial's prior, with a writer that the trials of one decoder share."""
+
+    def __init__(self, parts: Parts, output_filter: OutputFilter, writer: Writer, prior: NoisyPrior) -> None:
+        super().__init__(parts, lambda: output_filter)
+        self._writer, self._prior = writer, prior
+
+    def unfiltered(self, count: int, strategy: Strategy, seed: int, steering: Steering = UNSTEERED) -> list[str]:
+        return self._writer.sample(self._prior, count, strategy, seed)
 
 
 class TrialScorer:
@@ -114,15 +127,7 @@ class TrialScorer:
 
     def _sampler(self, plan: Plan, prior: NoisyPrior, seed: int) -> Callable[[int, Strategy], list[str]]:
         """A function that writes so many sentences with the plan's decoder, as its model would if it had this prior."""
-        writer = self._writer(plan)
-
-        def sample(count: int, strategy: Strategy) -> list[str]:
-            def redraw(rows: list[int], attempt: int) -> list[str]:
-                return writer.sample(prior, len(rows), strategy, derive_seed(seed, attempt))
-
-            return self._filter.redrawn(writer.sample(prior, count, strategy, seed), redraw).lines
-
-        return sample
+        return partial(_TrialOutlines(plan.trained_run(), self._filter, self._writer(plan), prior).sample, seed=seed)
 
     def _writer(self, plan: Plan) -> Writer:
         """The plan's decoder under its constraints. The last one is kept, since a trial's rungs all have the same."""

@@ -164,20 +164,24 @@ def test_the_report_has_each_perplexity(everything):
 
 def test_beam_search_gets_its_own_curves_and_the_best_one_counts(corpus, run):
     changes = {"systems": "ngram", "evaluation.noises": [0, 2], "evaluation.openings": [1, 3], "evaluation.beam": 2}
-    trained = train_here(corpus, run, changes | {"evaluation.temperatures": [0.5, 1.0]}).trained_run()
+    changes |= {"evaluation.temperatures": [0.5, 1.0], "evaluation.length_rewards": [0, 3]}
+    trained = train_here(corpus, run, changes).trained_run()
     rows, radius = json.loads((run / "report/metrics.json").read_text())["rows"], 2 * trained.settings.decoder.noise
     page, model = (run / "report/report.html").read_text(), OutlineModel.load(run)
     assert all(label in page for label in ("beam=2 noise=0", f"beam=2 noise={radius:g}", "beam=2 opening=3"))
+    lengths = {row["decoding"]: row["length_mean"] for row in rows if row["system"] == "ngram"}
+    assert lengths["beam=2 opening=3 reward=3"] > lengths["beam=2 opening=3"]
     assert model.sample(20, beam=2, seed=0, noise=0) != model.sample(20, beam=2, seed=0, noise=radius)
     assert model.sample(20, seed=0, noise=trained.sampling_radius) == model.sample(20, seed=0)
 
     figures = {"none": (100, 50), "T=0.5": (5, 400), "T=1.0": (20, 100), "beam=2 opening=1": (5, 200)}
     figures |= {"beam=2 opening=3": (20, 50), "beam=2 noise=0": (20, 25), f"beam=2 noise={radius:g}": (5, 100)}
+    figures |= {"beam=2 opening=1 reward=3": (5, 300), "beam=2 opening=3 reward=3": (20, 75)}
     known = [row for row in rows if row["decoding"] in figures]
     known = [row | dict(zip(("fppl", "rppl"), figures[row["decoding"]], strict=True)) for row in known]
     found, point = compare_systems(trained, known, {}), "rppl_at_tenth_fppl"
     curves = {name: curve[point] for name, curve in found["rows"][1]["curves"].items()}
-    assert curves == pytest.approx({"temperature": 200, "opening": 100})
+    assert curves == pytest.approx({"temperature": 200, "opening": 100, "opening reward=3": 150})
     assert found["against"] == {point: {"system": "ngram", "ratio": pytest.approx(0.5), "unmeasured": []}}
 
 

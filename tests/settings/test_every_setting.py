@@ -65,6 +65,7 @@ OTHER_VALUES = {
     "sampling.beam": 2,
     "evaluation.noises": [1],
     "evaluation.openings": [2],
+    "evaluation.length_rewards": [2],
     "corpus.seed": 1,
     "evaluation.max_reference": 10,
     "evaluation.interpolations": 2,
@@ -91,6 +92,7 @@ NEEDS = {
     "sampling.beam_noise": {"sampling.beam": 2},
     "evaluation.noises": {"evaluation.beam": 2},
     "evaluation.openings": {"evaluation.beam": 2, "systems": "ngram"},
+    "evaluation.length_rewards": {"evaluation.beam": 2, "systems": "ngram", "evaluation.openings": [2]},
     "gan.correction": {"gan.mixture": True},
     "gan.sphere": {"gan.mixture": True},
     "gan.code_weight": {"gan.codes": 3},
@@ -107,7 +109,7 @@ NEED_LABELS = {"gan.label_embedding", "encoder.label_weight", "evaluation.shifts
 NEED_LABELS |= {"gmm.sample", "ppca.sample"}  # with no labels, a sample is whole windows of many rows
 ELSEWHERE = {"preset", "checksums", "systems", "prior", "other_priors", "decoder.keep_bleu", "evaluation.judge"}
 ELSEWHERE |= {"corpus.personal", "augmentation.max_corpus", "init.model", "encoder.prompt_name", "minutes"}
-ELSEWHERE |= {"sampling.max_copies"}
+ELSEWHERE |= {"sampling.max_copies", "sampling.no_copies"}
 ELSEWHERE |= {f"{section}.{key}" for section in TRAINED for key in ("replicas", "local_steps")}
 """These choose the stages or need a trained model, and have tests of their own. So has the section `compute`."""
 

@@ -370,10 +370,11 @@ def test_a_stored_settings_file_gives_a_new_run_what_was_done_then(nlo, stored):
 
 def test_a_version_4_run_of_the_gpu_preset_gains_nothing_that_the_preset_has_gained(tmp_path):
     later = {"decoder.muon": False, "transformer.muon": False, "evaluation.noises": [], "evaluation.openings": []}
+    later |= {"sampling.beam": None, "sampling.no_copies": False, "evaluation.length_rewards": [0]}
     today = resolve_settings("gpu", {}).flat()
     stored = {key: value for key, value in today.items() if key not in later} | {"version": 4}
     found = settings_from(migrate.settings(stored, Location.parse(tmp_path))).flat()
-    assert {key: found[key] for key in found if found[key] != today[key]} == later
+    assert found == today | later
 
 
 def test_systems_that_a_stored_run_never_had_are_sized_by_its_preset(stored):

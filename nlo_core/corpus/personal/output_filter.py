@@ -34,6 +34,8 @@ class Samples(NamedTuple):
     lines: list[str]
     refused: int
     """How many of the first draws the filter refused."""
+    copy_rate: float | None = None
+    """The share of the first draws that were copies, if the model draws those again."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The paper's Table 6, with each system's RPPL at matched FPPL and its training time."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -28,10 +29,18 @@ def is_sound(row: Row, real: Row, duplicates: float) -> bool:
 
 
 def curves_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """One system's rows by what varies along them: the temperature, or the noise or the opening of a beam search."""
-    curves = {"temperature": [row for row in rows if not row["decoding"].startswith("beam")]}
-    curves |= {name: [row for row in rows if f" {name}=" in row["decoding"]] for name in ("noise", "opening")}
-    return {name: curve for name, curve in curves.items() if curve}
+    """One system's rows by what varies along them: the temperature, or the noise or the opening of a beam search.
+
+    Each length reward has a curve of its own, with a name such as `opening reward=1`.
+    """
+    curves = defaultdict[str, list[Row]](list)
+    for row in rows:
+        kind, *options = row["decoding"].split()
+        if not kind.startswith("beam"):
+            curves["temperature"].append(row)
+        elif options:
+            curves[" ".join([options[0].partition("=")[0], *options[1:]])].append(row)
+    return dict(curves)
 
 
 def compare_systems(run: TrainedRun, rows: Sequence[Row], seconds: Mapping[str, float]) -> dict[str, Any]:

@@ -29,7 +29,9 @@ def figures_of(metrics: Metrics) -> dict[str, float]:
         figures |= {f"{name}/{key}": row[key] for key in _HEADLINE}
         if name == "outlines/T_1.0":
             figures |= {key: row[key] for key in _HEADLINE}
-        figures |= {f"{name}/{key}": row[key] for key in ("frechet", "mauve") if row.get(key) is not None}
+        figures |= {
+            f"{name}/{key}": row[key] for key in ("frechet", "mauve", "copies_redrawn") if row.get(key) is not None
+        }
     ratios = metrics.get("comparison", {}).get("against", {})
     return figures | {f"against/{point}": each["ratio"] for point, each in ratios.items()} | dict(_of_studies(metrics))
 

@@ -140,6 +140,10 @@ def _varied(usual: Row, real: Row) -> Finding:
 
 def _new(usual: Row) -> Finding:
     reason = f"{percent(usual['copy_rate'])} are copies of a training sentence."
+    if "copies_redrawn" in usual:
+        reason += (
+            f" At first {percent(usual['copies_redrawn'])} were copies or repeats, and the model drew those again."
+        )
     return Finding("Are they new?", _graded(usual["copy_rate"], 0.05, 0.25), reason, "copies")
 
 

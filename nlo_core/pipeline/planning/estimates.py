@@ -45,7 +45,14 @@ _ENCODING_PASSES, _WRITING_PASSES = 1.5, 3.0
 _WORKER_START_SECONDS, _POOL_START_SECONDS, _TASK_START_SECONDS = 10.0, 7.0, 3.0
 _RAY_START_SECONDS, _DRIVER_SECONDS = 7.0, 12.0
 """The second is for the driver's imports, and for writing the report and logging to MLflow."""
-_SECONDS_A_MEGABYTE = {"corpus": 0.25, "tokens": 0.25, "constraints": 0.2, "vectors": 0.15, "evaluation": 5.0}
+_SECONDS_A_MEGABYTE = {
+    "corpus": 0.25,
+    "tokens": 0.25,
+    "constraints": 0.2,
+    "copy_filter": 0.1,
+    "vectors": 0.15,
+    "evaluation": 5.0,
+}
 """The time that one core spends on a megabyte of text in these stages, apart from any network."""
 _RAYS_CORES, _RAY_DATAS_CORES = 0.13, 0.2
 """The cores that Ray's processes and the driver cost a job, and the more that they cost it while Ray Data runs."""

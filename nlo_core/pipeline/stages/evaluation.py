@@ -93,6 +93,7 @@ def _ignored(spec: RunSpec) -> set[str]:
         "judge": survey.paired,
         "perplexity_sentences": has_language_model,
         "openings": has_language_model,
+        "length_rewards": has_language_model,
     }
     return {key for key in used if not used[key]}
 

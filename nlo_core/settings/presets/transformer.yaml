@@ -15,6 +15,7 @@ decoder:
 sampling:
   beam: 3
   beam_noise: 1  # more makes samples repeat one another
+  no_copies: true
 evaluation:
   samples: 5000
   temperatures: [0.3, 0.5, 0.7, 1.0]
