@@ -44,6 +44,8 @@ _MOST_LISTED = 8
 _PRIOR_FOR_PAIRS = "flow"
 _FEWEST_FOR_A_TRANSFORMER = 50_000
 """Below this many sentences the default is the GRU decoder, which was the better on 10,000 and the worse on 87,000."""
+_FEWEST_FOR_THE_TRANSFORMER_PRESET = 250_000
+"""From this many sentences on, that preset is the default on CPUs. The `cpu` preset was tuned on smaller corpora."""
 
 
 def _local_gpus() -> tuple[str, int]:
@@ -118,9 +120,10 @@ class TrainingRequest:
             surveyed = replace(surveyed, sentences=self.sentences, digest=f"{self.sentences} like {surveyed.digest}")
         if not self.has_text:
             surveyed = Survey(surveyed.digest, surveyed.sentences, 0, [], synthetic=False)
-        is_small = min(surveyed.sentences, settings.corpus.limit or surveyed.sentences) < _FEWEST_FOR_A_TRANSFORMER
+        sentences = min(surveyed.sentences, settings.corpus.limit or surveyed.sentences)
+        is_small = sentences < _FEWEST_FOR_A_TRANSFORMER
         if self._starts_afresh(stored) and not (self.preset or self.overrides.get("preset") or earlier):
-            settings = resolve_settings(self._default_preset(settings, is_small, listener), self.overrides)
+            settings = resolve_settings(self._default_preset(settings, sentences, listener), self.overrides)
         settings = with_current_checksums(settings)
         if is_small and self._has_the_gpu_presets_decoder(settings, stored):
             listener(Notice("Using the gru decoder, as the corpus is small. Choose another with --decoder."))
@@ -228,15 +231,18 @@ class TrainingRequest:
             )
         return settings
 
-    def _default_preset(self, settings: Settings, is_small: bool, listener: Listener) -> str:
+    def _default_preset(self, settings: Settings, sentences: int, listener: Listener) -> str:
         """The preset for the hardware, or the one that `minutes` can size if the corpus is large enough for it."""
         if (device := settings.compute.device) == "auto":
             where, gpus = self.count_gpus()
             preset, reason = ("gpu", f"{where} has a GPU") if gpus else ("cpu", f"{where} has no GPU")
         else:
             preset, reason = "gpu" if device == "cuda" else "cpu", f"compute.device is {device}"
-        if settings.minutes and not is_small:
+        may_choose_decoder = preset == "cpu" and "decoder.name" not in self.overrides
+        if settings.minutes and sentences >= _FEWEST_FOR_A_TRANSFORMER:
             preset, reason = "transformer", "--minutes is given and the corpus is large"
+        elif may_choose_decoder and sentences >= _FEWEST_FOR_THE_TRANSFORMER_PRESET:
+            preset, reason = "transformer", f"{reason} and the corpus is large"
         listener(Notice(f"Using the {preset} preset, as {reason}. Choose another with --preset."))
         return preset
 

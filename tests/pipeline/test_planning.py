@@ -157,6 +157,21 @@ def test_more_minutes_buy_a_larger_decoder_and_are_used_up(nlo, tmp_path):
         assert stages["evaluation"]["start"] - stages["encoder"]["start"] == pytest.approx(60 * minutes, rel=0.15)
 
 
+@pytest.mark.parametrize(
+    ("sentences", "options", "preset"),
+    [
+        (10**6, [], "transformer"),
+        (10**5, [], "cpu"),
+        (10**6, ["--limit", 10**5], "cpu"),
+        (10**6, ["--decoder", "gru"], "cpu"),
+        (10**6, ["--hardware", "H100"], "gpu"),
+    ],
+)
+def test_a_large_corpus_on_cpus_gets_the_transformer_preset(nlo, tmp_path, sentences, options, preset):
+    command = ["train", "--out", tmp_path, "--dry-run", "--json", "--hardware", "2xCPU", "--sentences", sentences]
+    assert json.loads(nlo(*command, *options).ok().out)["settings"]["preset"] == preset
+
+
 def test_minutes_leave_the_users_own_settings(nlo, tmp_path):
     chosen = planned(nlo, tmp_path, 20, 10**6, "--set", "decoder.embedding=96", "--set", "decoder.steps=77")["settings"]
     assert (chosen["decoder.embedding"], chosen["decoder.steps"]) == (96, 77)

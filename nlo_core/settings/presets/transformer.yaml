@@ -1,7 +1,7 @@
-# The default with --minutes on a large corpus. `minutes` sets the networks' sizes and steps over those below; see
-# pipeline/planning/minutes.py. The Transformer's other settings were chosen on Europarl's validation split.
+# The default for a large corpus on CPUs, and with --minutes. `minutes` sets the networks' sizes and steps over those
+# below; see pipeline/planning/minutes.py. The other settings were chosen on Europarl's validation split.
 extends: cpu
-minutes: 10
+minutes: 45
 encoder:
   max_steps: null
   bidirectional: true
