@@ -14,9 +14,9 @@ import regex
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\ufeff]")
 _COLOURS = re.compile(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\([B0]")
 
-# Unicode's "complex context" class (SA) is the scripts whose words only a dictionary can find, such as Thai.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}"
-_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}_\u200c\u200d]--[{_UNSPACED}]]"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}"
+"""The scripts that put no spaces between words. Unicode's "complex context" class (SA) has Thai and those like it."""
+_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}_\u200c\u200d]--[{UNSPACED}]]"
 WORD_PATTERN = rf"</?s>|<unk>|'(?:s|t|d|m|re|ve|ll)(?!{_LETTER})|{_LETTER}+|\S\p{{M}}*"
 """Matches a word, an English clitic, a punctuation mark, or one character of a script that has no spaces."""
 RESPELLINGS = {

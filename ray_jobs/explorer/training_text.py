@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from nlo_core.corpus.shards import read_shard, sample_column, sample_rows, shard_names, shard_sizes, vector_matrix
+from nlo_core.corpus.text import UNSPACED
 from nlo_core.evaluation.nearest import nearest_training
 from nlo_core.storage.location import Location
 
 COLUMNS = pa.schema([(name, pa.string()) for name in ("text", "label", "given")])
 
-_WORD_CHARACTER = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])[\pL\pM\pN]")
+_WORD_CHARACTER = regex.compile(rf"(?![{UNSPACED}])[\pL\pM\pN]")
 """A character that a word may go on from. Scripts that put no spaces between words have no such boundaries."""
 
 Row = dict[str, Any]

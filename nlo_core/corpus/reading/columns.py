@@ -9,6 +9,7 @@ import regex
 from nlo_core.corpus.reading.files import File
 from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.table import Table, has_path, key
+from nlo_core.corpus.text import UNSPACED
 from nlo_core.errors import NloError
 
 PLAIN_NAMES = ("text", "sentence", "sentences", "translation.en")
@@ -28,7 +29,7 @@ LABEL_NAMES = ("label", "labels", "category", "class", "intent", "target", "sent
 
 NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*([eE][-+]?\d+|%)?|\[[-+\d\s.,eE]+\]")
 """A number, a date, or a printed list of numbers. None of them is a column's name."""
-_WORDS = regex.compile(r"\p{L}\S*+\s\S++\s\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{4}")
+_WORDS = regex.compile(rf"\p{{L}}\S*+\s\S++\s\S|[{UNSPACED}]{{4}}")
 _SENTENCE = regex.compile(r"\p{L}{2}\s?\p{Sentence_Terminal}\s*$")
 _LISTED = 30
 
