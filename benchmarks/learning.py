@@ -133,15 +133,21 @@ def seconds_to(loss: float, ladder: list[Result]) -> float:
     return short.seconds * math.pow(long.seconds / short.seconds, (short.loss - loss) / (short.loss - long.loss))
 
 
-def results(contest: Contest, lstm_loss: float | None, multiple: float) -> Iterator[Result]:
+def against_the_lstm(contest: Contest, lstm_loss: float | None, multiple: float) -> Iterator[Result]:
     yield (lstm := contest.lstm(lstm_loss))
     ladder: list[Result] = []
     while not ladder or (ladder[-1].loss > lstm.loss and ladder[-1].seconds < lstm.seconds and len(ladder) < 5):
         ladder.append(contest.ours(_FIRST_MINUTES * 2 ** len(ladder)))
         yield ladder[-1]
-    if ladder[-1].loss > lstm.loss:
-        return
-    yield (ours := Result("ours, interpolated", seconds_to(lstm.loss, ladder), lstm.loss))
+    if ladder[-1].loss <= lstm.loss:
+        yield from against_gpt2(
+            contest, Result("ours, interpolated", seconds_to(lstm.loss, ladder), lstm.loss), multiple
+        )
+
+
+def against_gpt2(contest: Contest, ours: Result, multiple: float) -> Iterator[Result]:
+    """Each size of GPT-2 gets a third of our time, and the best then gets a `multiple` of it."""
+    yield ours
     trials = {size: contest.stock(size, ours.seconds / 3) for size in _GRID}
     yield from trials.values()
     yield contest.stock(min(trials, key=lambda size: trials[size].loss), multiple * ours.seconds)
@@ -153,10 +159,16 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/learning"), help="keeps the split and the tokens")
     parser.add_argument("--lstm-loss", type=float, help="the LSTM's final loss on this corpus, to spare training it")
     parser.add_argument("--multiple", type=float, default=2, help="how many times our time the best GPT-2 gets")
+    parser.add_argument("--minutes", type=float, help="leave the LSTM out, and compare at our loss after so long")
     options = parser.parse_args()
     torch.set_num_threads(1)
     print(table(["language model", "seconds", "validation loss"], []), flush=True)
-    for result in results(Contest(options.corpus, options.folder), options.lstm_loss, options.multiple):
+    contest = Contest(options.corpus, options.folder)
+    if options.minutes:
+        results = against_gpt2(contest, contest.ours(options.minutes), options.multiple)
+    else:
+        results = against_the_lstm(contest, options.lstm_loss, options.multiple)
+    for result in results:
         print(f"| {result.name} | {result.seconds:,.0f} | {result.loss:.3f} |", flush=True)
 
 
