@@ -9,6 +9,9 @@ from nlo_core.generation.strategy import Strategy
 from nlo_core.kernels.blocks import largest
 from nlo_core.networks.decoder import Decoder
 
+_LOOKAHEAD = 10
+"""With a length reward, a hypothesis stays open while the reward for so many more tokens would make it the best."""
+
 
 def beam_search(
     decoder: Decoder, vectors: Tensor, width: int, opening: Tensor | None = None, length_reward: float = 0
@@ -20,7 +23,8 @@ def beam_search(
     `max_tokens` tokens gives its best open hypothesis.
 
     `opening` [B, tokens] has the random numbers with which each sentence's first tokens are sampled instead.
-    `length_reward` is added to the score for each token. A score can then rise, so a row may stop before its best.
+    `length_reward` is added to the score for each token. A score can then rise, so a row goes on a little longer, and
+    may still stop before its best.
     """
     state, device, max_tokens = decoder.start(vectors), vectors.device, decoder.max_tokens
     best = torch.full((len(vectors), max_tokens), END, device=device)
@@ -47,7 +51,7 @@ def beam_search(
         best_scores[rows[better]] = ended_scores[better]
 
         scores = scores.masked_fill(tokens == END, -torch.inf)
-        going = scores.amax(1) > best_scores[rows]
+        going = scores.amax(1) + _LOOKAHEAD * length_reward > best_scores[rows]
         rows, scores, prefixes = rows[going], scores[going], prefixes[going]
         if not len(rows):
             return without_ends(best)

@@ -35,6 +35,7 @@ evaluation:
   temperatures: [0.2, 0.3, 0.5, 0.7, 0.85, 1.0, 1.2]
   noises: [0.5, 1, 1.25, 1.5, 2]
   openings: [1, 2, 3, 5]
+  length_rewards: [0, 1]
   max_reference: 200000
   neighbours: 1000
 lsa:

@@ -14,14 +14,15 @@ decoder:
   hidden: 128  # of the autoencoder's own decoder
 sampling:
   beam: 3
-  beam_noise: 1  # more makes samples repeat one another
+  beam_noise: 1.5
   no_copies: true
 evaluation:
   samples: 5000
-  temperatures: [0.3, 0.5, 0.7, 1.0]
+  temperatures: [0.25, 0.35, 0.5, 0.7, 1.0]
   beam: 3
   noises: [0, 0.5, 1, 1.5]
-  openings: [2, 5]
+  openings: [3, 5]
+  length_rewards: [0, 1.15]  # which brings the baseline's sentences near to real text's length
   reconstructions: 1000
   interpolations: 20
   neighbours: 200
