@@ -60,12 +60,14 @@ def table_rows(run: Settings) -> list[Row]:
     return [Row("real"), *curves, *controls, Row(REMEMBERING, greedy)]
 
 
+def samples_file(system: str, decoding: str) -> str:
+    return f"{system}-{decoding.replace('=', '').replace(' ', '-')}.parquet"
+
+
 def score_row(row: Row, count: int, folder: Location, context: EvaluationContext) -> tuple[Scores, Hashes]:
     """Sample and score one row of the report, and save its samples in `folder`."""
     samples, refused, first_copy_rate = _samples(row, count, context)
-    write_shard(
-        folder / f"{row.system}-{row.decoding.replace('=', '').replace(' ', '-')}.parquet", pa.table({"text": samples})
-    )
+    write_shard(folder / samples_file(row.system, row.decoding), pa.table({"text": samples}))
     words = context.scorer.words(samples)
     hashes = Hashes.of(words)
     scores = {"system": row.system, "decoding": row.decoding} | context.scorer.score(words, hashes)

@@ -105,6 +105,10 @@ def _print_studies(metrics: Metrics) -> None:
             print(f"At {POINTS[point].title}, {ours} has {lead}, the best language model.")
             if found["unmeasured"]:
                 print(f"  That leaves out those whose curves do not reach it: {', '.join(found['unmeasured'])}.")
+        if len(by_row := comparison.get("against_rows", [])) > 1:
+            for how, found in {"best": by_row[0], "worst": by_row[-1]}.items():
+                rival = f"{system_name(metrics, found['system'])} with {found['decoding']}"
+                print(f"Outlines fare {how} against {rival}: {found['ratio']:.2f} times its RPPL, at its own FPPL.")
     if "vectors" in metrics:
         accuracies = ", ".join(f"{row['system']} {row['accuracy']:.1%}" for row in metrics["vectors"]["rows"])
         print(f"\nA new classifier tells a prior's vectors from held-out ones this often (50% is ideal): {accuracies}.")

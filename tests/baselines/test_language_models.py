@@ -184,6 +184,13 @@ def test_beam_search_gets_its_own_curves_and_the_best_one_counts(corpus, run):
     assert curves == pytest.approx({"temperature": 200, "opening": 100, "opening reward=3": 150})
     assert found["against"] == {point: {"system": "ngram", "ratio": pytest.approx(0.5), "unmeasured": []}}
 
+    sound = {key: rows[0][key] for key in ("length_mean", "distinct_sentences")} | {"copy_rate": 0}
+    too_short = [row | sound | ({"length_mean": 0} if row["decoding"] == "T=0.5" else {}) for row in known]
+    by_row = {each["decoding"]: each["ratio"] for each in compare_systems(trained, too_short, {})["against_rows"]}
+    assert "T=0.5" not in by_row
+    assert (by_row["T=1.0"], by_row["beam=2 opening=1"]) == pytest.approx((0.25, 0.5))
+    assert list(by_row.values()) == sorted(by_row.values())
+
 
 def test_outlines_are_held_against_the_best_model_on_equal_terms():
     def row(system, real, half, outside=False):

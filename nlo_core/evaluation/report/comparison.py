@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from nlo_core.evaluation.report.points import POINTS
@@ -50,12 +50,14 @@ def compare_systems(run: TrainedRun, rows: Sequence[Row], seconds: Mapping[str, 
     """
     real, compared = next(row for row in rows if row["system"] == "real"), list[dict[str, Any]]()
     duplicates = run.corpus_summary["duplicates"] / sum(run.corpus_summary["sentences"].values())
+    sound_curves = dict[str, list[list[Row]]]()
     for system, stages in _stages(run).items():
         if not (curves := curves_of([row for row in rows if row["system"] == system])):
             continue
         at_points = {name: _at_each_point(real["fppl"], curve) for name, curve in curves.items()}
         pieces = (groupby(curve, lambda row: is_sound(row, real, duplicates)) for curve in curves.values())
-        sound = [_at_each_point(real["fppl"], list(piece)) for curve in pieces for is_kept, piece in curve if is_kept]
+        sound_curves[system] = [list(piece) for curve in pieces for is_kept, piece in curve if is_kept]
+        sound = [_at_each_point(real["fppl"], curve) for curve in sound_curves[system]]
         compared.append(
             {
                 "system": system,
@@ -68,12 +70,27 @@ def compare_systems(run: TrainedRun, rows: Sequence[Row], seconds: Mapping[str, 
         )
     compared.sort(key=lambda own: [row["system"] for row in rows].index(str(own["system"])))
     only_sound = [row | row["sound"] for row in compared]
+    rivals = (sound_curves[own["system"]] for own in _rivals(compared, run.language_models))
     return {
         "real_fppl": real["fppl"],
         "rows": compared,
         "against": against_the_best(compared, run.language_models),
         "against_sound": against_the_best(only_sound, run.language_models),
+        "against_rows": _against_rows(sound_curves["outlines"], [row for own in rivals for row in chain(*own)]),
     }
+
+
+def _against_rows(ours: Sequence[Sequence[Row]], rivals: Sequence[Row]) -> list[dict[str, Any]]:
+    """Outlines' RPPL at the FPPL of each rival's row that one of their curves reaches, from the lowest ratio up.
+
+    A language model's best decoding may fall between the matched FPPLs, or stop just short of one.
+    """
+    found, curves = [], [[(row["fppl"], row["rppl"]) for row in curve] for curve in ours]
+    for row in rivals:
+        if rppl := min(filter(None, (rppl_at(row["fppl"], curve) for curve in curves)), default=None):
+            theirs = {key: row[key] for key in ("system", "decoding", "fppl", "rppl")}
+            found.append(theirs | {"ratio": rppl / row["rppl"]})
+    return sorted(found, key=lambda each: each["ratio"])
 
 
 def _best(curves: Collection[Mapping[str, float | None]]) -> dict[str, float | None]:
@@ -88,17 +105,22 @@ def _at_each_point(real_fppl: float, curve: Sequence[Row]) -> dict[str, float | 
 def against_the_best(compared: Sequence[Row], models: Sequence[str]) -> dict[str, Any]:
     """The ratio of outlines' RPPL to the lowest among `models`, at each point.
 
-    A model with outside data is a rival only of outlines that have some too. `unmeasured` names the rivals whose curves
-    do not reach the point.
+    `unmeasured` names the rivals whose curves do not reach the point.
     """
     ours, found = next(row for row in compared if row["system"] == "outlines"), {}
-    rivals = [row for row in compared if row["system"] in models and row["outside_data"] <= ours["outside_data"]]
+    rivals = _rivals(compared, models)
     for point in POINTS:
         if ours[point] and (figures := {row["system"]: row[point] for row in rivals if row[point]}):
             best = min(figures, key=figures.__getitem__)
             unmeasured = [row["system"] for row in rivals if not row[point]]
             found[point] = {"system": best, "ratio": ours[point] / figures[best], "unmeasured": unmeasured}
     return found
+
+
+def _rivals(compared: Sequence[Row], models: Sequence[str]) -> list[Row]:
+    """A model with outside data is a rival only of outlines that have some too."""
+    ours = next(row for row in compared if row["system"] == "outlines")
+    return [row for row in compared if row["system"] in models and row["outside_data"] <= ours["outside_data"]]
 
 
 def _stages(run: TrainedRun) -> dict[str, list[str]]:
