@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 PARENT = "mlflow.parentRunId"
 _LONGEST_TAG = 5000  # characters, which every store takes
+_SCORES_A_BATCH = 100
+"""MLflow's SQL store fails on a larger batch of a model's metrics if it has them already."""
 
 
 class MlflowRun:
@@ -65,7 +67,9 @@ class MlflowRun:
         from mlflow.entities import Metric
 
         began, about = self.client.get_run(self.id).info.start_time, (model_id, dataset.name, dataset.digest)
-        self.client.log_batch(self.id, [Metric(key, value, began, step, *about) for key, value in scores.items()])
+        metrics = [Metric(key, value, began, step, *about) for key, value in scores.items()]
+        for start in range(0, len(metrics), _SCORES_A_BATCH):
+            self.client.log_batch(self.id, metrics[start : start + _SCORES_A_BATCH])
 
     def log_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if name in {artifact.path for artifact in self.client.list_artifacts(self.id)}:  # `log_table` would append

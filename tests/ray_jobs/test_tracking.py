@@ -143,6 +143,15 @@ def test_a_running_job_shows_its_progress_and_load_and_ends_abandoned_runs(site,
     assert statuses == ["KILLED", "KILLED", "RUNNING"]
 
 
+def test_many_scores_of_a_model_can_be_logged_again(site):
+    client = site.client
+    run, model = MlflowRun(client, client.create_run(site.id).info.run_id), client.create_logged_model(site.id)
+    scores = {f"score{number}": number / 7 for number in range(250)}
+    for _ in range(2):
+        run.log_scores(scores, 1, model.model_id, SimpleNamespace(name="reference", digest="0"))
+    assert {each.key: each.value for each in client.get_logged_model(model.model_id).metrics} == scores
+
+
 def test_the_commit_is_the_checkouts(monkeypatch):
     monkeypatch.delenv("NLO_COMMIT", raising=False)
     if not ((root := Path(__file__).parents[2]) / ".git").exists():
