@@ -101,7 +101,7 @@ def test_refused_lines_are_drawn_again_and_counted(output_filter):
         return ["It is Maria Keller." if row or not attempt else "It is clean." for row in rows]
 
     samples = output_filter.redrawn(["Ask Dr. Xqal.", "Ask Dr. Xqal.", "Ask me."], redraw)
-    assert samples == (["It is clean.", "It is [name].", "Ask me."], 2)
+    assert (samples.lines, samples.refused) == (["It is clean.", "It is [name].", "Ask me."], 2)
 
 
 WORDS = st.sampled_from(["Mr", ".", "B.", "Maria", "Keller", "Xqal", "van", "the", "é", "", "a@b.org", "\n", "Holmes"])

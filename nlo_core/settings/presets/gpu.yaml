@@ -165,7 +165,7 @@ seq2seq:
 with_decoder:
   transformer:
     decoder: {epochs: 4, batch_size: 1024, muon: true, learning_rate: 0.004, layers: 6, heads: 8, dropout: 0.1}
-    sampling: {beam: 5, beam_noise: 1.5, no_copies: true}
+    sampling: {beam: 5, no_copies: true}
   causal-lm:
     decoder: {lexical: true, max_steps: 20000, batch_size: 128, learning_rate: 0.0005, warmup_steps: 200}
     evaluation: {temperatures: [0.5, 0.7, 0.85, 1.0, 1.2], noises: [], openings: []}

@@ -14,7 +14,6 @@ decoder:
   hidden: 128  # of the autoencoder's own decoder
 sampling:
   beam: 3
-  beam_noise: 1.5
   no_copies: true
 evaluation:
   samples: 5000
