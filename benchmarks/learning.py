@@ -59,11 +59,12 @@ class Result(NamedTuple):
 
 class Contest:
     def __init__(self, files: list[str], folder: Path) -> None:
-        self._corpus, self._folder = Corpus(Source(*files)), RunFolder(Location.parse(folder))
+        self._corpus, self._folder = Corpus(Source(*files)), Location.parse(folder)
         self._lstm = self._prepared("cpu", {"systems": "lstm"})
 
     def _prepared(self, preset: str, changes: Flat) -> Plan:
-        plan = TrainingRequest(self._folder, self._corpus, preset, assignments=_COMMON | changes).plan(ignore)
+        run, cache = RunFolder(self._folder / "run"), self._folder / "stages"
+        plan = TrainingRequest(run, self._corpus, preset, assignments=_COMMON | changes, cache=cache).plan(ignore)
         Builder(LocalRunner(_CPU), corpus=self._corpus).build([plan.corpus, plan.tokens])
         return plan
 

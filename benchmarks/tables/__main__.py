@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.tables import markdown, paper, recovery, results, scoring, systems
+from benchmarks.tables import large_corpora, markdown, paper, recovery, results, scoring, systems
 from benchmarks.tables.workspace import Workspace
 from nlo_core.errors import NloError
 
@@ -30,6 +30,7 @@ TABLES: dict[str, Callable[[Workspace], str]] = {
         ),
         *(results.gan_sweep, results.paraphrase, results.shifts, results.novel),
         *(results.compared, results.speed, results.scale, scoring.mauve),
+        *(large_corpora.europarl, large_corpora.books),
         *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),
         *(paper.premises, paper.sentiment),
         *(systems.treebank, systems.encoders, systems.analogies, systems.corpora),

@@ -4,7 +4,7 @@ import json
 
 from benchmarks.tables import runs
 from benchmarks.tables.markdown import percent, table
-from benchmarks.tables.workspace import Workspace
+from benchmarks.tables.workspace import Run, Workspace
 
 _ENDS = "A man is playing a guitar.", "Two dogs run through the snow."
 _HYPOTHESIS = "A woman is cooking dinner for her family."
@@ -21,18 +21,26 @@ def noise(work: Workspace) -> str:
 
 
 def interpolation(work: Workspace) -> str:
-    run = runs.snli(work)
+    return interpolation_table(work, runs.snli(work), _ENDS)
+
+
+def interpolation_table(work: Workspace, run: Run, ends: tuple[str, str]) -> str:
     rows = []
     for row in run.metrics["interpolation"]["rows"]:
         method = row["method"]
-        path = work.nlo(f"path-{method}", "interpolate", run.folder, *_ENDS, f"--method={method}", "--steps=5").output
+        options = run.folder, *ends, f"--method={method}", "--steps=5"
+        path = work.nlo(f"{run.folder.name}-path-{method}", "interpolate", *options).output
         shown = " → ".join(dict.fromkeys(path.splitlines()))
         rows.append([method, shown, percent(row["arrives"]), row["fppl"]])
     return table(["method", "a path", "arrives", "FPPL on the way"], rows, 2)
 
 
 def infogan(work: Workspace) -> str:
-    codes = runs.infogan(work).metrics["codes"]
+    return codes_table(runs.infogan(work))
+
+
+def codes_table(run: Run) -> str:
+    codes = run.metrics["codes"]
     shown = table(
         ["code", "one draw of noise, decoded greedily"], enumerate(own[0] for own in codes["examples"][:4]), 2
     )

@@ -155,8 +155,22 @@ def with_defaults(work: Workspace, corpus: str) -> Run:
     return work.train(corpus, work.corpus(corpus), "--preset=cpu")
 
 
+def in_minutes(work: Workspace, corpus: str, minutes: int, samples: int) -> Run:
+    options = f"--minutes={minutes}", "--systems=transformer"
+    changes = [f"evaluation.samples={samples}"]
+    return work.train_on_every_core(f"{corpus}-{minutes}", work.corpus(corpus), *options, changes=changes)
+
+
+def with_codes(work: Workspace, corpus: str, run: Run) -> Run:
+    """An InfoGAN over the run's encoder and decoder."""
+    changes = [*_UNSCORED_UNLABELLED, *_NO_STUDIES, "evaluation.noises=[]", "evaluation.steered_samples=2000"]
+    changes += ["systems=[]", "gan.codes=10", "gan.mixture=false", "gan.steps=1000"]
+    options = work.corpus(corpus), f"--config={run.folder / 'config.yaml'}"
+    return work.train(f"{run.folder.name}-codes", *options, changes=changes)
+
+
 def news(work: Workspace) -> Run:
-    return work.train("news", work.corpus("news"), "--preset=cpu", "--systems=ngram", changes=_ONE_ROW)
+    return work.train("news", work.corpus("news"), "--preset=cpu", changes=_ONE_ROW)
 
 
 def reviews(work: Workspace, site: str) -> Run:

@@ -66,11 +66,7 @@ def analogies(work: Workspace) -> str:
 
 def corpora(work: Workspace) -> str:
     rows = []
-    for name, run in {
-        "News": runs.news(work),
-        "Yelp": runs.reviews(work, "yelp"),
-        "Amazon": runs.reviews(work, "amazon"),
-    }.items():
+    for name, run in {"Yelp": runs.reviews(work, "yelp"), "Amazon": runs.reviews(work, "amazon")}.items():
         scored = (run.row(*key) for key in (("real", "none"), ("outlines", "T=1.0"), ("ngram", "T=1.0")))
         labelled = {row["decoding"]: row["accuracy"] for row in run.metrics.get("labels", {}).get("rows", [])}
         accuracy = " / ".join(f"{labelled[how]:.0%}" for how in ("none", "T=0.7") if labelled)

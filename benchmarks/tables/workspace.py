@@ -1,4 +1,4 @@
-"""Running the commands behind the tables, each on one thread and only once."""
+"""Running the commands behind the tables, each only once, and on one thread unless it says otherwise."""
 
 import json
 import os
@@ -87,14 +87,22 @@ class Workspace:
     def train(self, name: str, *arguments: object, changes: Sequence[str] = ()) -> Run:
         return self._run(name, "train", *arguments, "--no-ray", *(f"--set={change}" for change in changes))
 
+    def train_on_every_core(self, name: str, *arguments: object, changes: Sequence[str] = ()) -> Run:
+        """On a private Ray, as a user's command is."""
+        options = ["--address=local", *self._places(name), *(f"--set={change}" for change in changes)]
+        outcome = self.python(name, "ray_jobs", "train", *arguments, *options, benchmark=True)
+        return Run(self.folder / name, outcome.seconds)
+
     def sweep(self, name: str, *arguments: object, changes: Sequence[str] = ()) -> Run:
         """On a private Ray."""
         options = ["--address=local", "--workers=1", *(f"--set={change}" for change in changes)]
         return self._run(name, "sweep", *arguments, *options)
 
     def _run(self, name: str, *arguments: object) -> Run:
-        places = f"--out={self.folder / name}", f"--cache={self.folder / 'stages'}", "--overwrite"
-        return Run(self.folder / name, self.nlo(name, *arguments, *places, *_ONE_THREAD).seconds)
+        return Run(self.folder / name, self.nlo(name, *arguments, *self._places(name), *_ONE_THREAD).seconds)
+
+    def _places(self, name: str) -> tuple[str, ...]:
+        return f"--out={self.folder / name}", f"--cache={self.folder / 'stages'}", "--overwrite"
 
 
 def _childrens_seconds() -> float:
