@@ -18,9 +18,10 @@ from benchmarks.tables.markdown import table
 _TO_SCORE = 200_000
 _TO_ENCODE = 10_000
 _TO_RECONSTRUCT = 1000
+_TO_SYNTHESIZE = 1000
 
 
-def commands(run: str, corpus: str, folder: Path) -> dict[str, list[object]]:
+def commands(run: str, corpus: str, glue: str | None, folder: Path) -> dict[str, list[object]]:
     """Each command's arguments, by its row's name. The files that they read are cut from the corpus, into `folder`."""
     from nlo_core.corpus.reading.source import Source
 
@@ -47,6 +48,11 @@ def commands(run: str, corpus: str, folder: Path) -> dict[str, list[object]]:
         "`decode`, those vectors": ["decode", run, vectors],
         "`paraphrase`": ["paraphrase", run, first],
         "`interpolate`": ["interpolate", run, first, second],
+        "`audit`": ["audit", run, to_reconstruct, "--out", folder / "audit.html"],
+        f"`synthesize -n {_TO_SYNTHESIZE:,}`, by the decoder": [
+            *("synthesize", run, "-n", _TO_SYNTHESIZE, "--writer", "decoder", "--out", folder / "rows.csv")
+        ],
+        **({"`probe`, on GLUE": ["probe", run, "--glue", glue]} if glue else {}),
         f"`score`, up to {_TO_SCORE:,} against as many": ["score", samples, "--reference", reference],
     }
 
@@ -65,10 +71,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.commands", description=__doc__)
     parser.add_argument("run")
     parser.add_argument("corpus")
+    parser.add_argument("--glue", metavar="DIR", help="a folder of GLUE's tasks, to time `nlo probe` too")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         with ProcessPoolExecutor(1) as other:  # a child's peak counts its parent's memory, so this process stays small
-            named = other.submit(commands, options.run, options.corpus, Path(folder)).result()
+            named = other.submit(commands, options.run, options.corpus, options.glue, Path(folder)).result()
         print(table(["command", "seconds", "MB"], [(name, *measure(each)) for name, each in named.items()]))
 
 

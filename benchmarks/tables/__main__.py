@@ -18,7 +18,7 @@ from nlo_core.errors import NloError
 TABLES: dict[str, Callable[[Workspace], str]] = {
     make.__name__: make
     for make in (
-        *(recovery.decoding, recovery.reach, recovery.defences),
+        *(recovery.decoding, recovery.lengths, recovery.reach, recovery.defences),
         *(
             results.demo,
             results.synthetic,

@@ -46,10 +46,28 @@ def decoding(work: Workspace) -> str:
     )
 
 
+def lengths(work: Workspace) -> str:
+    """The search was tuned on Europarl's first year and on the news of 2015."""
+    europarl, news = work.corpus("europarl/europarl-2011.en.gz"), work.corpus("wmt/newstest2016-deen-ref.en.sgm")
+    cases = {f"Europarl's sentences of {n} tokens": (f"length-{n}", europarl, f"--length={n}") for n in (16, 32)}
+    cases["News, in chunks of 128 tokens"] = "chunks", news, "--chunk=128"
+    found = {name: _measure(work, *case, _MINILM, "--count=50") for name, case in cases.items()}
+    rows = (
+        [
+            name,
+            f"{own['exact']:.0%}",
+            f"{own['word_f1']:.2f}",
+            f"{own['names_and_numbers']:.0%}",
+            f"{own['seconds']:.0f}",
+        ]
+        for name, own in found.items()
+    )
+    return table(["50 vectors, at 3,000 calls", "exact", "word F1", "names and numbers", "seconds a vector"], rows)
+
+
 def reach(work: Workspace) -> str:
-    everyday, news = work.corpus(_EVERYDAY), work.corpus("wmt/newstest2016-deen-ref.en.sgm")
-    cases = {f"News, cut to {n} tokens": (f"tokens-{n}", news, _MINILM, f"--tokens={n}") for n in (8, 16, 32, 64)}
-    cases |= {
+    everyday = work.corpus(_EVERYDAY)
+    cases = {
         "Everyday sentences, e5-small-v2": ("e5", everyday, "--encoder=intfloat/e5-small-v2", "--prefix=query: "),
         "Everyday sentences, all-mpnet-base-v2": (
             "mpnet",

@@ -24,10 +24,11 @@ _UNRELATED_SHARE = 0.03
 """How often a token is taken to be independent of the one before. It bounds the cost of another language's order."""
 _END_PROBABILITY = 0.01
 """That a text ends after any token, as one without a full stop does."""
-_RARITY_DISCOUNT = 0.55
-"""The share of each token's own rarity that is forgiven. Without it, long texts are cut short and names are dropped."""
-_LEAST_COST = 0.3
-"""No token costs fewer nats than this, or rare ones that often go together would pile up."""
+_RARITY_DISCOUNT = 0.3
+"""The share of each token's own rarity that is forgiven. Without it names are dropped, and with more, junk piles up."""
+_LENGTH_REWARD = 2.5
+"""So many nats of each token's cost are forgiven too. A few key words come close to a long text's vector, and without
+this the search would never pay for the common words between them."""
 _WORD_WEIGHT = 0.3
 """Each listed word counts as so many occurrences of the pairs of tokens inside it."""
 _MOST_PIECES = 5
@@ -86,10 +87,11 @@ class LanguagePrior:
         return self._discounted(self.bigrams(previous, following), following)
 
     def _discounted(self, probabilities: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        return (np.log(probabilities) - _RARITY_DISCOUNT * np.log(self.unigrams[tokens])).clip(max=-_LEAST_COST)
+        """No token gains a text anything, or those that often go together would pile up."""
+        return (np.log(probabilities) - _RARITY_DISCOUNT * np.log(self.unigrams[tokens]) + _LENGTH_REWARD).clip(max=0)
 
     def fluencies(self, joined: Joined) -> np.ndarray:
-        """Each sequence's fluency: its log-probability by the trigram model, with a share of its rarity forgiven."""
+        """Each sequence's log-probability by the trigram model, with a part of each token's cost forgiven."""
         first, second, third = joined.before(2), joined.before(1), joined.tokens
         contexts = ngram_keys(0, first, second)
         smoothing = _TRIGRAM_SMOOTHING + self._trigram_smoothing[contexts]

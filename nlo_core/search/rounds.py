@@ -13,7 +13,7 @@ from nlo_core.search.space import SearchSpace
 from nlo_core.search.surrogate import Surrogate
 from nlo_core.search.vocabulary import Tokens
 
-_FAR_AND_NEAR, _SHARPNESSES = (0.7, 0.9), (280.0, 130.0)
+_FAR_AND_NEAR, _SHARPNESSES = (0.7, 0.9), (380.0, 250.0)
 """The objective's sharpness when the best similarity so far is far from 1, and when it is near. At first the vector
 counts most, so that all of a long text's words are gathered. Then the prior counts more, and puts them in order."""
 _PROMISE_OF_COMMONNESS = 0.22
@@ -36,6 +36,8 @@ _LEAST_DRAW = 1e-9
 """An exponential draw in float32 can be zero, which has no logarithm."""
 _PATIENCE, _KEPT_AT_RESTART = 280, 0.85
 """The search restarts after so many texts with none cheaper, from this share of the best text's rarer words."""
+_PATIENCE_A_SQUARED_TOKEN = 3
+"""A longer text has more edits to try and more to lose by a restart, so patience grows with its length squared."""
 _FIRST_TOKENS = 12
 """The first round arranges so many tokens at random."""
 _POOR = 0.6
@@ -93,7 +95,8 @@ class Rounds:
         """At most `most` texts to encode, none of which was proposed before."""
         if not self._tokens:
             return self._untried(self._first(), most)
-        stalled = len(self._tokens) - self._attempt - self._costs[self._attempt :].argmin() > _PATIENCE
+        patience = max(_PATIENCE, _PATIENCE_A_SQUARED_TOKEN * len(self._tokens[self.best]) ** 2)
+        stalled = len(self._tokens) - self._attempt - self._costs[self._attempt :].argmin() > patience
         if stalled and (texts := self._untried(self._restarted(), most)):
             self._attempt = len(self._tokens)
             return texts

@@ -1,4 +1,4 @@
-"""`nlo explore`, and the report, in a real browser."""
+"""`nlo explore`, in a real browser."""
 
 import http.client
 import io
@@ -13,6 +13,7 @@ import pytest
 import torch
 import uvicorn
 from harness import MARKUP, verdicts
+from pages import NARROW, WIDE, overflows
 from playwright.sync_api import expect
 from processes import watched_nlo
 
@@ -24,7 +25,6 @@ from ray_jobs.explorer.server import build_app
 from ray_jobs.explorer.session import Session
 from ray_jobs.explorer.training_text import Filter
 
-WIDE, NARROW = {"width": 1200, "height": 800}, {"width": 400, "height": 700}
 SENTENCE, OTHER = "two red cats sang here well", "six old cows hid twice badly"
 ON_THE_MAP = 100
 expect.set_options(timeout=60_000)
@@ -107,10 +107,6 @@ def span(page):
 def training_rows(run):
     corpus = RunFolder(Location.parse(run)).plan({}).corpus.folder
     return sample_rows(corpus, "train", ["text", "label"], 10_000, 0).to_pylist()
-
-
-def overflows(page, parts="html"):
-    return page.locator(parts).evaluate_all("parts => parts.some(part => part.scrollWidth > part.clientWidth)")
 
 
 @pytest.mark.parametrize("size", [WIDE, NARROW], ids=["wide", "narrow"])
@@ -401,30 +397,3 @@ def test_other_users_other_sites_and_large_requests_are_refused(address, headers
     usual = {"Content-Type": "application/json", "Authorization": "Bearer secret"}
     connection.request("POST", "/api/sample", '{"count": 1, "temperature": 1}', usual | headers)
     assert connection.getresponse().status == status
-
-
-BROKEN_WORDS = """cells => cells.flatMap(cell => {
-    const walker = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT), range = new Range(), broken = [];
-    while (walker.nextNode()) for (const word of walker.currentNode.data.matchAll(/[a-z]{2,20}/gi)) {
-        range.setStart(walker.currentNode, word.index);
-        range.setEnd(walker.currentNode, word.index + word[0].length);
-        if (range.getClientRects().length > 1) broken.push(word[0]);
-    }
-    return broken;
-})"""
-
-
-def test_the_report_opens_with_its_verdict_and_fits_the_window(browser, everything):
-    page = browser.new_page(viewport=WIDE)
-    page.goto((everything / "report/report.html").as_uri())
-    expect(page.locator("h1 + p")).to_contain_text("This model is not good yet: ")
-    assert page.locator("h2").all_text_contents()[:4] == ["Verdict", "Samples", "Fluency against coverage", "Scores"]
-    page.locator("details").evaluate_all("all => all.forEach(details => details.open = true)")
-    assert not overflows(page, "html, .wide")
-    page.set_viewport_size(NARROW)
-    assert not overflows(page)
-    assert page.locator("td, th").evaluate_all(BROKEN_WORDS) == []
-    scales = page.locator("img").evaluate_all("all => all.map(image => image.width / image.naturalWidth)")
-    assert min(scales) > 0.55  # at 130 dots an inch, text of 10 points is then 10 pixels high
-    page.locator(".wide").evaluate_all("all => all.forEach(box => box.scrollLeft = box.scrollWidth)")
-    assert page.locator(".goal td").first.bounding_box()["x"] >= 0
