@@ -235,7 +235,8 @@ class Inverter:
             kept = np.sqrt(mean[:width] @ mean[:width] + spread).clip(1e-6)
             whitening = Whitening(mean[:width] / kept, covariance[:width, :width], defence.noise(width))
             effects = self._effects["effects"][:, :width]
-            self._spaces = {defence: SearchSpace.of(self._vocabulary, self._prior, whitening, effects)}
+            prior = self._prior.under_noise(defence.attainable(width))
+            self._spaces = {defence: SearchSpace.of(self._vocabulary, prior, whitening, effects)}
         return self._spaces[defence]
 
 

@@ -1,7 +1,9 @@
 """The search's prior over texts: a trigram model in the encoder's vocabulary, which backs off to a class bigram."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -29,6 +31,8 @@ _RARITY_DISCOUNT = 0.3
 _LENGTH_REWARD = 2.5
 """So many nats of each token's cost are forgiven too. A few key words come close to a long text's vector, and without
 this the search would never pay for the common words between them."""
+_REWARD_POWER = 3
+"""Under noise, the reward is scaled by the right text's similarity to this power, or cheap words would fit noise."""
 _WORD_WEIGHT = 0.3
 """Each listed word counts as so many occurrences of the pairs of tokens inside it."""
 _MOST_PIECES = 5
@@ -43,6 +47,7 @@ class LanguagePrior:
     def __init__(self, vocabulary: Vocabulary, model: DistilledModel | None, domain: Sequence[str] = ()) -> None:
         self.boundary = len(vocabulary)
         """The token that stands for the start and for the end of a text."""
+        self._reward = _LENGTH_REWARD
         written = vocabulary.tokens_of_each(model.sentences) if model else []
         sequences = written + vocabulary.tokens_of_each(domain)
         sequence_weights = np.array([1.0] * len(written) + [_DOMAIN_WEIGHT] * len(domain))
@@ -75,6 +80,12 @@ class LanguagePrior:
         """(tokens + 1,): each token's probability out of context."""
         self._lift = (lift / (lift @ np.bincount(self._first_class, self.unigrams, len(lift)))[:, None]).astype("f4")
 
+    def under_noise(self, attainable: float) -> Self:
+        """This prior, for stored vectors with which even the right text has only the similarity `attainable`."""
+        prior = copy.copy(self)
+        prior._reward = _LENGTH_REWARD * attainable**_REWARD_POWER
+        return prior
+
     def bigrams(self, previous: np.ndarray, following: np.ndarray) -> np.ndarray:
         """P(following | previous), for arrays of tokens that broadcast together."""
         backoff = self._lift[self._last_class[previous], self._first_class[following]] * self.unigrams[following]
@@ -88,7 +99,7 @@ class LanguagePrior:
 
     def _discounted(self, probabilities: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         """No token gains a text anything, or those that often go together would pile up."""
-        return (np.log(probabilities) - _RARITY_DISCOUNT * np.log(self.unigrams[tokens]) + _LENGTH_REWARD).clip(max=0)
+        return (np.log(probabilities) - _RARITY_DISCOUNT * np.log(self.unigrams[tokens]) + self._reward).clip(max=0)
 
     def fluencies(self, joined: Joined) -> np.ndarray:
         """Each sequence's log-probability by the trigram model, with a part of each token's cost forgiven."""

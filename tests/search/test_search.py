@@ -25,8 +25,11 @@ from nlo_core.evaluation.audit.findings import findings, retrieval_kept
 from nlo_core.evaluation.audit.sample import AuditSample
 from nlo_core.metrics.recovery import is_exact, recovery
 from nlo_core.search.defences import NO_DEFENCE, Binary, Int8, Noise, Truncation, evident_defence
+from nlo_core.search.language import LanguagePrior
+from nlo_core.search.ngrams import Joined
 from nlo_core.search.search import Recovered
 from nlo_core.search.spacing import respace
+from nlo_core.search.vocabulary import Vocabulary
 from nlo_core.storage.memo import user_cache
 from ray_jobs.tracking.store import store_uri
 
@@ -104,6 +107,17 @@ def test_it_allows_for_a_defence(defence):
     stored = defence.apply(Service()(SOUGHT[:3]))
     assert recovery([each.text for each in search(stored, 800, defence=defence)], SOUGHT[:3])["word_f1"] > 0.6
     assert evident_defence(stored) == (defence if defence in (Int8(), Binary()) else NO_DEFENCE)
+
+
+def test_the_length_reward_never_pays_for_a_repeated_phrase_and_shrinks_under_noise():
+    vocabulary = Vocabulary.of_language([], DOMAIN, uncased=True)
+    prior, tokens = LanguagePrior(vocabulary, None, DOMAIN), vocabulary.tokens(DOMAIN[0])
+    texts = Joined([tokens[:2] * count + tokens[2:] for count in range(1, 6)], prior.boundary)
+    noisy = prior.under_noise(Noise(0.05).attainable(WIDTH)).fluencies(texts)
+    clean = prior.fluencies(texts)
+    assert (np.diff(clean) <= 0).all()
+    assert (noisy[1:] < clean[1:]).all()
+    assert clean.max() <= 0
 
 
 def test_results_stream_in_order_and_a_listener_can_end_a_search():
