@@ -93,8 +93,9 @@ def _distil(name: str, device: str, listener: Listener) -> Tables:
     generator = torch.Generator().manual_seed(0)
     totals = torch.zeros(len(pieces), device=device)
     texts: list[str] = []
+    distributions = torch.empty(_TOKENS_A_TEXT, _TEXTS_A_BATCH, len(pieces), device=device)
     for batch in range(batches):
-        tokens, distributions = _write(model, tokenizer, generator)
+        tokens = _write(model, tokenizer, generator, distributions)
         totals += distributions.sum((0, 1))
         if batch == 0:
             classes = _classes(pieces, totals, model.get_input_embeddings().weight[: len(pieces)].float())
@@ -123,8 +124,11 @@ def _pieces(tokenizer: Any) -> list[str]:
     return [text[skipped:] for text in texts]
 
 
-def _write(model: Any, tokenizer: Any, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Tokens (texts, opener + steps), and the distribution that each step drew from: (steps, texts, pieces)."""
+def _write(model: Any, tokenizer: Any, generator: torch.Generator, distributions: Tensor) -> Tensor:
+    """Return tokens (texts, opener + steps), and fill `distributions` (steps, texts, pieces) with the model's own.
+
+    For GPT-2's vocabulary those take 700 MB, so every batch uses the same tensor.
+    """
     from transformers import DynamicCache
 
     openers = [f". {_OPENERS[row % len(_OPENERS)]}" for row in range(_TEXTS_A_BATCH)]
@@ -132,7 +136,6 @@ def _write(model: Any, tokenizer: Any, generator: torch.Generator) -> tuple[Tens
     width = max(map(len, rows))
     # Shorter openers are lengthened with their first token, a full stop, so that no attention mask is needed.
     tokens = torch.tensor([row[:1] * (width - len(row)) + row for row in rows], device=model.device)
-    distributions = torch.empty(_TOKENS_A_TEXT, len(rows), len(tokenizer), device=model.device)
     latest, past = tokens, DynamicCache(config=model.config)
     for step in range(_TOKENS_A_TEXT):
         logits = model(latest, cache=past, use_cache=True, logits_to_keep=1).logits[:, -1, : len(tokenizer)].float()
@@ -141,7 +144,7 @@ def _write(model: Any, tokenizer: Any, generator: torch.Generator) -> tuple[Tens
         draws = torch.rand(len(rows), 1, generator=generator).to(model.device) * cumulative[:, -1:]
         latest = torch.searchsorted(cumulative, draws).clamp(max=len(tokenizer) - 1)
         tokens = torch.cat([tokens, latest], 1)
-    return tokens, distributions
+    return tokens
 
 
 def _classes(pieces: list[str], counts: Tensor, embeddings: Tensor) -> Tensor:
