@@ -5,7 +5,6 @@ The loss is the final one of the `cpu` preset's `lstm`, which is the first peer.
 """
 
 import argparse
-import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -15,29 +14,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from benchmarks.language_models import CPU, prepared, train
 from benchmarks.tables.markdown import table
-from nlo_core.corpus.reading.source import Source
-from nlo_core.corpus.survey import Corpus
 from nlo_core.corpus.tokenisers import END, START, load_tokeniser
-from nlo_core.events import ignore
 from nlo_core.kernels.products import has_fast_bfloat16
 from nlo_core.networks.decoder import previous_tokens
-from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.plan import Plan
-from nlo_core.pipeline.request import TrainingRequest
-from nlo_core.pipeline.run_folder import RunFolder
-from nlo_core.pipeline.runner import LocalRunner
-from nlo_core.pipeline.stages.components import new_objective
 from nlo_core.settings.flat import Flat
-from nlo_core.storage.location import Location
 from nlo_core.training.batching import Batch, Shards
 from nlo_core.training.likelihood import Likelihood
-from nlo_core.training.workers import WorkerGroup
 
-_CPU = torch.device("cpu")
-_COMMON = {"corpus.limit": 400_000, "corpus.personal": "keep"}
-_COMMON |= {"compute.device": "cpu", "compute.workers": 1, "compute.threads": 1}
-_FIRST_MINUTES, _TIMED_STEPS = 3, 60
+_SENTENCES = 400_000
+_FIRST_MINUTES, _TIMED_STEPS = 2, 60
 _WARMUP_SHARE, _DECAY_SHARE = 0.05, 0.6
 
 
@@ -48,7 +36,8 @@ class Stock(NamedTuple):
     learning_rate: float
 
 
-_GRID = (Stock(128, 2, 32, 0.002), Stock(128, 2, 32, 0.005), Stock(128, 1, 64, 0.005), Stock(192, 2, 32, 0.002))
+_FIRST = Stock(128, 2, 32, 0.002)
+_OTHER_SIZES = ({"width": 192}, {"layers": 1}, {"batch_size": 16})
 
 
 class Result(NamedTuple):
@@ -59,32 +48,29 @@ class Result(NamedTuple):
 
 class Contest:
     def __init__(self, files: list[str], folder: Path) -> None:
-        self._corpus, self._folder = Corpus(Source(*files)), Location.parse(folder)
+        self._files, self._folder = files, folder
         self._lstm = self._prepared("cpu", {"systems": "lstm"})
 
     def _prepared(self, preset: str, changes: Flat) -> Plan:
-        run, cache = RunFolder(self._folder / "run"), self._folder / "stages"
-        plan = TrainingRequest(run, self._corpus, preset, assignments=_COMMON | changes, cache=cache).plan(ignore)
-        Builder(LocalRunner(_CPU), corpus=self._corpus).build([plan.corpus, plan.tokens])
-        return plan
+        return prepared(self._files, self._folder, preset, {"corpus.limit": _SENTENCES} | changes)
 
     def lstm(self, known_loss: float | None) -> Result:
         """If its final loss is known, only some steps are timed."""
-        seconds, loss = _train(self._lstm, "lstm", _TIMED_STEPS if known_loss else None)
+        seconds, loss = train(self._lstm, "lstm", _TIMED_STEPS if known_loss else None)
         return Result("`lstm`", seconds, known_loss or loss)
 
     def ours(self, minutes: float) -> Result:
         plan = self._prepared("transformer", {"systems": "transformer", "minutes": minutes})
         values = plan.settings.flat()
         name = f"ours, {values['transformer.layers']} x {values['transformer.hidden']}"
-        return Result(name, *_train(plan, "transformer"))
+        return Result(name, *train(plan, "transformer"))
 
     def stock(self, size: Stock, seconds: float) -> Result:
         """Its learning rate follows the clock, so that it has decayed when the time is up."""
         from transformers import GPT2Config, GPT2LMHeadModel
 
         tokens = self._lstm.tokens
-        train, valid = (Shards(split, tokens=tokens.folder) for split in ("train", "valid"))
+        training, valid = (Shards(split, tokens=tokens.folder) for split in ("train", "valid"))
         shape: dict[str, Any] = {"n_embd": size.width, "n_layer": size.layers, "n_head": size.width // 64}
         shape |= {"vocab_size": load_tokeniser(tokens.part).size, "bos_token_id": START, "eos_token_id": END}
         shape |= {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "use_cache": False, "n_positions": 256}
@@ -93,13 +79,13 @@ class Contest:
         optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), fused=True)
 
         def loss(batch: Batch) -> Tensor:
-            with torch.autocast("cpu", torch.bfloat16, enabled=has_fast_bfloat16(_CPU)):
+            with torch.autocast("cpu", torch.bfloat16, enabled=has_fast_bfloat16(CPU)):
                 logits = model(previous_tokens(batch.tokens)).logits
             targets = batch.tokens.masked_fill(torch.arange(batch.tokens.shape[1]) >= batch.lengths[:, None], -100)
             return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="sum")
 
         start = time.process_time()
-        for batch in train.batches(size.batch_size, 0):
+        for batch in training.batches(size.batch_size, 0):
             if (done := (time.process_time() - start) / seconds) >= 1:
                 break
             optimiser.param_groups[0]["lr"] = size.learning_rate * min(
@@ -115,15 +101,6 @@ class Contest:
         return Result(
             f"GPT-2, {size.layers} x {size.width}, batch {size.batch_size}, rate {size.learning_rate}", seconds, mean
         )
-
-
-def _train(plan: Plan, name: str, most_steps: int | None = None) -> tuple[float, float]:
-    """The seconds of all of a stage's steps, at the rate of those that were taken, and the loss after those."""
-    objective = new_objective(plan.stages[name], WorkerGroup())
-    steps, start = most_steps or objective.steps, time.process_time()
-    for step, batch in enumerate(itertools.islice(objective.batches(0), steps), 1):
-        objective.step(step, batch)
-    return (time.process_time() - start) * objective.steps / steps, objective.validate()["valid_loss"]
 
 
 def seconds_to(loss: float, ladder: list[Result]) -> float:
@@ -147,11 +124,29 @@ def against_the_lstm(contest: Contest, lstm_loss: float | None, multiple: float)
 
 
 def against_gpt2(contest: Contest, ours: Result, multiple: float) -> Iterator[Result]:
-    """Each size of GPT-2 gets a third of our time, and the best then gets a `multiple` of it."""
+    """GPT-2 is tuned in runs of our time, and the best then gets a `multiple` of it.
+
+    Its rate is halved and doubled until both neighbours are worse. Other sizes are then tried at that rate.
+    """
     yield ours
-    trials = {size: contest.stock(size, ours.seconds / 3) for size in _GRID}
-    yield from trials.values()
-    yield contest.stock(min(trials, key=lambda size: trials[size].loss), multiple * ours.seconds)
+    trials: dict[Stock, Result] = {}
+
+    def best() -> Stock:
+        return min(trials, key=lambda size: trials[size].loss, default=_FIRST)
+
+    def tried(sizes: list[Stock]) -> Iterator[Result]:
+        for size in sizes:
+            trials[size] = contest.stock(size, ours.seconds)
+            yield trials[size]
+
+    def untried_rates() -> list[Stock]:
+        near = (best()._replace(learning_rate=best().learning_rate * factor) for factor in (1, 0.5, 2))
+        return [size for size in near if size not in trials]
+
+    while rates := untried_rates():
+        yield from tried(rates)
+    yield from tried([best()._replace(**change) for change in _OTHER_SIZES])
+    yield contest.stock(best(), multiple * ours.seconds)
 
 
 def main() -> None:
@@ -159,7 +154,7 @@ def main() -> None:
     parser.add_argument("corpus", nargs="+", help="as for `nlo train`")
     parser.add_argument("--folder", type=Path, default=Path("runs/learning"), help="keeps the split and the tokens")
     parser.add_argument("--lstm-loss", type=float, help="the LSTM's final loss on this corpus, to spare training it")
-    parser.add_argument("--multiple", type=float, default=2, help="how many times our time the best GPT-2 gets")
+    parser.add_argument("--multiple", type=float, default=6, help="how many times our time the best GPT-2 gets")
     parser.add_argument("--minutes", type=float, help="leave the LSTM out, and compare at our loss after so long")
     options = parser.parse_args()
     torch.set_num_threads(1)
