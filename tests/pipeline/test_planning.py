@@ -172,14 +172,26 @@ def test_a_large_corpus_on_cpus_gets_the_transformer_preset(nlo, tmp_path, sente
     assert json.loads(nlo(*command, *options).ok().out)["settings"]["preset"] == preset
 
 
+def test_with_time_to_spare_the_corpus_limits_the_size_and_europarl_gets_the_gpu_presets(nlo, tmp_path):
+    def size(sentences, *options):
+        command = ["train", "--out", tmp_path, "--dry-run", "--json", "--hardware", "H100", "--sentences", sentences]
+        plan = nlo(*command, *options).ok()
+        return [json.loads(plan.out)["settings"][f"decoder.{key}"] for key in ("embedding", "layers")]
+
+    assert size(1_280_000, "--minutes", 45) == size(1_280_000, "--preset", "gpu") == [512, 6]  # as many tokens
+    assert size(51_000, "--minutes", 45) == [128, 2]
+
+
 def test_minutes_leave_the_users_own_settings(nlo, tmp_path):
     chosen = planned(nlo, tmp_path, 20, 10**6, "--set", "decoder.embedding=96", "--set", "decoder.steps=77")["settings"]
     assert (chosen["decoder.embedding"], chosen["decoder.steps"]) == (96, 77)
 
 
-@pytest.mark.parametrize(("sentences", "most_epochs"), [(10_000, 7), (60_000, 3)])
-def test_many_minutes_do_not_overfit_a_small_corpus(nlo, tmp_path, sentences, most_epochs):
-    plan = planned(nlo, tmp_path, 10_000, sentences)
+@pytest.mark.parametrize(
+    ("sentences", "hardware", "most_epochs"), [(10_000, "2xCPU", 7), (60_000, "2xCPU", 2), (55_000, "H100", 2)]
+)
+def test_many_minutes_do_not_overfit_a_small_corpus(nlo, tmp_path, sentences, hardware, most_epochs):
+    plan = planned(nlo, tmp_path, 10_000, sentences, "--hardware", hardware)
     (steps,) = [stage["steps"] for stage in plan["plan"]["stages"] if stage["stage"] == "decoder"]
     assert steps * plan["settings"]["decoder.batch_size"] <= 1.05 * most_epochs * sentences
 

@@ -31,18 +31,23 @@ class Shape(NamedTuple):
 
 LADDER = (
     Shape(128, 2, 0),
-    Shape(192, 2, 13e6),
-    Shape(192, 3, 19e6),
-    Shape(256, 3, 33e6),
-    Shape(256, 4, 45e6),
-    Shape(320, 4, 70e6),
-    Shape(384, 6, 150e6),
-    Shape(512, 6, 270e6),
-    Shape(768, 8, 800e6),
-    Shape(1024, 12, 2100e6),
+    Shape(192, 2, 24e6),
+    Shape(192, 3, 36e6),
+    Shape(256, 3, 64e6),
+    Shape(256, 4, 85e6),
+    Shape(320, 4, 133e6),
+    Shape(384, 6, 290e6),
+    Shape(512, 6, 510e6),
+    Shape(768, 8, 1500e6),
+    Shape(1024, 12, 4100e6),
 )
-"""The first two were compared on Europarl at 2 and 7 minutes of one core, where the second trailed by 0.07 and 0.02
-nats. That puts their crossing at 17 tokens for each weight of the blocks, and the others go on at that ratio."""
+"""`benchmarks/ladder.py` compared the first two on Europarl. The second trails by 0.06, 0.04 and 0.01 nats after 4, 8
+and 16 minutes of one core, which puts their crossing at 24 million of its tokens. The others go on in proportion to the
+weights of their blocks."""
+_TOKENS_IF_ALL_EPOCHS_FIT = 1 / 9
+"""A Transformer that has time for all its epochs sees as many tokens as a smaller one, and needs only this share of its
+`tokens`. It gives Europarl the size that the `gpu` preset was tuned to on an H100. At the other end, the second shape
+beat the first on 2.9 million tokens."""
 _HEAD_WIDTH = 64
 _RATE_AT_128 = 0.006
 """The best learning rate at a width of 128. It falls with the root of the width."""
@@ -96,18 +101,23 @@ class _Sizing:
             if f"{name}.{width_key}" in self.chosen:
                 del sizes["heads"]
             self.change({f"{name}.{key}": value for key, value in sizes.items()})
-            width = self.plan.settings.flat()[f"{name}.{width_key}"]
+            values = self.plan.settings.flat()
+            width = values[f"{name}.{width_key}"]
             self.change({f"{name}.learning_rate": round(_RATE_AT_128 * math.sqrt(128 / width), 4)})
             tokens = shape.tokens
             for _ in range(2):  # the batch follows from the tokens, which depend a little on the batch
                 estimator = self.estimator_for(self.plan)
                 step_tokens = _STEP_TOKENS_AT_A_MILLION * max(1, tokens / 1e6) ** (1 / 3)
                 step_tokens = max(step_tokens, _GPU_STEP_TOKENS * estimator.hardware.device.is_gpu)
-                self.change({f"{name}.batch_size": 8 * math.ceil(step_tokens / estimator.sizes.tokens / 8)})
+                # With a larger batch than this, `min_steps` would add epochs.
+                most_rows = values[f"{name}.epochs"] * estimator.sizes.sentences / max(1, values[f"{name}.min_steps"])
+                rows = min(step_tokens / estimator.sizes.tokens, most_rows)
+                self.change({f"{name}.batch_size": 8 * math.ceil(rows / 8)})
                 self.fit_steps(name, seconds)
                 cost = estimator.cost(self.plan.stages[name])
                 tokens = cost.steps * cost.tokens if cost else 0
-            if tokens >= shape.tokens:
+            is_cut_short = self.plan.settings.flat()[f"{name}.max_steps"] or self.estimate(name).seconds > seconds
+            if tokens >= shape.tokens * (1 if is_cut_short else _TOKENS_IF_ALL_EPOCHS_FIT):
                 return
 
 

@@ -26,7 +26,7 @@ evaluation:
   interpolations: 20
   neighbours: 200
 transformer: &network
-  epochs: 3  # the n-grams' embeddings learn a corpus by heart after that
+  epochs: 2  # in a third, the n-grams' embeddings learn the corpus by heart, and the validation loss rises
   min_steps: 200
   lean: true
   muon: true
