@@ -4,11 +4,13 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import typer
 from filelock import FileLock
 from harness import EVERYTHING, MARKUP, Outcome, demo_lines, run_nlo, train_here, verdicts, write_lines, write_pairs
 from hypothesis import settings
@@ -18,6 +20,7 @@ from nlo_core.corpus.reading.options import ReadOptions
 from nlo_core.corpus.reading.reading import Record
 from nlo_core.corpus.reading.source import Source
 from nlo_core.corpus.reading.vectors import Vectors
+from nlo_core.evaluation.report import plots
 from nlo_core.kernels.memory import collect_garbage_less_often
 from nlo_core.storage import memo
 from ray_jobs.cli import main
@@ -79,6 +82,22 @@ def _migrations_once(_own_surroundings):
 
 def _has_tables(database):
     return database.execute("select count(*) from sqlite_master").fetchone()[0] > 0
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _commands_and_plots_once():
+    """Tests call the program many times in this process, and most of their reports are of the same few runs."""
+    draw, drawn = plots.training_curve, {}
+
+    def training_curve(panel, curve):
+        if (key := repr((panel, curve))) not in drawn:
+            drawn[key] = draw(panel, curve)
+        return drawn[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "training_curve", training_curve)
+        patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
+        yield
 
 
 @pytest.fixture(scope="session")

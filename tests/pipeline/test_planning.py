@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ from harness import flags, request_for, train_here
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nlo_core.corpus import demo
 from nlo_core.events import ignore
 from nlo_core.pipeline.planning.estimates import Estimator
 from nlo_core.pipeline.planning.hardware import CORE, USUAL_GPU, Hardware, gpu_named, named_hardware
@@ -20,6 +22,12 @@ from nlo_core.storage.location import Location
 from nlo_core.training.workers import WorkerGroup
 
 SLOW_LINK = Hardware(CORE, (1, 1), link=50e6 / 8)
+
+
+@pytest.fixture(autouse=True)
+def _short_demo(monkeypatch):
+    """A plan with no corpus reads the demo's for the length of its sentences, which the first of them give as well."""
+    monkeypatch.setattr(demo, "corpus", partial(demo.corpus, 2000))
 
 
 def planner_for(corpus, hardware, preset="cpu", changes=None):

@@ -72,7 +72,6 @@ def on_head(site, tmp_path):
     return lambda *command: stack.enter_context(watched(on(hosts[0], *command), tmp_path / "job", env=variables))
 
 
-@pytest.mark.everyday
 def test_two_hosts_train_the_weights_of_one(on_head, corpus, trained, tmp_path):
     """The decoder is trained and scored there. The other stages are reused."""
     shutil.copytree(trained / "stages", tmp_path / "cache", ignore=shutil.ignore_patterns("decoder-*", "evaluation-*"))

@@ -47,8 +47,8 @@ class NameRule:
     cased: bool
     """Whether the corpus has capitals. If it has none, that a word is in lower case does not show it to be no name."""
     lists: dict[str, np.ndarray]
-    """The hashes of the public lists of given names, surnames and English words. A model keeps its own copy, so that it
-    writes the same text whatever becomes of the package that they are from."""
+    """The sorted hashes of the public lists of given names, surnames and English words. A model keeps its own copy, so
+    that it writes the same text whatever becomes of the package that they are from."""
 
     @classmethod
     def fit(cls, sentences: pa.Array) -> Self:
@@ -149,7 +149,7 @@ class NameRule:
             inflected=where(lambda word: word.endswith(_ENGLISH_ENDINGS), lowered),
             ordinary=where(self.ordinary.__contains__, lowered),
             common=where(self.common.__contains__, lowered),
-            **{name: np.isin(hashes, listed) for name, listed in self.lists.items()},
+            **{name: _are_listed(hashes, listed) for name, listed in self.lists.items()},
         )
 
 
@@ -220,6 +220,11 @@ def _common(counts: Counter[str]) -> frozenset[str]:
 
 def _hashes(words: Iterable[str]) -> np.ndarray:
     return np.fromiter(map(hash_text, words), np.uint64).astype(np.uint32)
+
+
+def _are_listed(hashes: np.ndarray, listed: np.ndarray) -> np.ndarray:
+    """`np.isin` for a sorted list. That function would sort the whole list again for each few samples."""
+    return np.searchsorted(listed, hashes, "right") > np.searchsorted(listed, hashes, "left")
 
 
 @cache

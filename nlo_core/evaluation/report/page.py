@@ -1,18 +1,25 @@
 """Rendering a self-contained HTML page. All text is escaped."""
 
 import base64
+from functools import cache
 
 import jinja2
 
 
 def render(template: str, **values: object) -> bytes:
+    return _environment().get_template(template).render(values).encode()
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    """One environment for the process, so that each template is compiled once."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nlo_core.evaluation.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters["percent"] = percent
     environment.filters["count"] = "{:,}".format
     environment.filters["figure"] = figure
-    return environment.get_template(template).render(values).encode()
+    return environment
 
 
 def percent(share: float | None) -> str:
