@@ -21,7 +21,7 @@ def europarl(work: Workspace) -> str:
 
 def books(work: Workspace) -> str:
     ends = "She looked at him and smiled.", "It was a long way to the house."
-    return _tables(work, "books", runs.in_minutes(work, "books", 12, samples=10_000), ends)
+    return _tables(work, "books", runs.books(work), ends)
 
 
 def _tables(work: Workspace, corpus: str, run: Run, ends: tuple[str, str]) -> str:

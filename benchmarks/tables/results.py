@@ -82,9 +82,9 @@ def personal(work: Workspace) -> str:
 
 def filter_cost(work: Workspace) -> str:
     measured = {
-        "Europarl": (["europarl"], runs.with_defaults(work, "europarl")),
-        "Books": (["books"], runs.with_defaults(work, "books")),
-        "News": (["news"], runs.news(work)),
+        "Europarl": (["europarl"], runs.unscored(work, "europarl")),
+        "Books": (["books"], runs.books(work)),
+        "News": (["news"], runs.unscored(work, "news")),
         "BANKING77": (["banking77/train.csv", "banking77/test.csv"], runs.bank(work)),
     }
     rows = []
@@ -120,14 +120,14 @@ def priors(work: Workspace) -> str:
 
 
 def sweep(work: Workspace) -> str:
-    return _gain_and_cost(runs.ppca_sweep(work), "ppca")
+    return _start_and_winner(runs.ppca_sweep(work), "ppca")
 
 
 def gan_sweep(work: Workspace) -> str:
-    return _gain_and_cost(runs.gan_sweep(work), "mixture-gan")
+    return _start_and_winner(runs.gan_sweep(work), "mixture-gan")
 
 
-def _gain_and_cost(run: Run, space: str) -> str:
+def _start_and_winner(run: Run, space: str) -> str:
     journal = json.loads((run.folder / "sweep/journal.json").read_text())
     trials = [trial | trial["rungs"][-1] for trial in journal["trials"]]
     best, keys = trials[journal["conclusion"]["best"]], list(trials[0]["settings"])
@@ -136,15 +136,11 @@ def _gain_and_cost(run: Run, space: str) -> str:
         [name, *(str(own["settings"][key]) for key in keys), own["rppl"], percent(own["copies"])]
         for name, own in named.items()
     )
-    seconds = sum(trial["seconds"] for trial in trials)
     # A grid would have every listed value, and five values of each range.
     listed = yaml.safe_load((DOCS.parent / f"tune_spaces/{space}.yaml").read_text())["settings"].values()
     grid = math.prod(len(each if isinstance(each, list) else each.get("values", range(5))) for each in listed)
-    return (
-        f"{table(['', *(f'`{key}`' for key in keys), 'validation RPPL', 'copies'], rows)}\n\nIts {len(trials)} trials "
-        f"take {seconds / 60:.0f} minutes. A grid with five values of each range has {grid:,}, and at that rate would "
-        f"take {grid * seconds / len(trials) / 3600:.0f} hours."
-    )
+    shown = table(["", *(f"`{key}`" for key in keys), "validation RPPL", "copies"], rows)
+    return f"{shown}\n\nThe search has {len(trials)} trials, where a grid with five values of each range has {grid:,}."
 
 
 def paraphrase(work: Workspace) -> str:

@@ -151,8 +151,13 @@ def treebank(work: Workspace) -> Run:
     return work.train("treebank", *files, "--config=benchmarks/settings/ptb.yaml")
 
 
-def with_defaults(work: Workspace, corpus: str) -> Run:
-    return work.train(corpus, work.corpus(corpus), "--preset=cpu")
+def unscored(work: Workspace, corpus: str) -> Run:
+    changes = [*_UNSCORED_UNLABELLED, *_NO_STUDIES]
+    return work.train(corpus, work.corpus(corpus), "--preset=cpu", changes=changes)
+
+
+def books(work: Workspace) -> Run:
+    return in_minutes(work, "books", 12, samples=10_000)
 
 
 def in_minutes(work: Workspace, corpus: str, minutes: int, samples: int) -> Run:
@@ -167,10 +172,6 @@ def with_codes(work: Workspace, corpus: str, run: Run) -> Run:
     changes += ["systems=[]", "gan.codes=10", "gan.mixture=false", "gan.steps=1000"]
     options = work.corpus(corpus), f"--config={run.folder / 'config.yaml'}"
     return work.train(f"{run.folder.name}-codes", *options, changes=changes)
-
-
-def news(work: Workspace) -> Run:
-    return work.train("news", work.corpus("news"), "--preset=cpu", changes=_ONE_ROW)
 
 
 def reviews(work: Workspace, site: str) -> Run:

@@ -8,7 +8,7 @@ import contextvars
 import queue
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -53,6 +53,8 @@ class Builder:
     """It is called from several threads."""
     corpus: Corpus | None = None
     """The user's files, which are needed only while a stage that reads them is unfinished."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """What events call a stage, by its key. A stage that is not listed goes by its own name."""
     done: set[str] = field(default_factory=set)
     """The keys of the stages that it has reported as finished, so that it reports each once."""
     diverged: dict[str, DivergedError] = field(default_factory=dict)
@@ -98,7 +100,8 @@ class Builder:
             in_driver = [(key, devices) for key, devices in starting if not devices][:1]
             for key, devices in [*((key, devices) for key, devices in starting if devices), *in_driver]:
                 stage = waiting.pop(key)
-                attempt = running[key] = _Attempt(stage, devices, _label(stage, running.values()), cancelled)
+                label = _label(self.names.get(key, stage.name), running.values())
+                attempt = running[key] = _Attempt(stage, devices, label, cancelled)
                 if devices and max(len(running), len(starting)) > 1:
                     work = partial(contextvars.copy_context().run, self._try, attempt, ended)
                     self.threads.append(threading.Thread(target=work, daemon=True))
@@ -127,7 +130,7 @@ class Builder:
             if any(earlier.key in unfinished for earlier in stage.inputs):
                 continue
             if stage.finished():
-                self._report(waiting.pop(stage.key), stage.name, built=False)
+                self._report(waiting.pop(stage.key), self.names.get(stage.key, stage.name), built=False)
                 unfinished.remove(stage.key)
             else:
                 ready.append(stage.demand)
@@ -185,7 +188,7 @@ class Builder:
         self.done.add(stage.key)
 
 
-def _label(stage: Stage, running: Iterable[_Attempt]) -> str:
+def _label(name: str, running: Iterable[_Attempt]) -> str:
     taken = {attempt.label for attempt in running}
-    labels = (stage.name, *(f"{stage.name} {number}" for number in range(2, len(taken) + 2)))
+    labels = (name, *(f"{name} {number}" for number in range(2, len(taken) + 2)))
     return next(label for label in labels if label not in taken)

@@ -14,7 +14,7 @@ from nlo_core.evaluation.report.figures import Metrics
 from nlo_core.events import Event, Listener, ignore
 from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.memory import check_memory
-from nlo_core.pipeline.plan import Plan
+from nlo_core.pipeline.plan import Plan, progress_of
 from nlo_core.pipeline.progress import Progress, saving
 from nlo_core.pipeline.run_folder import RunFolder
 from nlo_core.pipeline.runner import LocalRunner, Runner
@@ -51,6 +51,10 @@ class Job:
     def stages(self) -> list[Stage]:
         """The stages that are known before any work, and that the driver's runner builds. Each follows its inputs."""
         return list({stage.key: stage for plan in self.plans() for stage in plan.training_stages()}.values())
+
+    def named_stages(self) -> dict[str, Stage]:
+        """Its stages, by the names that the dry run, the log and `nlo status` give them."""
+        return dict(self.plan.stages)
 
     def networks(self) -> list[Stage]:
         """Those of `stages` that need training workers."""
@@ -128,10 +132,11 @@ def drive(job: Job, open_runner: OpenRunner, show: Listener = ignore, tracker: T
     with folder.locked():
         locks += held_leases()
         job.check()
-        progress.stages = job.plan.progress()
+        progress.stages = progress_of(job.named_stages())
         # The runner is closed last, since `ray job stop` allows only three seconds for recording how a job ended.
         with ExitStack() as opened, saving(progress, folder.root):
-            builder = Builder(LocalRunner(torch.device("cpu")), listener, job.corpus)
+            names = {stage.key: name for name, stage in job.named_stages().items()}
+            builder = Builder(LocalRunner(torch.device("cpu")), listener, job.corpus, names)
             builder.build(stage for plan in job.plans() for stage in plan.stages.values() if stage.kind.fetches)
             with tracker.running():
                 if not job.finished():

@@ -59,15 +59,6 @@ class Plan:
     def finished(self) -> bool:
         return all(stage.finished() for stage in self.stages.values())
 
-    def progress(self) -> list[StageProgress]:
-        """Which stages are finished, and how long those took."""
-        return [
-            StageProgress(name=name, state="finished", seconds=stage.summary()["seconds"])
-            if stage.finished()
-            else StageProgress(name=name)
-            for name, stage in self.stages.items()
-        ]
-
     def used_settings(self) -> set[str]:
         """The dotted keys of the settings that some stage uses."""
         keys = (stage.kind.key(self.spec) for stage in self.stages.values())
@@ -92,3 +83,13 @@ class Plan:
     def trained_run(self) -> TrainedRun:
         """The run as measurements see it. At least the corpus's stage must be finished."""
         return trained_run(self.spec, self.stages)
+
+
+def progress_of(stages: Mapping[str, Stage]) -> list[StageProgress]:
+    """Which of these named stages are finished, and how long those took."""
+    return [
+        StageProgress(name=name, state="finished", seconds=stage.summary()["seconds"])
+        if stage.finished()
+        else StageProgress(name=name)
+        for name, stage in stages.items()
+    ]

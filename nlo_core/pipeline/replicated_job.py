@@ -9,6 +9,7 @@ from nlo_core.pipeline.builder import Builder
 from nlo_core.pipeline.driver import Job
 from nlo_core.pipeline.plan import Plan
 from nlo_core.pipeline.run_folder import RunFolder
+from nlo_core.pipeline.stage import Stage
 
 _MOST_SEEDS = 100
 
@@ -42,6 +43,14 @@ class ReplicatedJob(Job):
 
     def plans(self) -> list[Plan]:
         return [job.plan for job in self.replicates.values()]
+
+    def named_stages(self) -> dict[str, Stage]:
+        """A stage that only a later replicate has is named with its seed."""
+        stages = super().named_stages()
+        for plan in self.plans()[1:]:
+            changed = (stage for name, stage in plan.stages.items() if stage.key != stages[name].key)
+            stages |= {f"{stage.name}, seed {plan.settings.seed}": stage for stage in changed}
+        return stages
 
     def choose(self, builder: Builder) -> Plan:
         builder.build(self.stages())

@@ -197,7 +197,7 @@ class Training:
     overwrite: Annotated[bool, Option("--overwrite", help="Allow parts of a finished model to be replaced.")] = False
     seed: Annotated[int | None, _option("S", "The seed of training and evaluation. It changes no split.")] = None
     limit: Annotated[int | None, _option("N", "Use a seeded sample of N sentences, before splitting.")] = None
-    dry_run: Annotated[bool, Option("--dry-run", help="Print what would run, and what it would take.")] = False
+    dry_run: Annotated[bool, Option("--dry-run", help="Print what would run; train also estimates its cost.")] = False
     print_settings: Annotated[bool, Option("--settings", help="Print every setting as YAML, and stop.")] = False
     cache: Annotated[str | None, _option("DIR", "Keep stages here, to share them between runs.")] = None
     address: Annotated[str | None, _option("RAY", "A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")] = (

@@ -13,7 +13,6 @@ from nlo_core.pipeline.planning.hardware import Hardware, named_hardware
 from nlo_core.pipeline.planning.layouts import Planner
 from nlo_core.pipeline.planning.sizes import ASSUMED_WORDS, SizeEstimator
 from nlo_core.pipeline.request import TrainingRequest
-from nlo_core.pipeline.stage import Stage
 from ray_jobs.cli.options import Training
 from ray_jobs.cli.tables import print_table
 from ray_jobs.destination import Destination
@@ -53,8 +52,8 @@ def forecast(job: Job, hardware: Hardware, on_ray: bool, has_text: bool, listene
     plan = job.plan
     sizes = SizeEstimator(job.corpus if has_text else None)(plan)
     estimator = Estimator(sizes, hardware, on_ray)
-    planner = Planner([stage for stage in _named_stages(job).values() if not stage.finished()], estimator)
-    names = {stage.key: name for name, stage in _named_stages(job).items()}
+    planner = Planner([stage for stage in job.named_stages().values() if not stage.finished()], estimator)
+    names = {stage.key: name for name, stage in job.named_stages().items()}
     as_the_run = Planner(planner.stages, Estimator(sizes, hardware.at_nominal_speed(), on_ray))
     schedule = as_the_run.schedule() if on_ray else planner.in_one_process()
     for warning in planner.warnings(schedule):
@@ -88,7 +87,7 @@ def forecast(job: Job, hardware: Hardware, on_ray: bool, has_text: bool, listene
 
 
 def print_plan(job: Job, plan: dict[str, Any], as_json: bool) -> None:
-    states = {name: "finished" if stage.finished() else "would run" for name, stage in _named_stages(job).items()}
+    states = {name: "finished" if stage.finished() else "would run" for name, stage in job.named_stages().items()}
     replaced = job.folder.replaced_parts(job.plan)
     if as_json:
         answer = {"settings": job.plan.settings.flat(), "stages": states, "replaces": replaced, "plan": plan}
@@ -118,15 +117,6 @@ def print_plan(job: Job, plan: dict[str, Any], as_json: bool) -> None:
     if replaced:
         print(f"This replaces the model's {', '.join(replaced)}, which needs --overwrite.")
     print("--settings prints every setting.")
-
-
-def _named_stages(job: Job) -> dict[str, Stage]:
-    """The job's stages by their names in the plan. Those that only a later replicate has are named with its seed."""
-    stages = dict(job.plan.stages)
-    for plan in job.plans()[1:]:
-        changed = (stage for name, stage in plan.stages.items() if stage.key != stages[name].key)
-        stages |= {f"{stage.name}, seed {plan.settings.seed}": stage for stage in changed}
-    return stages
 
 
 def _sources(job: Job, hardware: Hardware, has_text: bool, tokens: float) -> dict[str, list[str]]:

@@ -62,10 +62,11 @@ def _print_trials(trials: Sequence[TrialChanged]) -> None:
 
 def _from_stages(root: "Location", running: bool) -> "Progress":
     """What the stages' folders tell of a run that has no record of its progress."""
+    from nlo_core.pipeline.plan import progress_of  # which imports torch
     from nlo_core.pipeline.progress import Progress
-    from nlo_core.pipeline.run_folder import RunFolder  # which imports torch
+    from nlo_core.pipeline.run_folder import RunFolder
 
     plan = RunFolder(root).plan({})
     return Progress(
-        state="running" if running else "finished" if plan.finished() else "stopped", stages=plan.progress()
+        state="running" if running else "finished" if plan.finished() else "stopped", stages=progress_of(plan.stages)
     )

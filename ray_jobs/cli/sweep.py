@@ -57,11 +57,16 @@ def sweep(
             print(f"# {key}: one of {values}")
         for key, span in state.space.spans.items():
             print(f"# {key}: from {span.low:g} to {span.high:g}")
+        shared = {stage.key: stage for _, each in state.decoders for stage in state.target.shared_stages(each)}
+        for stage in shared.values():
+            if stage.name in ("encoder", "vectors"):
+                print(f"# {stage.name}: {'finished' if stage.finished() else 'would run'}")
         for settings, each in state.decoders:
             print(f"# decoder {describe(settings)}: {'finished' if each.decoder.finished() else 'would run'}")
         when = f"at steps {state.rungs}" if state.target.has_rungs else "once"
         print(f"# trials: {ended} of {state.wanted} have ended; scored {when}")
-        print(f"# replicates: up to {FINALISTS + 1} trials are trained again under the seeds {state.replicate_seeds()}")
+        if seeds := state.replicate_seeds():
+            print(f"# replicates: up to {FINALISTS + 1} trials are trained again under the seeds {seeds}")
         return
     from ray_jobs.cli.summary import print_json, print_leaderboard, print_results
     from ray_jobs.tracking.job import require_registered

@@ -51,6 +51,12 @@ class TestReplicates:
         )
         assert root == first != second
 
+    def test_the_status_has_a_row_for_each_seeds_stage(self, nlo, replicated):
+        stages = json.loads(nlo("status", replicated, "--json").ok().out)["stages"]
+        names = [stage["name"] for stage in stages if stage["name"].startswith(("corpus", "decoder"))]
+        assert names == ["corpus", "decoder", "decoder, seed 4"]
+        assert {stage["state"] for stage in stages} == {"finished"}
+
     def test_the_report_and_the_parent_run_have_each_figures_mean_and_interval(self, replicated):
         values = [metrics_of(replicated / f"seeds/{seed}")["reconstruction_bleu"] for seed in (0, 4)]
         figure = metrics_of(replicated)["replicates"]["figures"]["reconstruction_bleu"]

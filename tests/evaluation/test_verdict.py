@@ -53,7 +53,7 @@ def scores(bleu=30, lookup=20, gaussian=(60, 50), labels=(0.9, 0.95), real_fppl=
         ({"fppl": 10}, {"fluent": "Partly"}, "usable, but its samples are rather bland.", "stock phrases"),
         ({"fppl": 4}, {"fluent": "No"}, "not good yet: its samples are very bland.", "0.10 times"),
         ({"grammatical": 0.6}, {"fluent": "Partly"}, "usable", "accepts 60.0%"),
-        ({"grammatical": 0.998, "distinct_sentences": 0.9999}, {}, "is good:", "99.8% of them. >99.9% are distinct"),
+        ({"grammatical": 0.998, "distinct_sentences": 0.9999}, {}, "is good:", "its RPPL. >99.9% are distinct"),
         ({"references": 46}, {"fluent": "Partly"}, "cannot vouch", "only 46 sentences"),
         ({"words": 25}, {"fluent": "Partly"}, "cannot vouch", "this text is hard"),
         ({"real_fppl": 150, "fppl": 100}, {"fluent": "Partly"}, "cannot vouch", "this text is hard"),

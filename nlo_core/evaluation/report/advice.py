@@ -68,6 +68,8 @@ class Adviser:
             return self._with_preset("A pretrained decoder knows the language already.", "pretrained")
         if fault == "unproven":
             return self._sample("The scores leave this open, so judge more samples yourself.")
+        if run.settings.minutes:
+            return self._longer()
         if fault == "vector" and from_scratch and not decoder.lexical:
             return self._with_preset("This preset trains the decoder to follow its vector.", "embeddings")
         if fault == "vector" and from_scratch and run.settings.evaluation.candidates == 1:

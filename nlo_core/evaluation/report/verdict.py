@@ -133,8 +133,8 @@ def _varied(usual: Row, real: Row) -> Finding:
     repeating = 1 - distinct / real["distinct_sentences"]
     answer = max(_graded(ratio, 1.5, 2.5), _graded(repeating, 0.15, 0.5), key=ANSWERS.index)
     how = "worse than" if ratio > TIE else "better than" if ratio < 1 / TIE else "as well as"
-    reason = f"{percent(distinct)} are distinct."
-    reason += f" They cover held-out text {how} real text does: {ratio:.2f} times its RPPL."
+    reason = f"They cover held-out text {how} real text does: {ratio:.2f} times its RPPL."
+    reason += f" {percent(distinct)} are distinct."
     return Finding("Are they varied?", answer, reason, "narrow")
 
 

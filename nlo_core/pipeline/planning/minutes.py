@@ -154,7 +154,7 @@ def describe(plan: Plan, sizes: Sizes) -> str:
     limit = plan.settings.corpus.limit
     sample = f" of a sample of {limit:,} sentences" if limit and limit < plan.survey.sentences else ""
     text = (
-        f"In {plan.settings.minutes:g} minutes, a decoder{shape} takes {steps:,} steps, which are "
+        f"With --minutes {plan.settings.minutes:g}, a decoder{shape} takes {steps:,} steps, which are "
         f"{steps * batch / sizes.sentences:.2g} epochs{sample}."
     )
     is_capped = decoder.steps is None and (decoder.max_steps is None or steps * decoder.replicas < decoder.max_steps)
