@@ -28,7 +28,7 @@ TABLES: dict[str, Callable[[Workspace], str]] = {
             results.priors,
             results.sweep,
         ),
-        *(results.gan_sweep, results.paraphrase, results.shifts, results.novel),
+        *(results.paraphrase, results.shifts, results.novel),
         *(results.compared, results.speed, results.scale, scoring.mauve),
         *(large_corpora.europarl, large_corpora.books),
         *(paper.noise, paper.interpolation, paper.infogan, paper.baselines, paper.overfitting),

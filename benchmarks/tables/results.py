@@ -120,15 +120,7 @@ def priors(work: Workspace) -> str:
 
 
 def sweep(work: Workspace) -> str:
-    return _start_and_winner(runs.ppca_sweep(work), "ppca")
-
-
-def gan_sweep(work: Workspace) -> str:
-    return _start_and_winner(runs.gan_sweep(work), "mixture-gan")
-
-
-def _start_and_winner(run: Run, space: str) -> str:
-    journal = json.loads((run.folder / "sweep/journal.json").read_text())
+    journal = json.loads((runs.ppca_sweep(work).folder / "sweep/journal.json").read_text())
     trials = [trial | trial["rungs"][-1] for trial in journal["trials"]]
     best, keys = trials[journal["conclusion"]["best"]], list(trials[0]["settings"])
     named = {"the start, which wins": best} if best is trials[0] else {"the start": trials[0], "the winner": best}
@@ -137,7 +129,7 @@ def _start_and_winner(run: Run, space: str) -> str:
         for name, own in named.items()
     )
     # A grid would have every listed value, and five values of each range.
-    listed = yaml.safe_load((DOCS.parent / f"tune_spaces/{space}.yaml").read_text())["settings"].values()
+    listed = yaml.safe_load((DOCS.parent / "tune_spaces/ppca.yaml").read_text())["settings"].values()
     grid = math.prod(len(each if isinstance(each, list) else each.get("values", range(5))) for each in listed)
     shown = table(["", *(f"`{key}`" for key in keys), "validation RPPL", "copies"], rows)
     return f"{shown}\n\nThe search has {len(trials)} trials, where a grid with five values of each range has {grid:,}."

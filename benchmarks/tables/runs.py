@@ -84,13 +84,6 @@ def ppca_sweep(work: Workspace) -> Run:
     return work.sweep("ppca", *files, *options, changes=[*_UNSCORED, *start])
 
 
-def gan_sweep(work: Workspace) -> Run:
-    """It starts from the preset, so one of its three decoders is `bank`'s."""
-    files = work.corpus("banking77/train.csv"), f"--reference={work.corpus('banking77/test.csv')}"
-    options = "--label-column=category", "--preset=embeddings", "--space=mixture-gan", "--trials=16", "--concurrent=1"
-    return work.sweep("mixture-gan", *files, *options, changes=_UNSCORED)
-
-
 def with_personal_values(work: Workspace, policy: str) -> Run:
     files = work.corpus("banking77/train.csv"), work.corpus("open_text/personal.jsonl"), work.folder / "personal.csv"
     work.python("personal-corpus", "benchmarks.personal", "mix", *files)
