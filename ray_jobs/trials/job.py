@@ -55,6 +55,10 @@ class SweepJob(Job):
         shared = (stage for plan in self.plans() for stage in self.sweep.target.shared_stages(plan))
         return list({stage.key: stage for stage in shared}.values())
 
+    def named_stages(self) -> dict[str, Stage]:
+        names = self.sweep.name_stages(self.plans())
+        return super().named_stages() | {names[stage.key]: stage for stage in self.stages() if stage.key in names}
+
     def begin(self) -> None:
         super().begin()
         self.sweep.begin()

@@ -77,7 +77,8 @@ class Replicates:
         sweep = self.sweep
         stages = list({stage.key: stage for plan in plans for stage in sweep.target.shared_stages(plan)}.values())
         if unfinished := [stage for stage in stages if not stage.finished()]:
-            replace(self.builder, runner=self.runner_for(unfinished)).build(stages, past_divergence=True)
+            builder = replace(self.builder, runner=self.runner_for(unfinished), names=sweep.name_stages(plans))
+            builder.build(stages, past_divergence=True)
         self.builder.listener(Started("Train and score the replicates"))
         tasks = [partial(_train_and_score, sweep.target, plan) for plan in plans]
         return measure(sweep.plan, sweep.journal.scored_by, self.builder.runner, tasks)

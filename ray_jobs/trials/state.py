@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -299,6 +299,18 @@ class SweepState:
         plan = self.plan_at(point)
         in_all = set.intersection(*({stage.key for stage in each.stages.values()} for _, each in self.decoders))
         return plan.with_seed(seed, [stage for stage in self.target.shared_stages(plan) if stage.key in in_all])
+
+    def name_stages(self, plans: Iterable[Plan]) -> dict[str, str]:
+        """Names, by key, for the shared stages that the starting settings do not have: `decoder, decoder.noise=0.5`."""
+        start, known = self.plan.settings.flat(), {stage.key for stage in self.plan.stages.values()}
+        names: dict[str, str] = {}
+        for plan in plans:
+            own = plan.settings.flat()
+            changes = {key: own[key] for key in (*of_the_decoder(self.start), "seed") if own[key] != start[key]}
+            for stage in self.target.shared_stages(plan):
+                if stage.key not in known:
+                    names.setdefault(stage.key, f"{stage.name}, {describe(changes)}")
+        return names
 
     def is_concluded(self) -> bool:
         conclusion = self.journal.conclusion

@@ -33,6 +33,9 @@ NOT_NAMES = DATA / "inputs/wmt/not_names.txt.gz"
         "Card <4111111111111111> $20, or <555-123-4567> $5 a minute. Use <4111-1111-1111-1111> 12/25.",
         "Smith Law <555\u2013123\u20134567>, <+1.5551234567>, <5551234567>,<5559876543> or call <2125551000>.",
         "call <( 555 ) 123 - 4567> or <-lrb- 555 -rrb- 123-4567> . Tel. <030 / 123 456 78>",
+        "Ask <jo ( at ) mail.org>, <jo[at]mail[dot]co[dot]uk> or <Jo [ AT ] mail ( dot ) com> about SETI ( at ) Home.",
+        "Ask (tel: <(1) 234 5500> for fares, or <(1) 234 5400> for times).",
+        "The classes are (1) 100-1000 and (2) 500-5000, for ISIN: DE0001234567 or ISIN code FR0000123456.",
         "The debt is 1234567,89 euros, ECU 1250500 or 1500250 yen, by 12345678 votes in case no. 1234567.",
         "We take into account 12 345 678 people, and i was @ amazon.com for ISBN-13: 9780306406157.",
         "On 2024-01-31 I paid 1,250,000 or 12345.67 for 1990-1995, in 3 parts of 250.",
@@ -49,7 +52,7 @@ def test_a_value_is_found_only_where_its_pattern_is_certain(marked):
     assert [text[value.start : value.end] for value in values_in(text)] == re.findall("<(.*?)>", marked)
 
 
-@given(st.lists(st.sampled_from([*"0123456789", "00", "417", *" -.()+x@", "tel ", "GB29", "a.org"])).map("".join))
+@given(st.lists(st.sampled_from([*"0123456789", "00", "417", *" -.()+x@", "tel ", "GB29", "a.org", "at"])).map("".join))
 def test_the_quick_search_over_an_array_finds_what_the_search_of_one_sentence_does(text):
     assert [value for _, _, values in find_values(pa.array([text])) for value in values] == values_in(text)
 

@@ -170,6 +170,11 @@ def test_the_advice_is_for_the_worst_fault_and_can_be_pasted(own_table, nlo, pre
         assert command.startswith("nlo sweep") or paste(nlo, command, "--dry-run").stages["encoder"] == "finished"
 
 
+def test_a_run_that_was_sized_for_a_time_is_advised_more_time(own_table):
+    advice = advice_for(own_table, scores(bleu=3), changes={"minutes": 2})
+    assert "--minutes 8" in advice.command
+
+
 @pytest.mark.slow
 def test_the_reports_own_command_trains_on_the_same_sentences(own_table, nlo):
     verdict = (own_table.report / "metrics.json").read_json()["verdict"]

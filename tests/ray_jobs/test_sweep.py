@@ -60,6 +60,13 @@ def test_diverged_trials_rank_last_and_the_controls_follow(swept):
     assert not [line for line in swept.outcome.err.splitlines() if any(mark in line for mark in ("INFO", "WARN"))]
 
 
+def test_the_log_tells_the_decoders_apart(swept):
+    trained = re.findall(r"^(decoder.*?) +Train the decoder +done in", swept.outcome.err, re.M)
+    assert len(trained) == len(set(trained)) > 1
+    assert trained[0] == "decoder, decoder.noise=0.1"
+    assert all(re.search(r" seed=[12]$", name) for name in trained[1:])
+
+
 def test_trials_share_decoders_and_gans(swept):
     def finished(stage):
         return len(list(swept.cache.glob(f"{stage}-*/stage.json")))

@@ -17,10 +17,14 @@ Kind = Literal["emails", "numbers", "names"]
 
 INVENTED_EMAILS = tuple(f"{name}@example.com" for name in ("someone", "user", "customer", "contact", "mail"))
 
-_MAY_HAVE_VALUE = r"@|\p{Nd}(?:[^\p{Nd}]{0,8}\p{Nd}){6}"
+_SPELT_AT, _SPELT_DOT = (rf" ?[(\[] ?(?i:{word}) ?[)\]] ?" for word in ("at", "dot"))
+"""People write an address as `jo (at) mail (dot) com` to hide it from programs, and news agencies do so by rule."""
+_MAY_HAVE_AT = rf"@|{_SPELT_AT.removeprefix(' ?')}"
+_MAY_HAVE_VALUE = rf"{_MAY_HAVE_AT}|\p{{Nd}}(?:[^\p{{Nd}}]{{0,8}}\p{{Nd}}){{6}}"
 """Arrow tests all sentences against this, so that only the few that match are searched in Python."""
 _EMAIL = regex.compile(
     r"[\w%+-][\w.%+'-]{0,63}(?:@[\w-]+(?:\.[\w-]+)*\.\p{L}{2,}"
+    rf"|{_SPELT_AT}[\w-]+(?:(?:\.|{_SPELT_DOT})[\w-]+)*(?:\.|{_SPELT_DOT})\p{{L}}{{2,}}"
     # A tokeniser puts spaces round the sign, and some put them round the dots too. People write it for "at" as well.
     r"|(?<!\b(?i:am|are|is|was|were|be|me|us|it|out|now|here|online|work|shop|shopping))"
     r"(?: @ [\w-]+(?:\.[\w-]+)*\.\p{Ll}{2,}| @ [\w-]+(?: \. [\w-]+){0,2} \. (?:com|org|net|edu|gov|uk|de|fr|io)))\b"
@@ -72,7 +76,8 @@ _PART_OF_CODE_AFTER = regex.compile(r" ?/ ?\d")
 # These are matched backwards, from where a number starts.
 _NOT_PERSONAL_BEFORE = regex.compile(
     rf"(?ir)(?:(?:{_CURRENCY}) ?|(?:://|www\.)\S*|\b(?:isbn(?:-1[03])?|doi|patent|regulation|directive|resolution"
-    r"|decision|document|article|case|budget (?:item|line))s?\b\W{0,3}(?:(?:no|number)\W{1,3})?)"
+    r"|decision|document|article|case|budget (?:item|line))s?\b\W{0,3}(?:(?:no|number)\W{1,3})?"
+    r"|\bisin(?: code)?\W{1,3}[a-z]{2})"  # a security's number, after its country's letters
 )
 _CUE_BEFORE = regex.compile(
     r"(?ir)(?:\b(?:(?:tele|cell)?phone|tel|fax|mobile|cell|desk|call|ring|dial|whatsapp|card|acct|ssn"
@@ -80,6 +85,8 @@ _CUE_BEFORE = regex.compile(
     r"(?:\W{1,3}(?:number|no|is|was|me|us|him|her|them|at|on))*|\b(?:answering|reach(?:ed)?|contact|text)"
     r"(?: (?:me|us|him|her|them))? (?:at|on)|\b(?:my|his|her|our|their) number is)[ :.#(]{1,4}"
 )
+_PHONE_EARLIER = regex.compile(r"(?ir)\b(?:(?:tele)?phone|tel|fax)\b.*")
+"""A sentence may list several numbers after one such word."""
 _IDENTIFIER_BEFORE = regex.compile(
     r"(?ir)(?:\p{L}-?|#|\b(?:id|order|ref|reference|customer|policy|passcode|number|no)(?: is| was)?[ :.#]{1,4})"
 )
@@ -99,7 +106,8 @@ class Value(NamedTuple):
 
 def values_in(text: str) -> list[Value]:
     """The sentence's e-mail addresses and its phone, card and account numbers, from first to last."""
-    candidates = [Value("emails", *match.span()) for match in (_EMAIL.finditer(text) if "@" in text else ())]
+    emails = _EMAIL.finditer(text) if regex.search(_MAY_HAVE_AT, text) else ()
+    candidates = [Value("emails", *match.span()) for match in emails]
     candidates += [Value("numbers", *match.span()) for match in _BY_LAYOUT.finditer(text) if _is_long(match[0])]
     candidates += [Value("numbers", *match.span()) for match in _NUMBER.finditer(text) if _is_personal(match)]
     values: list[Value] = []
@@ -203,4 +211,4 @@ def _is_personal(match: regex.Match) -> bool:
         return not _ROUND_AMOUNT.fullmatch(number)
     if follows(_PART_OF_CODE_BEFORE) or _PART_OF_CODE_AFTER.match(text, match.end()) or _SCORES.search(number):
         return False
-    return _is_long(number, _LEAST_PHONE_DIGITS) and bool(_PHONE_START.match(number))
+    return bool(_PHONE_START.match(number)) and (_is_long(number, _LEAST_PHONE_DIGITS) or follows(_PHONE_EARLIER))
