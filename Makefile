@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALL := $(PIP) install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Tests on Ray often wait for its processes, so three workers keep two cores busy where two do not.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 HUB_MODELS := sentence-transformers/all-MiniLM-L6-v2 google-bert/bert-base-uncased distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M
 
