@@ -188,7 +188,7 @@ def test_a_suspended_holder_writes_nothing_once_its_lease_is_taken_over(tmp_path
         with lease.lease(folder / "lock", folder):
             (folder / "written").write_bytes(b"second")
             first.send_signal(signal.SIGCONT)
-            assert "lost its lock" in first.communicate(timeout=30)[1]
+            assert "lost its lock" in first.communicate(timeout=30)[1], first.returncode
             assert written.read_bytes() == b"second"
             assert json.loads((tmp_path / "lock").read_text())["pid"] == os.getpid()
     finally:
