@@ -49,7 +49,7 @@ def commands(run: str, corpus: str, glue: str | None, folder: Path) -> dict[str,
         "`paraphrase`": ["paraphrase", run, first],
         "`interpolate`": ["interpolate", run, first, second],
         "`audit --sample 10`": ["audit", run, to_reconstruct, "--sample", 10, "--out", folder / "audit.html"],
-        f"`synthesize -n {_TO_SYNTHESIZE:,}`, by the decoder": [
+        f"`synthesize -n {_TO_SYNTHESIZE}`, by the decoder": [
             *("synthesize", run, "-n", _TO_SYNTHESIZE, "--writer", "decoder", "--out", folder / "rows.csv")
         ],
         **({"`probe`, on GLUE": ["probe", run, "--glue", glue]} if glue else {}),

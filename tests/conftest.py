@@ -50,7 +50,7 @@ def _own_surroundings(tmp_path_factory):
     os.environ[memo.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("user-cache"))
     os.environ.update(store.ENVIRONMENT)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
-    os.environ["RAY_worker_niceness"] = "0"  # at their usual low priority, Ray's workers wait for the other tests
+    os.environ.update(RAY_worker_niceness="0")  # at their usual low priority, Ray's workers wait for the other tests
     folders = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 

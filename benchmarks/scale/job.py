@@ -1,5 +1,6 @@
 """A run that is submitted to a private Ray as a job, and the memory of its processes in each stage."""
 
+import itertools
 import json
 import logging
 import os
@@ -64,7 +65,7 @@ def private_cluster(home: Path) -> Iterator[None]:
 class Timed:
     seconds: float
     peaks: dict[tuple[str, str], float]
-    """For a stage and `driver` or `worker`, the most MB that one such process held, without shared pages."""
+    """For a stage and `driver` or `worker`, the most MB that one such process held meanwhile, without shared pages."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,7 @@ class Job:
         ray = str(Path(sys.executable).with_name("ray"))
         with subprocess.Popen([ray, "job", "submit", "--", *command], stdout=sys.stderr) as client:
             while client.poll() is None:
-                stage = self._stage()
-                for role, megabytes in _memory():
+                for stage, (role, megabytes) in itertools.product(self._running_stages(), _memory()):
                     peaks[stage, role] = max(peaks[stage, role], megabytes)
                 time.sleep(0.5)
         if client.returncode:
@@ -92,9 +92,9 @@ class Job:
         seconds: dict[str, float] = json.loads((self.out / "report/metrics.json").read_text())["seconds"]
         return seconds
 
-    def _stage(self) -> str:
+    def _running_stages(self) -> list[str]:
         begun = (file.parent for file in self.out.glob("stages/*/started.json"))
-        return next((each.name.partition("-")[0] for each in begun if not (each / "stage.json").exists()), "survey")
+        return [each.name.partition("-")[0] for each in begun if not (each / "stage.json").exists()] or ["survey"]
 
 
 def _memory() -> Iterator[tuple[str, float]]:

@@ -83,8 +83,9 @@ class Scorer:
             "length_std": float(lengths.std()),
         }
         for n in ORDERS:
-            scores[f"distinct_{n}grams"] = len(union([hashes.ngrams[n]]))
-            scores[f"valid_{n}grams"] = share(among(hashes.ngrams[n], self._known[n]))
+            ngrams = np.sort(hashes.ngrams[n])  # look-ups in order are far faster, as they stay in the cache
+            scores[f"distinct_{n}grams"] = len(union([ngrams]))
+            scores[f"valid_{n}grams"] = share(among(ngrams, self._known[n]))
         return scores | {f"self_bleu_{order}": value for order, value in self_bleu(samples).items()}
 
     def _fit(self, sentences: Sequence[Words]) -> language_model.LanguageModel:
